@@ -1,0 +1,218 @@
+//! Builders for operators, nets and plans.
+
+use anyhow::Result;
+
+use crate::{
+    Argument, DeviceOption, ExecutionStep, FromArgument, IntoArgument, NetDef, OperatorDef, PlanDef,
+};
+
+fn owned(names: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
+    names.into_iter().map(|name| name.as_ref().to_owned()).collect()
+}
+
+macro_rules! argument_methods {
+    () => {
+        /// Sets an argument, as [`set_arg`](Self::set_arg) does.
+        #[must_use]
+        pub fn with_arg(mut self, name: &str, value: impl IntoArgument) -> Self {
+            self.set_arg(name, value);
+            self
+        }
+
+        /// Sets an argument, replacing any of the same name.
+        pub fn set_arg(&mut self, name: &str, value: impl IntoArgument) {
+            replace_argument(&mut self.arg, Argument::new(name, value));
+        }
+
+        /// The argument of this name, as it is stored.
+        pub fn argument(&self, name: &str) -> Option<&Argument> {
+            self.arg.iter().find(|argument| argument.name() == name)
+        }
+
+        /// The value of an argument, or `None` if it is absent.
+        ///
+        /// # Errors
+        /// If the argument has another type, or does not fit in `T`.
+        pub fn get_arg<T: FromArgument>(&self, name: &str) -> Result<Option<T>> {
+            self.argument(name).map(T::from_argument).transpose()
+        }
+
+        /// Sets the device to run on.
+        #[must_use]
+        pub fn with_device(mut self, device: DeviceOption) -> Self {
+            self.device_option = Some(device);
+            self
+        }
+    };
+}
+
+fn replace_argument(arguments: &mut Vec<Argument>, new: Argument) {
+    let position = arguments.iter().position(|old| old.name == new.name);
+    arguments.retain(|old| old.name != new.name);
+    arguments.insert(position.unwrap_or(arguments.len()), new);
+}
+
+impl OperatorDef {
+    /// An operator of a registered type that reads `inputs` and writes `outputs`.
+    ///
+    /// An empty list is spelled [`NO_BLOBS`](Self::NO_BLOBS).
+    pub fn new(
+        op_type: impl Into<String>,
+        inputs: impl IntoIterator<Item = impl AsRef<str>>,
+        outputs: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
+        Self {
+            r#type: Some(op_type.into()),
+            input: owned(inputs),
+            output: owned(outputs),
+            ..Self::default()
+        }
+    }
+
+    /// An empty list of inputs or outputs.
+    pub const NO_BLOBS: [&'static str; 0] = [];
+
+    argument_methods!();
+}
+
+impl NetDef {
+    /// A net without operators.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..Self::default() }
+    }
+
+    /// Appends an operator.
+    #[must_use]
+    pub fn with_op(mut self, op: OperatorDef) -> Self {
+        self.op.push(op);
+        self
+    }
+
+    /// Appends external inputs.
+    #[must_use]
+    pub fn with_inputs(mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.external_input.extend(owned(names));
+        self
+    }
+
+    /// Appends external outputs.
+    #[must_use]
+    pub fn with_outputs(mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.external_output.extend(owned(names));
+        self
+    }
+
+    /// Chooses the executor, such as `simple` or `dag`.
+    #[must_use]
+    pub fn with_type(mut self, net_type: impl Into<String>) -> Self {
+        self.r#type = Some(net_type.into());
+        self
+    }
+
+    argument_methods!();
+
+    /// Every operator in order, each followed by those of the nets in its arguments.
+    pub fn all_ops(&self) -> impl Iterator<Item = &OperatorDef> {
+        let mut pending = vec![self.op.iter()];
+        std::iter::from_fn(move || {
+            loop {
+                let Some(op) = pending.last_mut()?.next() else {
+                    pending.pop();
+                    continue;
+                };
+                let nested = op.arg.iter().flat_map(|arg| arg.n.iter().chain(&arg.nets));
+                pending.extend(nested.rev().map(|net| net.op.iter()));
+                return Some(op);
+            }
+        })
+    }
+}
+
+impl PlanDef {
+    /// A plan without nets or steps.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..Self::default() }
+    }
+
+    /// Adds a net that steps can name.
+    #[must_use]
+    pub fn with_net(mut self, net: NetDef) -> Self {
+        self.network.push(net);
+        self
+    }
+
+    /// Appends a top-level step.
+    #[must_use]
+    pub fn with_step(mut self, step: ExecutionStep) -> Self {
+        self.execution_step.push(step);
+        self
+    }
+}
+
+impl ExecutionStep {
+    /// A step that does nothing yet.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..Self::default() }
+    }
+
+    /// Appends nets to run, by name.
+    #[must_use]
+    pub fn with_nets(mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.network.extend(owned(names));
+        self
+    }
+
+    /// Appends a substep.
+    #[must_use]
+    pub fn with_substep(mut self, step: ExecutionStep) -> Self {
+        self.substep.push(step);
+        self
+    }
+
+    /// Runs the step this many times.
+    #[must_use]
+    pub fn with_iterations(mut self, iterations: i64) -> Self {
+        self.num_iter = Some(iterations);
+        self
+    }
+
+    /// Repeats the step until this blob is true.
+    #[must_use]
+    pub fn with_stop_blob(mut self, blob: impl Into<String>) -> Self {
+        self.should_stop_blob = Some(blob.into());
+        self
+    }
+
+    /// Runs each substep on a thread of its own.
+    #[must_use]
+    pub fn concurrent(mut self) -> Self {
+        self.concurrent_substeps = Some(true);
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn op(op_type: &str) -> OperatorDef {
+        OperatorDef::new(op_type, OperatorDef::NO_BLOBS, ["y"])
+    }
+
+    #[test]
+    fn setting_an_argument_replaces_it_in_place() {
+        let mut def = op("Clip").with_arg("min", 0).with_arg("max", 1);
+        def.arg.push(Argument::new("min", 5));
+        def.set_arg("min", -1);
+        assert_eq!(def.arg, [Argument::new("min", -1), Argument::new("max", 1)]);
+    }
+
+    #[test]
+    fn all_ops_descends_into_nested_nets() {
+        let branch = |name: &str| NetDef::new(name).with_op(op(name));
+        let choice = op("If").with_arg("then_net", branch("A")).with_arg("else_net", branch("B"));
+        let net = NetDef::new("net").with_op(choice).with_op(op("C"));
+        let types: Vec<_> = net.all_ops().map(OperatorDef::r#type).collect();
+        assert_eq!(types, ["If", "A", "B", "C"]);
+    }
+}

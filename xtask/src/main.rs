@@ -1,0 +1,32 @@
+//! Development tasks, run as `cargo xtask TASK`.
+#![forbid(unsafe_code)]
+
+mod codegen;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::Shell;
+
+/// Development tasks for doppio.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    Codegen(codegen::Codegen),
+}
+
+fn main() -> Result<()> {
+    let task = Task::parse();
+    let shell = Shell::new()?;
+    shell.change_dir(repository_root());
+    match task {
+        Task::Codegen(task) => task.run(&shell),
+    }
+}
+
+/// The checkout to work on: `DOPPIO_ROOT`, or the one that this program was built from.
+fn repository_root() -> PathBuf {
+    std::env::var_os("DOPPIO_ROOT")
+        .map_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).join(".."), PathBuf::from)
+}
