@@ -1,0 +1,359 @@
+//! One source for every instruction set.
+//!
+//! A kernel is an `#[inline(always)]` function that is generic over [`Simd`], and `dispatch!`
+//! compiles it once for each instruction set and runs the best one:
+//!
+//! ```text
+//! pub fn halve(values: &mut [f32]) {
+//!     dispatch!(|s| halve_with(s, values));
+//! }
+//!
+//! #[inline(always)]
+//! fn halve_with<S: Simd>(s: S, values: &mut [f32]) {
+//!     for chunk in values.chunks_mut(S::LANES) {
+//!         (s.load_partial(chunk) * s.splat(0.5)).store_partial(chunk);
+//!     }
+//! }
+//! ```
+//!
+//! Code uses vector instructions only where it is inlined into `dispatch!`. So every function and
+//! closure in between needs `#[inline(always)]`, and `dispatch!` goes inside a parallel task, not
+//! around it.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod isa;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod portable;
+#[cfg(test)]
+mod tests;
+
+use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Sub};
+
+use half::f16;
+
+#[cfg(test)]
+pub(crate) use isa::for_each_isa;
+pub use isa::instruction_set;
+pub(crate) use isa::{Isa, dispatch, outlined};
+
+/// The most lanes that any instruction set has, for sizing arrays.
+pub const MAX_LANES: usize = 16;
+
+/// A proof that the processor has an instruction set. So is every vector made from it.
+pub trait Simd: Copy + Send + Sync + 'static {
+    /// Elements in a vector.
+    const LANES: usize;
+    /// Vector registers.
+    const REGISTERS: usize;
+    /// A vector of `f32`.
+    type F32: Floats<Self>;
+    /// A vector of `i32`.
+    type I32: Ints<Self>;
+    /// The result of a comparison, lane by lane.
+    type Mask: Copy;
+
+    /// Calls `kernel` in a function of its own that may use this instruction set.
+    fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R;
+
+    /// `value` in every lane.
+    fn splat(self, value: f32) -> Self::F32;
+
+    /// `value` in every lane.
+    fn splat_i32(self, value: i32) -> Self::I32;
+
+    /// Loads a vector from any address.
+    ///
+    /// # Safety
+    /// `LANES` elements at `from` must be readable.
+    unsafe fn read(self, from: *const f32) -> Self::F32;
+
+    /// Loads `count` elements and sets the other lanes to zero.
+    ///
+    /// # Safety
+    /// `count <= LANES`, and that many elements at `from` must be readable.
+    #[inline(always)]
+    unsafe fn read_partial(self, from: *const f32, count: usize) -> Self::F32 {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: the caller vouches for `from`, and `lanes` holds a whole vector.
+        unsafe {
+            from.copy_to_nonoverlapping(lanes.as_mut_ptr(), count);
+            self.read(lanes.as_ptr())
+        }
+    }
+
+    /// Widens the first `LANES` elements. Panics if there are fewer.
+    fn load_u8(self, from: &[u8]) -> Self::I32;
+
+    /// Widens the first `LANES` elements. Panics if there are fewer.
+    fn load_i8(self, from: &[i8]) -> Self::I32;
+
+    /// Widens the first `LANES` elements. Panics if there are fewer.
+    #[inline(always)]
+    fn load_f16(self, from: &[f16]) -> Self::F32 {
+        let mut lanes = [0.0; MAX_LANES];
+        for (lane, half) in lanes.iter_mut().zip(&from[..Self::LANES]) {
+            *lane = half.to_f32();
+        }
+        self.load(&lanes)
+    }
+
+    /// Takes each lane from `yes` where `mask` is set, and from `no` elsewhere.
+    fn select(self, mask: Self::Mask, yes: Self::F32, no: Self::F32) -> Self::F32;
+
+    /// Transposes a block of 8 by 8 elements, whose rows lie the given strides apart.
+    ///
+    /// # Safety
+    /// The block at `from` must be readable, that at `to` writable, and they must not overlap.
+    #[inline(always)]
+    unsafe fn transpose8(
+        self,
+        from: *const f32,
+        from_stride: usize,
+        to: *mut f32,
+        to_stride: usize,
+    ) {
+        for row in 0..8 {
+            for column in 0..8 {
+                // SAFETY: both elements lie in the caller's blocks.
+                unsafe {
+                    *to.add(row * to_stride + column) = *from.add(column * from_stride + row)
+                };
+            }
+        }
+    }
+
+    /// Zero in every lane.
+    #[inline(always)]
+    fn zero(self) -> Self::F32 {
+        self.splat(0.0)
+    }
+
+    /// Loads the first `LANES` elements. Panics if there are fewer.
+    #[inline(always)]
+    fn load(self, from: &[f32]) -> Self::F32 {
+        // SAFETY: slicing checks the length.
+        unsafe { self.read(from[..Self::LANES].as_ptr()) }
+    }
+
+    /// Loads up to `LANES` elements and sets the other lanes to zero.
+    #[inline(always)]
+    fn load_partial(self, from: &[f32]) -> Self::F32 {
+        if from.len() >= Self::LANES {
+            return self.load(from);
+        }
+        // SAFETY: exactly the slice is read, and it is shorter than a vector.
+        unsafe { self.read_partial(from.as_ptr(), from.len()) }
+    }
+
+    /// Loads up to `LANES` elements and sets the other lanes to `fill`.
+    #[inline(always)]
+    fn load_or(self, from: &[f32], fill: f32) -> Self::F32 {
+        const INDICES: [f32; MAX_LANES] =
+            [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+        if from.len() >= Self::LANES {
+            return self.load(from);
+        }
+        let present = self.load(&INDICES).lt(self.splat(from.len() as f32));
+        self.select(present, self.load_partial(from), self.splat(fill))
+    }
+
+    /// Loads the first `LANES` elements. Panics if there are fewer.
+    #[inline(always)]
+    fn load_i32(self, from: &[i32]) -> Self::I32 {
+        self.load(bytemuck::cast_slice(from)).to_bits()
+    }
+}
+
+/// A vector of `f32`.
+pub trait Floats<S: Simd<F32 = Self>>:
+    Copy
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + Neg<Output = Self>
+{
+    /// The proof that this vector carries.
+    fn simd(self) -> S;
+    /// `self * factor + addend`, fused where the processor can.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+    /// `if self > other { self } else { other }`, so `other` wherever either is NaN.
+    fn max(self, other: Self) -> Self;
+    /// `if self < other { self } else { other }`, so `other` wherever either is NaN.
+    fn min(self, other: Self) -> Self;
+    /// The square root.
+    fn sqrt(self) -> Self;
+    /// The nearest integer, ties to even.
+    fn round(self) -> Self;
+    /// The largest integer that is not greater.
+    fn floor(self) -> Self;
+    /// `self < other`.
+    fn lt(self, other: Self) -> S::Mask;
+    /// `self <= other`.
+    fn le(self, other: Self) -> S::Mask;
+    /// `self == other`.
+    fn eq(self, other: Self) -> S::Mask;
+    /// The sum of the lanes.
+    fn sum(self) -> f32;
+    /// The nearest integer, ties to even; unspecified for NaN and outside the range of `i32`.
+    fn to_i32(self) -> S::I32;
+    /// The same bits as integers.
+    fn to_bits(self) -> S::I32;
+
+    /// Stores the vector at any address.
+    ///
+    /// # Safety
+    /// `LANES` elements at `to` must be writable.
+    unsafe fn write(self, to: *mut f32);
+
+    /// Stores the first `count` lanes.
+    ///
+    /// # Safety
+    /// `count <= LANES`, and that many elements at `to` must be writable.
+    #[inline(always)]
+    unsafe fn write_partial(self, to: *mut f32, count: usize) {
+        // SAFETY: the caller vouches for `to`, and the array holds a whole vector.
+        unsafe { to.copy_from_nonoverlapping(self.to_array().as_ptr(), count) }
+    }
+
+    /// Stores into the first `LANES` elements. Panics if there are fewer.
+    #[inline(always)]
+    fn store(self, to: &mut [f32]) {
+        // SAFETY: slicing checks the length.
+        unsafe { self.write(to[..S::LANES].as_mut_ptr()) }
+    }
+
+    /// Stores as many lanes as fit.
+    #[inline(always)]
+    fn store_partial(self, to: &mut [f32]) {
+        if to.len() >= S::LANES {
+            return self.store(to);
+        }
+        // SAFETY: exactly the slice is written, and it is shorter than a vector.
+        unsafe { self.write_partial(to.as_mut_ptr(), to.len()) }
+    }
+
+    /// The lanes, followed by zeros.
+    #[inline(always)]
+    fn to_array(self) -> [f32; MAX_LANES] {
+        let mut lanes = [0.0; MAX_LANES];
+        self.store(&mut lanes);
+        lanes
+    }
+
+    /// The largest lane that is not NaN.
+    #[inline(always)]
+    fn max_lane(self) -> f32 {
+        let larger = |best, &lane| if lane > best { lane } else { best };
+        self.to_array()[..S::LANES].iter().fold(f32::NEG_INFINITY, larger)
+    }
+
+    /// The magnitude.
+    #[inline(always)]
+    fn abs(self) -> Self {
+        (self.to_bits() & self.simd().splat_i32(i32::MAX)).as_f32_bits()
+    }
+
+    /// Limits each lane to `[low, high]`. NaN stays NaN.
+    #[inline(always)]
+    fn clamp(self, low: Self, high: Self) -> Self {
+        high.min(low.max(self))
+    }
+
+    /// `e` to the power of each lane, within 2 units in the last place, over the whole range.
+    #[inline(always)]
+    fn exp(self) -> Self {
+        // ln 2 in two parts, of which the first times any exponent is exact.
+        const LN_2_HIGH: f32 = 355.0 / 512.0;
+        const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+        let s = self.simd();
+        let x = self.clamp(s.splat(-105.0), s.splat(89.0));
+        let exponent = (x * s.splat(std::f32::consts::LOG2_E)).round();
+        let rest = exponent.mul_add(s.splat(-LN_2_HIGH), x);
+        let rest = exponent.mul_add(s.splat(-LN_2_LOW), rest);
+        let mut series = s.splat(1.0 / 5040.0);
+        for factorial in [720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
+            series = series.mul_add(rest, s.splat(1.0 / factorial));
+        }
+        // Scaling in two steps reaches both infinity and the subnormal numbers.
+        let (exponent, bias) = (exponent.to_i32(), s.splat_i32(127));
+        let half = exponent.shift_right(1);
+        series
+            * (half + bias).shift_left(23).as_f32_bits()
+            * (exponent - half + bias).shift_left(23).as_f32_bits()
+    }
+}
+
+/// A vector of `i32`. Arithmetic wraps.
+pub trait Ints<S: Simd<I32 = Self>>:
+    Copy
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + BitAnd<Output = Self>
+    + BitOr<Output = Self>
+{
+    /// Shifts left by fewer than 32 bits.
+    fn shift_left(self, bits: i32) -> Self;
+    /// Shifts right by fewer than 32 bits, keeping the sign.
+    fn shift_right(self, bits: i32) -> Self;
+    /// Reads each lane as two `i16`, multiplies them with those of `other` and adds the two products.
+    fn dot_pairs(self, other: Self) -> Self;
+    /// The nearest floats.
+    fn to_f32(self) -> S::F32;
+    /// The floats that have these bits.
+    fn as_f32_bits(self) -> S::F32;
+
+    /// Stores into the first `LANES` elements. Panics if there are fewer.
+    #[inline(always)]
+    fn store(self, to: &mut [i32]) {
+        self.as_f32_bits().store(bytemuck::cast_slice_mut(to));
+    }
+}
+
+/// Asks for the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults and changes no state.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address.addr(), options(nostack, nomem, preserves_flags));
+    }
+    let _ = address;
+}
+
+/// Defines methods that are one expression of intrinsics on registers.
+macro_rules! intrinsics {
+    ($(fn $name:ident($($parameters:tt)*) -> $output:ty = $body:expr;)*) => {$(
+        #[inline(always)]
+        fn $name($($parameters)*) -> $output {
+            // SAFETY: `self` exists only on a processor that has these instructions, and an
+            // expression that reads memory slices it to the length that it reads.
+            unsafe { $body }
+        }
+    )*};
+}
+
+/// Implements binary operators by one intrinsic each.
+macro_rules! operators {
+    ($vector:ty: $($operator:ident $method:ident $intrinsic:ident),*) => {$(
+        impl std::ops::$operator for $vector {
+            type Output = Self;
+            $crate::simd::intrinsics! {
+                fn $method(self, other: Self) -> Self = Self($intrinsic(self.0, other.0));
+            }
+        }
+    )*};
+}
+
+use {intrinsics, operators};
