@@ -11,13 +11,25 @@
 #![forbid(unsafe_code)]
 
 mod argument;
+mod atomic_file;
 mod builders;
+mod definition;
+mod limits;
+mod schema;
+mod sniff;
+mod tensor;
+mod text;
+mod wire;
 
 #[rustfmt::skip]
 mod generated {
     pub(crate) mod caffe2;
+    mod schemas;
 }
 
 pub use argument::{FromArgument, IntoArgument};
+pub use atomic_file::write_atomically;
+pub use definition::{Definition, Format, read_file};
 pub use generated::caffe2::*;
 pub use prost::Message;
+pub use sniff::{decode_text, foreign_format};

@@ -1,0 +1,144 @@
+//! Reading and writing definitions, in binary and text.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use prost::Message;
+
+use crate::schema::Described;
+use crate::{limits, sniff, text, wire, write_atomically};
+
+/// The two ways to store a definition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// Protobuf's binary format.
+    Binary,
+    /// Protobuf's text format.
+    Text,
+}
+
+impl Format {
+    /// The format that a file's extension suggests: text for `.pbtxt`, `.prototxt`, `.txtpb`,
+    /// `.textproto` and `.txt`, and binary otherwise.
+    pub fn from_extension(path: impl AsRef<Path>) -> Self {
+        let extension = path.as_ref().extension().unwrap_or_default().to_ascii_lowercase();
+        match extension.to_str() {
+            Some("pbtxt" | "prototxt" | "txtpb" | "textproto" | "txt") => Self::Text,
+            _ => Self::Binary,
+        }
+    }
+}
+
+/// Reading and writing, for every message of this crate.
+///
+/// ```
+/// use doppio_proto::{Definition, NetDef};
+///
+/// let net = NetDef::from_text(r#"op { type: "Relu" input: "x" output: "y" }"#)?;
+/// assert_eq!(NetDef::from_bytes(&net.to_binary())?, net);
+/// assert_eq!(NetDef::from_bytes(net.to_text().as_bytes())?, net);
+/// # anyhow::Ok(())
+/// ```
+pub trait Definition: Message + Default + Described {
+    /// Reads a file, which may be binary or text.
+    ///
+    /// # Errors
+    /// If the file cannot be read, or is not this kind of definition. The error names the file.
+    fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        read_file(path)
+            .and_then(|bytes| Self::from_bytes(&bytes))
+            .with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    /// Parses either format, told apart by content.
+    ///
+    /// # Errors
+    /// If `bytes` are not this kind of definition. The error says what they are, where known.
+    fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let as_text = || parse_text::<Self>(&sniff::decode_text(bytes));
+        let parsed = if sniff::looks_like_text(bytes) {
+            // A short binary message can consist of printable bytes, but none that are left over.
+            let is_exact = |message: &Self| message.encoded_len() == bytes.len();
+            as_text().or_else(|error| Self::from_binary(bytes).ok().filter(is_exact).ok_or(error))
+        } else {
+            Self::from_binary(bytes).or_else(|error| as_text().map_err(|_| error))
+        };
+        parsed.map_err(|error| match sniff::foreign_format(bytes) {
+            Some(what) => anyhow!("it is not a {}: it is {what}", Self::SCHEMA.name),
+            None if sniff::looks_like_onnx(bytes) && Self::SCHEMA.name == "NetDef" => {
+                error.context("it looks like an ONNX model, and doppio runs Caffe2's nets")
+            }
+            None => error,
+        })
+    }
+
+    /// Parses the binary format. Unknown fields are dropped.
+    ///
+    /// # Errors
+    /// If `bytes` are truncated, damaged or past a limit.
+    fn from_binary(bytes: &[u8]) -> Result<Self> {
+        Self::decode(&*wire::check(bytes, Self::SCHEMA)?)
+            .with_context(|| format!("it is not a {}, or it is damaged", Self::SCHEMA.name))
+    }
+
+    /// Parses the text format. Fields of older versions of Caffe2 are understood.
+    ///
+    /// # Errors
+    /// On a syntax error or an unknown field, with its line and column.
+    fn from_text(text: &str) -> Result<Self> {
+        parse_text(&sniff::decode_text(text.as_bytes()))
+    }
+
+    /// The binary format.
+    fn to_binary(&self) -> Vec<u8> {
+        self.encode_to_vec()
+    }
+
+    /// The text format, laid out as protoc prints it.
+    fn to_text(&self) -> String {
+        text::print(&self.encode_to_vec(), Self::SCHEMA)
+    }
+
+    /// Writes a file. An existing one is replaced only once the new one is whole.
+    ///
+    /// # Errors
+    /// If the file cannot be written.
+    fn write(&self, path: impl AsRef<Path>, format: Format) -> Result<()> {
+        let bytes = match format {
+            Format::Binary => self.to_binary(),
+            Format::Text => self.to_text().into_bytes(),
+        };
+        write_atomically(path, |file| Ok(file.write_all(&bytes)?))
+    }
+}
+
+impl<T: Message + Default + Described> Definition for T {}
+
+fn parse_text<T: Definition>(text: &[u8]) -> Result<T> {
+    T::from_binary(&text::parse(text, T::SCHEMA)?)
+}
+
+/// Reads a whole file or pipe.
+///
+/// # Errors
+/// If it cannot be read, is empty, or is larger than `DOPPIO_MAX_FILE_BYTES` (8 GiB by default).
+pub fn read_file(path: impl AsRef<Path>) -> Result<Vec<u8>> {
+    let limit = limits::max_file_bytes()?;
+    let file = File::open(path)?;
+    let size = file.metadata()?.len();
+    let mut bytes = Vec::new();
+    if size <= limit {
+        bytes.try_reserve_exact(usize::try_from(size)?)?;
+        file.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
+    }
+    if size.max(bytes.len() as u64) > limit {
+        let variable = limits::MAX_FILE_BYTES_VARIABLE;
+        bail!("the file is larger than {limit} bytes; set {variable} to allow more");
+    }
+    ensure!(!bytes.is_empty(), "the file is empty");
+    Ok(bytes)
+}

@@ -1,0 +1,158 @@
+//! The tokens of the text format.
+
+use std::fmt::Display;
+
+use anyhow::{Error, Result, anyhow};
+
+pub(super) struct Scanner<'a> {
+    text: &'a [u8],
+    position: usize,
+}
+
+fn is_word_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.' | b'+' | b'-')
+}
+
+impl<'a> Scanner<'a> {
+    pub(super) fn new(text: &'a [u8]) -> Self {
+        Self { text, position: 0 }
+    }
+
+    /// Where the next token starts.
+    pub(super) fn position(&mut self) -> usize {
+        self.peek();
+        self.position
+    }
+
+    /// The first byte of the next token, after any spaces and comments.
+    pub(super) fn peek(&mut self) -> Option<u8> {
+        loop {
+            match *self.text.get(self.position)? {
+                b'#' => _ = self.take_while(|byte| byte != b'\n' && byte != b'\r'),
+                b' ' | b'\t'..=b'\r' => self.position += 1,
+                // Text that was pasted from a web page is indented with no-break spaces.
+                0xc2 if self.text.get(self.position + 1) == Some(&0xa0) => self.position += 2,
+                byte => return Some(byte),
+            }
+        }
+    }
+
+    /// Takes the next token if it is `symbol`.
+    pub(super) fn eat(&mut self, symbol: u8) -> bool {
+        let found = self.peek() == Some(symbol);
+        self.position += usize::from(found);
+        found
+    }
+
+    /// Takes a name or a number. It is empty if the next token is neither.
+    pub(super) fn word(&mut self) -> &'a [u8] {
+        self.peek();
+        self.take_while(is_word_byte)
+    }
+
+    fn take_while(&mut self, wanted: impl Fn(u8) -> bool) -> &'a [u8] {
+        let rest = &self.text[self.position..];
+        let length = rest.iter().position(|&byte| !wanted(byte)).unwrap_or(rest.len());
+        self.position += length;
+        &rest[..length]
+    }
+
+    pub(super) fn at_string(&mut self) -> bool {
+        matches!(self.peek(), Some(b'"' | b'\''))
+    }
+
+    /// Appends the value of the adjacent string literals that come next.
+    pub(super) fn strings(&mut self, out: &mut Vec<u8>) -> Result<()> {
+        while self.at_string() {
+            let (start, quote) = (self.position, self.text[self.position]);
+            self.position += 1;
+            loop {
+                out.extend(self.take_while(|byte| ![quote, b'\\', b'\n'].contains(&byte)));
+                match self.next_byte() {
+                    Some(b'\\') => self.escape(out)?,
+                    Some(byte) if byte == quote => break,
+                    Some(_) => return Err(self.error(start, "this string is not closed")),
+                    None => return Err(self.truncated(start, "this string is closed")),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn next_byte(&mut self) -> Option<u8> {
+        let byte = *self.text.get(self.position)?;
+        self.position += 1;
+        Some(byte)
+    }
+
+    fn escape(&mut self, out: &mut Vec<u8>) -> Result<()> {
+        let start = self.position - 1;
+        let byte = match self.next_byte() {
+            Some(b'a') => Some(0x07),
+            Some(b'b') => Some(0x08),
+            Some(b'f') => Some(0x0c),
+            Some(b'n') => Some(b'\n'),
+            Some(b'r') => Some(b'\r'),
+            Some(b't') => Some(b'\t'),
+            Some(b'v') => Some(0x0b),
+            Some(byte @ (b'\\' | b'\'' | b'"' | b'?')) => Some(byte),
+            Some(b'0'..=b'7') => {
+                self.position -= 1;
+                self.digits(8, 3).and_then(|code| u8::try_from(code).ok())
+            }
+            Some(b'x' | b'X') => self.digits(16, 2).map(|code| code as u8),
+            Some(letter @ (b'u' | b'U')) => {
+                let code = self.digits(16, if letter == b'u' { 4 } else { 8 });
+                if let Some(character) = code.and_then(char::from_u32) {
+                    out.extend(character.encode_utf8(&mut [0; 4]).as_bytes());
+                    return Ok(());
+                }
+                None
+            }
+            Some(_) => None,
+            None => return Err(self.truncated(start, "this string is closed")),
+        };
+        let invalid = || self.error(start, r"invalid escape; a backslash is written `\\`");
+        out.push(byte.ok_or_else(invalid)?);
+        Ok(())
+    }
+
+    /// Takes between one and `most` digits.
+    fn digits(&mut self, radix: u32, most: usize) -> Option<u32> {
+        let rest = self.text[self.position..].iter().take(most);
+        let digits = rest.map_while(|&byte| char::from(byte).to_digit(radix));
+        let (count, value) =
+            digits.fold((0, 0), |(n, value), digit| (n + 1, value * radix + digit));
+        self.position += count;
+        (count > 0).then_some(value)
+    }
+
+    /// An error about the token at `position`.
+    pub(super) fn expected(&self, position: usize, expected: impl Display) -> Error {
+        let rest = &self.text[position..];
+        let word_length = rest.iter().take_while(|&&byte| is_word_byte(byte)).count();
+        if word_length == rest.len() {
+            return self.truncated(position, expected);
+        }
+        let start = String::from_utf8_lossy(&rest[..rest.len().min(40)]);
+        let found = match start.chars().next() {
+            Some('"' | '\'') => "a string".to_owned(),
+            _ => format!("`{}`", start.chars().take(word_length.max(1)).collect::<String>()),
+        };
+        self.error(position, format_args!("expected {expected}, found {found}"))
+    }
+
+    pub(super) fn truncated(&self, position: usize, awaited: impl Display) -> Error {
+        self.error(position, format_args!("the text ends before {awaited}; is it truncated?"))
+    }
+
+    pub(super) fn error(&self, position: usize, message: impl Display) -> Error {
+        let before = &self.text[..position];
+        let newline = if before.contains(&b'\n') { b'\n' } else { b'\r' };
+        let line = 1 + before.iter().filter(|&&byte| byte == newline).count();
+        let start_of_line = before.rsplit(|&byte| byte == newline).next().unwrap_or_default();
+        let is_continuation = |byte: u8| byte & 0xc0 == 0x80;
+        let column = 1 + start_of_line.iter().filter(|&&byte| !is_continuation(byte)).count();
+        anyhow!("line {line}, column {column}: {message}")
+    }
+}
