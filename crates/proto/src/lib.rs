@@ -28,7 +28,7 @@ mod generated {
 }
 
 pub use argument::{FromArgument, IntoArgument};
-pub use atomic_file::write_atomically;
+pub use atomic_file::{AtomicFile, write_atomically};
 pub use definition::{Definition, Format, read_file};
 pub use generated::caffe2::*;
 pub use prost::Message;
