@@ -1,7 +1,11 @@
 //! Development tasks, run as `cargo xtask TASK`.
 #![forbid(unsafe_code)]
 
+mod build;
 mod codegen;
+mod lint;
+mod test;
+mod venv;
 
 use std::path::{Path, PathBuf};
 
@@ -14,6 +18,8 @@ use xshell::Shell;
 #[command(bin_name = "cargo xtask")]
 enum Task {
     Codegen(codegen::Codegen),
+    Lint(lint::Lint),
+    Test(test::Test),
 }
 
 fn main() -> Result<()> {
@@ -22,6 +28,8 @@ fn main() -> Result<()> {
     shell.change_dir(repository_root());
     match task {
         Task::Codegen(task) => task.run(&shell),
+        Task::Lint(task) => task.run(&shell),
+        Task::Test(task) => task.run(&shell),
     }
 }
 

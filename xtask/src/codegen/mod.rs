@@ -19,6 +19,10 @@ pub(crate) struct Codegen {
 }
 
 impl Codegen {
+    pub(crate) fn check() -> Self {
+        Self { check: true }
+    }
+
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
         let proto = compile(shell)?;
         let bindings = [
