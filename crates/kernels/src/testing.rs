@@ -3,6 +3,8 @@
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
+use crate::gemm::{Bias, Epilogue};
+
 /// A seeded source of test cases.
 pub(crate) struct Cases(SmallRng);
 
@@ -44,5 +46,66 @@ pub(crate) fn assert_close(
             "element {index} is {found}, not {expected}, on {} in {case:?}",
             crate::simd::instruction_set(),
         );
+    }
+}
+
+/// A random [`Epilogue`] that owns its terms, and its plain meaning.
+pub(crate) struct Terms {
+    plain: Epilogue<'static>,
+    columns: usize,
+    row_bias: Option<Vec<f32>>,
+    column_bias: Option<Vec<f32>>,
+    residual: Option<Vec<f32>>,
+}
+
+impl Terms {
+    pub(crate) fn new(
+        cases: &mut Cases,
+        [rows, columns]: [usize; 2],
+        allow_row_bias: bool,
+    ) -> Self {
+        let plain = Epilogue {
+            alpha: cases.pick(&[1.0, 1.0, -0.5]),
+            accumulate: cases.flip(),
+            min: cases.pick(&[f32::NEG_INFINITY, f32::NEG_INFINITY, 0.0]),
+            max: cases.pick(&[f32::INFINITY, f32::INFINITY, 1.5]),
+            ..Epilogue::ASSIGN
+        };
+        let column_bias = cases.flip().then(|| cases.values(columns));
+        let row_bias =
+            (allow_row_bias && column_bias.is_none() && cases.flip()).then(|| cases.values(rows));
+        let residual = cases.flip().then(|| cases.values(rows * columns));
+        Self { plain, columns, row_bias, column_bias, residual }
+    }
+
+    pub(crate) fn epilogue(&self) -> Epilogue<'_> {
+        let bias = self
+            .row_bias
+            .as_deref()
+            .map(Bias::Rows)
+            .or(self.column_bias.as_deref().map(Bias::Columns));
+        Epilogue {
+            bias: bias.unwrap_or(Bias::None),
+            residual: self.residual.as_deref(),
+            ..self.plain
+        }
+    }
+
+    /// What an output that held `old`, in rows `stride` apart, holds after the dense `product` is stored.
+    pub(crate) fn apply(&self, product: &[f32], old: &[f32], stride: usize) -> Vec<f32> {
+        let Epilogue { alpha, accumulate, min, max, .. } = self.plain;
+        let term =
+            |term: &Option<Vec<f32>>, index: usize| term.as_ref().map_or(0.0, |term| term[index]);
+        let mut new = old.to_vec();
+        for (index, product) in product.iter().enumerate() {
+            let (row, column) = (index / self.columns, index % self.columns);
+            let slot = &mut new[row * stride + column];
+            let terms = term(&self.row_bias, row)
+                + term(&self.column_bias, column)
+                + term(&self.residual, index);
+            *slot =
+                (alpha * product + terms + if accumulate { *slot } else { 0.0 }).clamp(min, max);
+        }
+        new
     }
 }

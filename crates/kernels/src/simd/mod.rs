@@ -85,6 +85,18 @@ pub trait Simd: Copy + Send + Sync + 'static {
         }
     }
 
+    /// [`Self::read_partial`] where the vector is usually whole.
+    ///
+    /// # Safety
+    /// As for [`Self::read_partial`].
+    #[inline(always)]
+    unsafe fn read_up_to(self, from: *const f32, count: usize) -> Self::F32 {
+        // SAFETY: either reads `count` elements.
+        unsafe {
+            if count == Self::LANES { self.read(from) } else { self.read_partial(from, count) }
+        }
+    }
+
     /// Widens the first `LANES` elements. Panics if there are fewer.
     fn load_u8(self, from: &[u8]) -> Self::I32;
 
@@ -218,6 +230,16 @@ pub trait Floats<S: Simd<F32 = Self>>:
     unsafe fn write_partial(self, to: *mut f32, count: usize) {
         // SAFETY: the caller vouches for `to`, and the array holds a whole vector.
         unsafe { to.copy_from_nonoverlapping(self.to_array().as_ptr(), count) }
+    }
+
+    /// [`Self::write_partial`] where the vector is usually whole.
+    ///
+    /// # Safety
+    /// As for [`Self::write_partial`].
+    #[inline(always)]
+    unsafe fn write_up_to(self, to: *mut f32, count: usize) {
+        // SAFETY: either writes `count` elements.
+        unsafe { if count == S::LANES { self.write(to) } else { self.write_partial(to, count) } }
     }
 
     /// Stores into the first `LANES` elements. Panics if there are fewer.

@@ -1,0 +1,23 @@
+//! The size of the cache that blocks are fitted to.
+
+use std::sync::LazyLock;
+
+/// How many `f32` the second-level cache of one core holds.
+pub(crate) fn l2_floats() -> usize {
+    static BYTES: LazyLock<usize> =
+        LazyLock::new(|| l2_bytes().unwrap_or(512 << 10).clamp(256 << 10, 2 << 20));
+    *BYTES / size_of::<f32>()
+}
+
+#[cfg(target_arch = "x86_64")]
+fn l2_bytes() -> Option<usize> {
+    use std::arch::x86_64::__cpuid;
+    const L2_LEAF: u32 = 0x8000_0006;
+    let kibibytes = (__cpuid(0x8000_0000).eax >= L2_LEAF).then(|| __cpuid(L2_LEAF).ecx >> 16)?;
+    (kibibytes > 0).then_some(kibibytes as usize * 1024)
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn l2_bytes() -> Option<usize> {
+    None
+}
