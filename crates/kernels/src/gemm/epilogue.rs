@@ -103,6 +103,11 @@ impl Target {
         }
     }
 
+    /// A matrix that is overwritten with the bare product.
+    pub(crate) fn plain(out: *mut f32, stride: usize) -> Self {
+        Self { out, ..Self::new(&mut [], [0, 0], stride, &Epilogue::ASSIGN) }
+    }
+
     /// The part that starts at an element.
     #[inline(always)]
     pub(crate) fn at(&self, row: usize, column: usize) -> Self {

@@ -1,0 +1,178 @@
+//! Convolution of each channel by itself: a strip of neighbouring pixels shares each weight.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::shape::Conv2d;
+use crate::gemm::Target;
+use crate::gemm::schedule::MIN_TASK_PRODUCTS;
+use crate::scratch::with_scratch;
+use crate::simd::{Floats, Simd, dispatch};
+use crate::threads::parallel_ranges;
+
+/// Pixels in a strip. Two vectors of each, and two of weights, fill 16 registers.
+const STRIP: usize = 7;
+const WHOLE_STRIP: usize = (1 << STRIP) - 1;
+
+/// One tap of the filter, placed over a strip.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Tap {
+    /// The offset of what the strip's first pixel reads. It wraps where that is padding.
+    input: usize,
+    weights: usize,
+    /// A bit for each pixel that reads the image, not the padding.
+    inside: usize,
+}
+
+// SAFETY: three integers, without padding.
+unsafe impl Zeroable for Tap {}
+// SAFETY: as above.
+unsafe impl Pod for Tap {}
+
+/// # Safety
+/// The convolution is depthwise and not empty, `x`, `weights` and `target` were measured for it,
+/// and `target` is this call's alone.
+pub(super) unsafe fn convolve(conv: &Conv2d, x: &[f32], weights: &[f32], target: &Target) {
+    let [height, width] = conv.output();
+    let min_lines = (MIN_TASK_PRODUCTS / 2).div_ceil(width.saturating_mul(weights.len()));
+    parallel_ranges(conv.batch * height, min_lines, |lines| {
+        with_scratch(conv.window.kernel[0] * conv.window.kernel[1], |taps| {
+            // SAFETY: each task has its own lines of the output.
+            dispatch!(|s| unsafe {
+                convolve_lines(s, conv, x, weights, target, lines.clone(), taps)
+            });
+        });
+    });
+}
+
+#[inline(always)]
+unsafe fn convolve_lines<S: Simd>(
+    s: S,
+    conv: &Conv2d,
+    x: &[f32],
+    weights: &[f32],
+    target: &Target,
+    lines: Range<usize>,
+    taps: &mut [Tap],
+) {
+    let ([height, width], channels) = (conv.output(), conv.in_channels);
+    let step = conv.window.stride[1].wrapping_mul(channels);
+    for line in lines {
+        let (image, y) = (x[line / height * conv.image_len()..].as_ptr(), line % height);
+        for first in (0..width).step_by(STRIP) {
+            let (row, pixels) = (line * width + first, STRIP.min(width - first));
+            let strip = Strip {
+                image,
+                step,
+                weights: weights.as_ptr(),
+                taps: place_taps(conv, y, first..first + pixels, taps),
+            };
+            let mut channel = 0;
+            // SAFETY: the taps mark what lies in the image, and the channels stay below their count.
+            unsafe {
+                while channel + 2 * S::LANES <= channels {
+                    let sums = strip.sum::<S, 2>(s, channel, S::LANES);
+                    if pixels == STRIP {
+                        target.store_tile(s, row, channel, sums);
+                    } else {
+                        for (row, [low, high]) in (row..row + pixels).zip(sums) {
+                            target.store_tile(s, row, channel, [[low, high]]);
+                        }
+                    }
+                    channel += 2 * S::LANES;
+                }
+                while channel < channels {
+                    let count = S::LANES.min(channels - channel);
+                    for (row, [sum]) in
+                        (row..row + pixels).zip(strip.sum::<S, 1>(s, channel, count))
+                    {
+                        target.store(s, row, channel, sum, count);
+                    }
+                    channel += count;
+                }
+            }
+        }
+    }
+}
+
+/// Lists the taps that reach the image from the pixels `strip` of output line `y`.
+#[inline(always)]
+fn place_taps<'a>(conv: &Conv2d, y: usize, strip: Range<usize>, taps: &'a mut [Tap]) -> &'a [Tap] {
+    let Conv2d { input: [height, width], in_channels: channels, ref window, .. } = *conv;
+    let (lines, mut count) = (window.taps_inside(0, y, height), 0);
+    for column in 0..window.kernel[1] {
+        let is_inside = |position| window.pixel(1, position, column) < width;
+        let inside = if is_inside(strip.start) && is_inside(strip.end - 1) {
+            (1 << strip.len()) - 1
+        } else {
+            strip
+                .clone()
+                .rev()
+                .fold(0, |bits, position| bits << 1 | usize::from(is_inside(position)))
+        };
+        for line in lines.clone() {
+            let pixel = (window.pixel(0, y, line) * width).wrapping_add(window.pixel(
+                1,
+                strip.start,
+                column,
+            ));
+            let weights = (line * window.kernel[1] + column) * channels;
+            taps[count] = Tap { input: pixel.wrapping_mul(channels), weights, inside };
+            count += 1;
+        }
+    }
+    &taps[..count]
+}
+
+struct Strip<'a> {
+    image: *const f32,
+    /// From what one pixel reads to what the next reads.
+    step: usize,
+    weights: *const f32,
+    taps: &'a [Tap],
+}
+
+impl Strip<'_> {
+    /// Sums `V` vectors of `count` channels each.
+    #[inline(always)]
+    unsafe fn sum<S: Simd, const V: usize>(
+        &self,
+        s: S,
+        channel: usize,
+        count: usize,
+    ) -> [[S::F32; V]; STRIP] {
+        let mut sums = [[s.zero(); V]; STRIP];
+        for tap in self.taps {
+            let mut weights = [s.zero(); V];
+            for (v, weight) in weights.iter_mut().enumerate() {
+                // SAFETY: the caller vouches for the channels.
+                *weight = unsafe {
+                    s.read_up_to(self.weights.add(tap.weights + channel + v * S::LANES), count)
+                };
+            }
+            let first = self.image.wrapping_add(tap.input).wrapping_add(channel);
+            macro_rules! add_pixels {
+                ($inside:expr) => {
+                    for pixel in 0..STRIP {
+                        if $inside >> pixel & 1 != 0 {
+                            let input = first.wrapping_add(pixel.wrapping_mul(self.step));
+                            for v in 0..V {
+                                // SAFETY: the pixel lies in the image.
+                                let input = unsafe { s.read_up_to(input.add(v * S::LANES), count) };
+                                sums[pixel][v] = input.mul_add(weights[v], sums[pixel][v]);
+                            }
+                        }
+                    }
+                };
+            }
+            if tap.inside == WHOLE_STRIP {
+                add_pixels!(WHOLE_STRIP);
+            } else {
+                add_pixels!(tap.inside);
+            }
+        }
+        sums
+    }
+}

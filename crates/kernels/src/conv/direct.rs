@@ -1,0 +1,188 @@
+//! Convolution as a product whose left operand is the image itself.
+//!
+//! With channels last, the pixels under a filter are a few contiguous runs, which the product reads
+//! where they lie. Only padding needs a copy, of one band of the image at a time.
+
+use std::ops::Range;
+
+use super::shape::{Conv2d, Window, volume};
+use crate::cache::l2_floats;
+use crate::gemm::Target;
+use crate::gemm::schedule::{for_parts, multiply_packed, pieces};
+use crate::gemm::tile::{Left, TILE_ROWS};
+use crate::scratch::with_scratch;
+
+/// # Safety
+/// The convolution is not empty, `x`, `packed` and `target` were measured for it, and `target` is
+/// this call's alone.
+pub(super) unsafe fn convolve(conv: &Conv2d, x: &[f32], packed: &[f32], target: &Target) {
+    let mut conv = *conv;
+    if conv.window.kernel == [1, 1] && conv.window.stride == [1, 1] && conv.window.pads == [0; 4] {
+        (conv.batch, conv.input) = (1, [1, conv.batch * conv.input[0] * conv.input[1]]);
+    }
+    let ([depth, columns], output) = (conv.filter().group_matrix(), conv.output());
+    let (pixels, image_len) = (output[0] * output[1], conv.image_len());
+    let tasks_per_thread = if conv.window.pads == [0; 4] { 4 } else { 2 };
+    for_parts(
+        [conv.batch * pixels, columns],
+        depth * conv.groups,
+        tasks_per_thread,
+        &|rows, columns| {
+            for index in rows.start / pixels..rows.end.div_ceil(pixels) {
+                let first = index * pixels;
+                let image = &x[index * image_len..][..image_len];
+                let part = Part {
+                    conv: &conv,
+                    output,
+                    image,
+                    packed,
+                    columns: columns.clone(),
+                    target: target.at(first, 0),
+                };
+                // SAFETY: the parts are disjoint whole panels of what the caller vouches for.
+                unsafe {
+                    part.convolve(rows.start.max(first) - first..pixels.min(rows.end - first))
+                };
+            }
+        },
+    );
+}
+
+/// Some output channels of every group, for one image. Its methods are safe to call with pixels
+/// of the output that no other thread has.
+struct Part<'a> {
+    conv: &'a Conv2d,
+    output: [usize; 2],
+    image: &'a [f32],
+    packed: &'a [f32],
+    columns: Range<usize>,
+    target: Target,
+}
+
+impl Part<'_> {
+    unsafe fn convolve(&self, pixels: Range<usize>) {
+        let Conv2d { input, in_channels, window, .. } = *self.conv;
+        let [height, width] = self.output;
+        if window.pads == [0; 4] {
+            // SAFETY: without padding, every window lies in the image.
+            return unsafe { self.multiply_windows(self.image, input[1], &window, pixels, 0) };
+        }
+        let covered =
+            |axis, positions: usize| (positions - 1) * window.stride[axis] + window.span(axis);
+        let padded_width = covered(1, width);
+        let tapped = volume(&[height, width, window.kernel[0], window.kernel[1]]);
+        if volume(&[covered(0, height), padded_width]) / 4 > tapped.max(input[0] * input[1]) {
+            // SAFETY: the contract is the same.
+            return unsafe { self.convolve_gathered(pixels) };
+        }
+        let line_len = padded_width * in_channels;
+        let most_lines =
+            (l2_floats() / 4 / line_len / window.stride[0]).max(256_usize.div_ceil(width));
+        for lines in pieces(pixels.start / width..pixels.end.div_ceil(width), most_lines, 1) {
+            with_scratch(covered(0, lines.len()) * line_len, |band| {
+                self.pad_band(lines.start, line_len, band);
+                let first = lines.start * width;
+                let pixels =
+                    pixels.start.max(first) - first..pixels.end.min(lines.end * width) - first;
+                // SAFETY: the band holds every window of these lines.
+                unsafe { self.multiply_windows(band, padded_width, &window, pixels, first) };
+            });
+        }
+    }
+
+    /// Copies the padded image, from where the windows of output line `first` begin.
+    fn pad_band(&self, first: usize, line_len: usize, band: &mut [f32]) {
+        let Conv2d { input: [height, width], in_channels, window, .. } = *self.conv;
+        let margin = window.pads[1].saturating_mul(in_channels).min(line_len);
+        let kept = (width * in_channels).min(line_len - margin);
+        for (index, line) in band.chunks_exact_mut(line_len).enumerate() {
+            let y = window.pixel(0, first, 0).wrapping_add(index);
+            if y < height {
+                line[..margin].fill(0.0);
+                line[margin..][..kept]
+                    .copy_from_slice(&self.image[y * width * in_channels..][..kept]);
+                line[margin + kept..].fill(0.0);
+            } else {
+                line.fill(0.0);
+            }
+        }
+    }
+
+    /// Where padding would dwarf the image, as a huge dilation makes it, copies only what is tapped.
+    unsafe fn convolve_gathered(&self, pixels: Range<usize>) {
+        let Conv2d { input: [height, width], in_channels, window, .. } = *self.conv;
+        let [kernel_height, kernel_width] = window.kernel;
+        let taps = kernel_height * kernel_width;
+        let side_by_side =
+            Window { kernel: [1, taps], stride: [1, taps], dilation: [1, 1], pads: [0; 4] };
+        for pixels in pieces(pixels, l2_floats() / 4 / (taps * in_channels), TILE_ROWS) {
+            with_scratch(pixels.len() * taps * in_channels, |gathered: &mut [f32]| {
+                for (index, channels) in gathered.chunks_exact_mut(in_channels).enumerate() {
+                    let (pixel, tap) = (pixels.start + index / taps, index % taps);
+                    let y = window.pixel(0, pixel / self.output[1], tap / kernel_width);
+                    let x = window.pixel(1, pixel % self.output[1], tap % kernel_width);
+                    if y < height && x < width {
+                        channels.copy_from_slice(
+                            &self.image[(y * width + x) * in_channels..][..in_channels],
+                        );
+                    } else {
+                        channels.fill(0.0);
+                    }
+                }
+                let gathered_width = taps * self.output[1];
+                // SAFETY: each pixel's taps follow those of the pixel before it.
+                unsafe {
+                    self.multiply_windows(
+                        gathered,
+                        gathered_width,
+                        &side_by_side,
+                        0..pixels.len(),
+                        pixels.start,
+                    )
+                };
+            });
+        }
+    }
+
+    /// Multiplies the windows at `pixels` of `source`, an image `width` wide that holds them all and
+    /// whose first window is output pixel `first`.
+    unsafe fn multiply_windows(
+        &self,
+        source: &[f32],
+        width: usize,
+        window: &Window,
+        pixels: Range<usize>,
+        first: usize,
+    ) {
+        let Conv2d { in_channels, out_channels, groups, .. } = *self.conv;
+        let (line_len, group_channels) = (width * in_channels, in_channels / groups);
+        let joined_taps = if groups == 1 && window.dilation[1] == 1 { window.kernel[1] } else { 1 };
+        let runs_per_line = window.kernel[1] / joined_taps;
+        with_scratch(window.kernel[0] * runs_per_line, |runs: &mut [usize]| {
+            for (index, run) in runs.iter_mut().enumerate() {
+                let (y, x) = (
+                    index / runs_per_line * window.dilation[0],
+                    index % runs_per_line * window.dilation[1],
+                );
+                *run = y * line_len + x * in_channels;
+            }
+            for (group, packed) in self.packed.chunks_exact(self.packed.len() / groups).enumerate()
+            {
+                let left = Left {
+                    start: source[group * group_channels..].as_ptr(),
+                    // A stride too large for this is never taken.
+                    row_step: window.stride[1].wrapping_mul(in_channels),
+                    line_rows: self.output[1],
+                    line_step: window.stride[0].wrapping_mul(line_len),
+                    runs,
+                    run_len: joined_taps * group_channels,
+                };
+                let target = self.target.at(first, group * (out_channels / groups));
+                // SAFETY: the runs of a row are its window, which the caller vouches for.
+                unsafe {
+                    multiply_packed(left, packed, pixels.clone(), self.columns.clone(), &target)
+                };
+            }
+        });
+    }
+}

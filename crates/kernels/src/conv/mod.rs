@@ -1,0 +1,54 @@
+//! Forward convolution in two dimensions. Every function panics if shapes and slices disagree.
+
+mod depthwise;
+mod direct;
+mod filter;
+mod nchw;
+mod shape;
+#[cfg(test)]
+pub(crate) mod tests;
+mod winograd;
+
+pub use filter::{Filter, FilterShape, Layout};
+pub use nchw::conv2d_nchw;
+pub(crate) use shape::volume;
+pub use shape::{Conv2d, Window};
+pub use winograd::Winograd;
+
+use crate::gemm::{Bias, Epilogue, Target, store_zeros};
+
+/// Convolves the dense NHWC images `x`, and stores the result through `epilogue`.
+///
+/// The pixels of `y` lie `y_stride` apart, so `y` may be some channels of a wider image. To the
+/// epilogue, pixels are rows and channels are columns; it may not have a bias by row.
+pub fn conv2d_nhwc(
+    conv: &Conv2d,
+    x: &[f32],
+    filter: Filter,
+    y: &mut [f32],
+    y_stride: usize,
+    epilogue: &Epilogue,
+) {
+    let shape = [volume(&conv.output()).saturating_mul(conv.batch), conv.out_channels];
+    assert_eq!(x.len(), conv.batch.saturating_mul(conv.image_len()), "wrong length for the input");
+    assert!(!matches!(epilogue.bias, Bias::Rows(_)), "a convolution's bias is by channel");
+    match filter {
+        Filter::Packed(packed) => assert_eq!(packed.len(), conv.filter().packed_len()),
+        Filter::Winograd(form, transformed) => {
+            assert!(conv.admits_winograd(), "Winograd needs a stride and dilation of one");
+            assert_eq!(transformed.len(), form.filter_len(&conv.filter()));
+        }
+    }
+    let target = Target::new(y, shape, y_stride, epilogue);
+    // SAFETY: everything was measured for this convolution, and `y` is borrowed mutably.
+    unsafe {
+        match filter {
+            _ if x.is_empty() || shape.contains(&0) => store_zeros(shape, &target),
+            Filter::Packed(packed) if conv.filter().is_depthwise() => {
+                depthwise::convolve(conv, x, packed, &target)
+            }
+            Filter::Packed(packed) => direct::convolve(conv, x, packed, &target),
+            Filter::Winograd(form, transformed) => form.convolve(conv, x, transformed, &target),
+        }
+    }
+}

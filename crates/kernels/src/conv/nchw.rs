@@ -1,0 +1,90 @@
+//! Convolution of images with channels first, by way of channels last.
+
+use super::{Conv2d, Filter, conv2d_nhwc, volume};
+use crate::cache::l2_floats;
+use crate::gemm::schedule::{MIN_TASK_PRODUCTS, pieces};
+use crate::gemm::{Epilogue, Target};
+use crate::scratch::with_scratch;
+use crate::simd::{Simd, dispatch};
+use crate::threads::{free_threads, parallel_chunks};
+use crate::transpose::transpose;
+
+/// [`conv2d_nhwc`] for a dense input, output and residual in NCHW order.
+pub fn conv2d_nchw(conv: &Conv2d, x: &[f32], filter: Filter, y: &mut [f32], epilogue: &Epilogue) {
+    let (in_len, out_len) =
+        (conv.image_len(), volume(&conv.output()).saturating_mul(conv.out_channels));
+    assert_eq!(x.len(), conv.batch.saturating_mul(in_len), "wrong length for the input");
+    assert_eq!(y.len(), conv.batch.saturating_mul(out_len), "wrong length for the output");
+    if y.is_empty() {
+        return;
+    }
+    // Images go in batches that fit the cache, or that repay fetching a filter that does not.
+    let (Filter::Packed(weights) | Filter::Winograd(_, weights)) = filter;
+    let together = (l2_floats() / 2).max(weights.len()) / (in_len + out_len);
+    let threads = free_threads();
+    let min_images = if conv.batch.is_multiple_of(threads) || conv.batch >= 4 * threads {
+        let products = out_len.saturating_mul(conv.filter().group_matrix()[0].max(1));
+        MIN_TASK_PRODUCTS.div_ceil(products).max(together.min(conv.batch / threads))
+    } else {
+        conv.batch
+    };
+    parallel_chunks(y, out_len, min_images, |first, y| {
+        for images in pieces(first..first + y.len() / out_len, together, 1) {
+            let x = &x[images.start * in_len..images.end * in_len];
+            let y = &mut y[(images.start - first) * out_len..(images.end - first) * out_len];
+            let residual = epilogue.residual.map(|residual| &residual[images.start * out_len..]);
+            convolve(
+                &Conv2d { batch: images.len(), ..*conv },
+                x,
+                filter,
+                y,
+                &Epilogue { residual, ..*epilogue },
+            );
+        }
+    });
+}
+
+fn convolve(conv: &Conv2d, x: &[f32], filter: Filter, y: &mut [f32], epilogue: &Epilogue) {
+    let (pixels, channels) = (volume(&conv.output()), conv.out_channels);
+    with_scratch(x.len().next_multiple_of(16) + y.len(), |scratch: &mut [f32]| {
+        let (x_last, y_last) = scratch.split_at_mut(x.len().next_multiple_of(16));
+        let (x_last, image_len) = (&mut x_last[..x.len()], conv.image_len().max(1));
+        for (from, to) in x.chunks(image_len).zip(x_last.chunks_mut(image_len)) {
+            transpose(from, conv.in_channels, volume(&conv.input), to);
+        }
+        let to_channels_first = |y_last: &[f32], y: &mut [f32]| {
+            for (from, to) in y_last.chunks(pixels * channels).zip(y.chunks_mut(pixels * channels))
+            {
+                transpose(from, pixels, channels, to);
+            }
+        };
+        if !epilogue.accumulate && epilogue.residual.is_none() {
+            conv2d_nhwc(conv, x_last, filter, y_last, channels, epilogue);
+            return to_channels_first(y_last, y);
+        }
+        // The terms that are in NCHW order, and the clamp that follows them, wait for that order.
+        let Epilogue { alpha, bias, accumulate, residual, min, max } = *epilogue;
+        conv2d_nhwc(
+            conv,
+            x_last,
+            filter,
+            y_last,
+            channels,
+            &Epilogue { alpha, bias, ..Epilogue::ASSIGN },
+        );
+        with_scratch(y.len(), |sums| {
+            to_channels_first(y_last, sums);
+            let rest = Epilogue { accumulate, residual, min, max, ..Epilogue::ASSIGN };
+            dispatch!(|s| store_all(s, sums, y, &rest));
+        });
+    });
+}
+
+#[inline(always)]
+fn store_all<S: Simd>(s: S, sums: &[f32], y: &mut [f32], epilogue: &Epilogue) {
+    let target = Target::new(y, [1, sums.len()], 0, epilogue);
+    for (index, sums) in sums.chunks(S::LANES).enumerate() {
+        // SAFETY: the target was measured for all the sums, and `y` is borrowed mutably.
+        unsafe { target.store(s, 0, index * S::LANES, s.load_partial(sums), sums.len()) };
+    }
+}

@@ -1,0 +1,99 @@
+//! The geometry of a convolution. Pairs are `[height, width]`.
+
+use std::ops::Range;
+
+use super::filter::FilterShape;
+
+/// A window that slides over an image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    /// Taps along each axis.
+    pub kernel: [usize; 2],
+    /// The distance between two windows.
+    pub stride: [usize; 2],
+    /// The distance between two taps.
+    pub dilation: [usize; 2],
+    /// Top, left, bottom and right.
+    pub pads: [usize; 4],
+}
+
+impl Window {
+    /// The positions of the window in an image: none where it does not fit.
+    /// Panics if a kernel size, stride or dilation is zero, or the padded size overflows.
+    pub fn output(&self, input: [usize; 2]) -> [usize; 2] {
+        [0, 1].map(|axis| {
+            assert!(self.kernel[axis] > 0 && self.stride[axis] > 0 && self.dilation[axis] > 0);
+            let padded = input[axis]
+                .checked_add(self.pads[axis])
+                .and_then(|size| size.checked_add(self.pads[axis + 2]));
+            let slack = padded.expect("the padded size overflows").checked_sub(self.span(axis));
+            slack.map_or(0, |slack| slack / self.stride[axis] + 1)
+        })
+    }
+
+    /// The pixels from the first tap to the last.
+    pub(crate) fn span(&self, axis: usize) -> usize {
+        (self.kernel[axis] - 1).saturating_mul(self.dilation[axis]).saturating_add(1)
+    }
+
+    /// The pixel under a tap of the window at `position`. In the padding it is past any image.
+    #[inline(always)]
+    pub(crate) fn pixel(&self, axis: usize, position: usize, tap: usize) -> usize {
+        (position * self.stride[axis] + tap * self.dilation[axis]).wrapping_sub(self.pads[axis])
+    }
+
+    /// The taps of the window at `position` that fall inside an image of `size`.
+    #[inline(always)]
+    pub(crate) fn taps_inside(&self, axis: usize, position: usize, size: usize) -> Range<usize> {
+        let (origin, dilation) = (position * self.stride[axis], self.dilation[axis]);
+        let taps_before = |edge: usize| {
+            let distance = edge.saturating_sub(origin);
+            self.kernel[axis].min(if dilation == 1 {
+                distance
+            } else {
+                distance.div_ceil(dilation)
+            })
+        };
+        taps_before(self.pads[axis])..taps_before(self.pads[axis] + size)
+    }
+}
+
+/// A convolution of a batch of images.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Conv2d {
+    /// The number of images.
+    pub batch: usize,
+    /// The size of an image.
+    pub input: [usize; 2],
+    /// Input channels, of all groups together.
+    pub in_channels: usize,
+    /// Output channels, of all groups together.
+    pub out_channels: usize,
+    /// The number of independent groups of channels.
+    pub groups: usize,
+    /// How the filter slides.
+    pub window: Window,
+}
+
+impl Conv2d {
+    /// The shape of the filter.
+    pub fn filter(&self) -> FilterShape {
+        let &Self { in_channels, out_channels, groups, window, .. } = self;
+        FilterShape { out_channels, in_channels, groups, kernel: window.kernel }
+    }
+
+    /// The size of an output image.
+    pub fn output(&self) -> [usize; 2] {
+        self.window.output(self.input)
+    }
+
+    /// The elements of one input image.
+    pub(super) fn image_len(&self) -> usize {
+        volume(&[self.input[0], self.input[1], self.in_channels])
+    }
+}
+
+/// The product of `sizes`, or `usize::MAX`, which no slice is as long as.
+pub(crate) fn volume(sizes: &[usize]) -> usize {
+    sizes.iter().fold(1, |volume, &size| volume.saturating_mul(size))
+}

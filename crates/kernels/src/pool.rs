@@ -1,0 +1,187 @@
+//! Maximum and average pooling of images with channels last.
+
+use std::ops::Range;
+
+use crate::conv::{Window, volume};
+use crate::gemm::extent;
+use crate::simd::{Floats, Simd, dispatch};
+use crate::threads::parallel_chunks;
+
+const MIN_TASK_READS: usize = 1 << 16;
+
+/// A pooling of a batch of images.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pool2d {
+    /// The number of images.
+    pub batch: usize,
+    /// The height and width of an image.
+    pub input: [usize; 2],
+    /// Channels of both input and output.
+    pub channels: usize,
+    /// How the window slides. Global pooling has a kernel of the image's size.
+    pub window: Window,
+}
+
+/// What a window's pixels become.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reduction {
+    /// The largest that is not NaN, and at least `f32::MIN`.
+    Max,
+    /// The mean, or zero where the window holds only padding.
+    Average {
+        /// Whether to divide by the size of the kernel, not by the pixels inside the image.
+        count_padding: bool,
+    },
+}
+
+/// Pools the dense NHWC images `x` into `y`, whose pixels lie `y_stride` apart.
+/// Panics if shapes and slices disagree.
+pub fn pool2d_nhwc(pool: &Pool2d, reduction: Reduction, x: &[f32], y: &mut [f32], y_stride: usize) {
+    let Pool2d { batch, input, channels, window } = *pool;
+    let [height, width] = window.output(input);
+    assert_eq!(
+        x.len(),
+        volume(&[batch, input[0], input[1], channels]),
+        "wrong length for the input"
+    );
+    assert!(y_stride >= channels, "output pixels overlap");
+    let y = &mut y[..extent([volume(&[batch, height, width]), channels], [y_stride, 1])];
+    if y.is_empty() {
+        return;
+    }
+    let min_lines =
+        MIN_TASK_READS.div_ceil(volume(&[width, channels, window.kernel[0], window.kernel[1]]));
+    parallel_chunks(y, width.saturating_mul(y_stride), min_lines, |first, y| match reduction {
+        Reduction::Max => {
+            dispatch!(|s| pool_lines::<_, true>(s, pool, false, x, first, y, y_stride))
+        }
+        Reduction::Average { count_padding } => {
+            dispatch!(|s| pool_lines::<_, false>(s, pool, count_padding, x, first, y, y_stride));
+        }
+    });
+}
+
+#[inline(always)]
+fn pool_lines<S: Simd, const MAX: bool>(
+    s: S,
+    pool: &Pool2d,
+    count_padding: bool,
+    x: &[f32],
+    first: usize,
+    y: &mut [f32],
+    y_stride: usize,
+) {
+    let Pool2d { input, channels, ref window, .. } = *pool;
+    let [height, width] = window.output(input);
+    for (line, y) in (first..).zip(y.chunks_mut(width.saturating_mul(y_stride))) {
+        let (image, position) =
+            (&x[line / height * input[0] * input[1] * channels..], line % height);
+        let lines = window.taps_inside(0, position, input[0]);
+        for (column, y) in y.chunks_mut(y_stride).enumerate() {
+            let taps = [lines.clone(), window.taps_inside(1, column, input[1])];
+            let counted =
+                if count_padding { volume(&window.kernel) } else { taps[0].len() * taps[1].len() };
+            let pixels = Pixels {
+                pool,
+                image,
+                position: [position, column],
+                taps,
+                divisor: counted.max(1) as f32,
+            };
+            let mut channel = 0;
+            while channel + 4 * S::LANES <= channels {
+                pixels.reduce::<S, MAX, 4>(s, channel, &mut y[channel..][..4 * S::LANES]);
+                channel += 4 * S::LANES;
+            }
+            while channel < channels {
+                pixels.reduce::<S, MAX, 1>(
+                    s,
+                    channel,
+                    &mut y[channel..channels.min(channel + S::LANES)],
+                );
+                channel += S::LANES;
+            }
+        }
+    }
+}
+
+/// The pixels of an image under one window.
+struct Pixels<'a> {
+    pool: &'a Pool2d,
+    image: &'a [f32],
+    position: [usize; 2],
+    taps: [Range<usize>; 2],
+    divisor: f32,
+}
+
+impl Pixels<'_> {
+    /// Reduces `y.len()` channels, which are `V` vectors or fewer than one.
+    #[inline(always)]
+    fn reduce<S: Simd, const MAX: bool, const V: usize>(
+        &self,
+        s: S,
+        channel: usize,
+        y: &mut [f32],
+    ) {
+        let Pool2d { input: [_, width], channels, ref window, .. } = *self.pool;
+        let mut totals = [s.splat(if MAX { f32::MIN } else { 0.0 }); V];
+        for line in self.taps[0].clone() {
+            let line = window.pixel(0, self.position[0], line) * width;
+            for column in self.taps[1].clone() {
+                let start = (line + window.pixel(1, self.position[1], column)) * channels + channel;
+                let values = &self.image[start..start + y.len()];
+                for (v, total) in totals.iter_mut().enumerate() {
+                    let value = s.load_partial(&values[v * S::LANES..]);
+                    *total = if MAX { value.max(*total) } else { value + *total };
+                }
+            }
+        }
+        for (v, total) in totals.into_iter().enumerate() {
+            if MAX { total } else { total / s.splat(self.divisor) }
+                .store_partial(&mut y[v * S::LANES..]);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::conv::tests::{random_window, tapped};
+    use crate::simd::for_each_isa;
+    use crate::testing::{Cases, assert_close};
+
+    #[test]
+    fn pooling_matches_the_reference() {
+        crate::set_num_threads(3);
+        let mut cases = Cases::new(1);
+        for _ in 0..300 {
+            let (window, input) =
+                (random_window(&mut cases), [(); 2].map(|()| cases.pick(&[0, 1, 4, 7, 30])));
+            let (batch, channels, count_padding) =
+                (cases.size(1..=2), cases.size(1..=90), cases.flip());
+            let reduction = cases.pick(&[Reduction::Max, Reduction::Average { count_padding }]);
+            let (pool, stride) =
+                (Pool2d { batch, input, channels, window }, channels + cases.pick(&[0, 3]));
+            let x = cases.values(batch * volume(&input) * channels);
+            let old = cases.values(batch * volume(&window.output(input)) * stride);
+            let mut expected = old.clone();
+            for (pixel, expected) in expected.chunks_mut(stride).enumerate() {
+                let taps = tapped(&window, input, pixel);
+                let counted =
+                    if count_padding { volume(&window.kernel) } else { taps.len().max(1) };
+                for (channel, expected) in expected[..channels].iter_mut().enumerate() {
+                    let values = taps.iter().map(|&(_, under)| x[under * channels + channel]);
+                    *expected = match reduction {
+                        Reduction::Max => values.fold(f32::MIN, f32::max),
+                        Reduction::Average { .. } => values.sum::<f32>() / counted as f32,
+                    };
+                }
+            }
+            for_each_isa(|| {
+                let mut y = old.clone();
+                pool2d_nhwc(&pool, reduction, &x, &mut y, stride);
+                assert_close(&y, &expected, 1e-6, (pool, reduction));
+            });
+        }
+    }
+}
