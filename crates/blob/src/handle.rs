@@ -1,0 +1,106 @@
+//! Shared access to a blob.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use crate::Blob;
+
+/// A shared, lockable [`Blob`]. Clones refer to the same blob, and compare equal.
+///
+/// Code that holds several locks at once must take them in the order of `Ord`, and each only
+/// once. That one global order is what rules out deadlock.
+#[derive(Clone, Default)]
+pub struct BlobHandle(Arc<RwLock<Blob>>);
+
+impl BlobHandle {
+    /// A handle to a new blob.
+    pub fn new(blob: Blob) -> Self {
+        Self(Arc::new(RwLock::new(blob)))
+    }
+
+    /// Waits until nothing writes the blob, and locks it for reading.
+    #[inline]
+    pub fn read(&self) -> BlobRead<'_> {
+        BlobRead(self.0.read())
+    }
+
+    /// Waits until nothing uses the blob, and locks it for writing.
+    #[inline]
+    pub fn write(&self) -> BlobWrite<'_> {
+        BlobWrite(self.0.write())
+    }
+
+    fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+}
+
+impl PartialEq for BlobHandle {
+    fn eq(&self, other: &Self) -> bool {
+        self.address() == other.address()
+    }
+}
+
+impl Eq for BlobHandle {}
+
+impl PartialOrd for BlobHandle {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for BlobHandle {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.address().cmp(&other.address())
+    }
+}
+
+impl Hash for BlobHandle {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.address().hash(state);
+    }
+}
+
+impl fmt::Debug for BlobHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "BlobHandle({:#x})", self.address())
+    }
+}
+
+/// Shared access to a blob, until dropped.
+#[must_use = "dropping it releases the lock"]
+pub struct BlobRead<'a>(RwLockReadGuard<'a, Blob>);
+
+/// Exclusive access to a blob, until dropped.
+#[must_use = "dropping it releases the lock"]
+pub struct BlobWrite<'a>(RwLockWriteGuard<'a, Blob>);
+
+impl Deref for BlobRead<'_> {
+    type Target = Blob;
+
+    #[inline]
+    fn deref(&self) -> &Blob {
+        &self.0
+    }
+}
+
+impl Deref for BlobWrite<'_> {
+    type Target = Blob;
+
+    #[inline]
+    fn deref(&self) -> &Blob {
+        &self.0
+    }
+}
+
+impl DerefMut for BlobWrite<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Blob {
+        &mut self.0
+    }
+}

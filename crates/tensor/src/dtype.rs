@@ -1,0 +1,232 @@
+//! Element types, at run time and at compile time.
+
+use std::fmt;
+
+use half::f16;
+
+use crate::storage::Storage;
+
+/// An element of a string tensor. Caffe2's strings are bytes, not always UTF-8.
+pub type ByteString = Vec<u8>;
+
+/// A Rust type that a tensor can hold.
+pub trait Element:
+    sealed::Stored + Clone + Default + PartialEq + fmt::Debug + Send + Sync + 'static
+{
+    /// The run-time name of this type.
+    const DTYPE: DType;
+}
+
+/// An [`Element`] that is plain bytes: every one but [`ByteString`].
+pub trait Scalar:
+    Element + Copy + PartialOrd + bytemuck::NoUninit + bytemuck::CheckedBitPattern
+{
+}
+
+mod sealed {
+    use super::Storage;
+
+    pub trait Stored: Sized {
+        fn stored(storage: &Storage, len: usize) -> Option<&[Self]>;
+        fn stored_mut(storage: &mut Storage, len: usize) -> Option<&mut [Self]>;
+    }
+}
+
+macro_rules! dtypes {
+    ($($variant:ident($scalar:ty) = $name:literal,)*) => {
+        /// The type of a tensor's elements. It prints under NumPy's name.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum DType {
+            $(#[doc = concat!("[`", stringify!($scalar), "`]")] $variant,)*
+            /// [`ByteString`]
+            String,
+        }
+
+        impl DType {
+            /// Every type.
+            pub const ALL: &[Self] = &[$(Self::$variant,)* Self::String];
+
+            /// The bytes that one element takes, not counting a string's contents.
+            #[inline]
+            pub const fn size(self) -> usize {
+                match self {
+                    $(Self::$variant => size_of::<$scalar>(),)*
+                    Self::String => size_of::<ByteString>(),
+                }
+            }
+
+            /// NumPy's name for the type, or `string`.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                    Self::String => "string",
+                }
+            }
+        }
+
+        $(
+            impl Element for $scalar {
+                const DTYPE: DType = DType::$variant;
+            }
+
+            impl Scalar for $scalar {}
+
+            impl sealed::Stored for $scalar {
+                #[inline]
+                fn stored(storage: &Storage, len: usize) -> Option<&[Self]> {
+                    bytemuck::checked::try_cast_slice(&storage.host()?[..len * size_of::<Self>()]).ok()
+                }
+
+                #[inline]
+                fn stored_mut(storage: &mut Storage, len: usize) -> Option<&mut [Self]> {
+                    let bytes = &mut storage.host_mut()?[..len * size_of::<Self>()];
+                    bytemuck::checked::try_cast_slice_mut(bytes).ok()
+                }
+            }
+        )*
+    };
+}
+
+dtypes! {
+    F16(f16) = "float16",
+    F32(f32) = "float32",
+    F64(f64) = "float64",
+    I8(i8) = "int8",
+    I16(i16) = "int16",
+    I32(i32) = "int32",
+    I64(i64) = "int64",
+    U8(u8) = "uint8",
+    U16(u16) = "uint16",
+    U32(u32) = "uint32",
+    U64(u64) = "uint64",
+    Bool(bool) = "bool",
+}
+
+impl Element for ByteString {
+    const DTYPE: DType = DType::String;
+}
+
+impl sealed::Stored for ByteString {
+    fn stored(storage: &Storage, len: usize) -> Option<&[Self]> {
+        storage.strings()?.get(..len)
+    }
+
+    fn stored_mut(storage: &mut Storage, len: usize) -> Option<&mut [Self]> {
+        storage.strings_mut()?.get_mut(..len)
+    }
+}
+
+impl DType {
+    /// The type with this [`name`](Self::name).
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|dtype| dtype.name() == name)
+    }
+
+    /// Whether this is a floating-point type.
+    pub const fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::F32 | Self::F64)
+    }
+
+    /// Fails unless this is one of the `expected` types.
+    #[inline]
+    pub fn expect(self, expected: &[Self]) -> Result<(), TypeMismatch> {
+        if expected.contains(&self) { Ok(()) } else { Err(TypeMismatch::new(expected, self)) }
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// Elements were not of a type that could be used.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TypeMismatch {
+    expected: Vec<DType>,
+    found: DType,
+}
+
+impl TypeMismatch {
+    /// One of `expected` was needed, but `found` was given.
+    #[cold]
+    pub fn new(expected: &[DType], found: DType) -> Self {
+        Self { expected: expected.to_vec(), found }
+    }
+}
+
+impl fmt::Display for TypeMismatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.expected.iter().map(|dtype| dtype.name()).collect();
+        write!(f, "expected {}, found {}", names.join(" or "), self.found)?;
+        if self.found == DType::F64 && self.expected.contains(&DType::F32) {
+            f.write_str(" (NumPy's default; cast it with `.astype(numpy.float32)`)")?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for TypeMismatch {}
+
+/// Evaluates an expression with `T` bound to the Rust type of a run-time [`DType`].
+///
+/// The expression gives an `anyhow::Result`; a type outside the list gives a [`TypeMismatch`].
+/// The list may also be `scalars`, or `all` to include strings.
+///
+/// ```
+/// use doppio_tensor::{Tensor, with_dtype};
+///
+/// let tensor = Tensor::from_slice(&[2], &[3i64, 4])?;
+/// let text = with_dtype!(tensor.dtype(), T in [i32, i64] => {
+///     anyhow::Ok(format!("{:?}", tensor.data::<T>()?))
+/// })?;
+/// assert_eq!(text, "[3, 4]");
+/// # anyhow::Ok(())
+/// ```
+#[macro_export]
+macro_rules! with_dtype {
+    ($dtype:expr, $T:ident in scalars => $body:expr) => {
+        $crate::with_dtype!($dtype, $T in [
+            f32, f64, $crate::f16, i8, i16, i32, i64, u8, u16, u32, u64, bool
+        ] => $body)
+    };
+    ($dtype:expr, $T:ident in all => $body:expr) => {
+        $crate::with_dtype!($dtype, $T in [
+            f32, f64, $crate::f16, i8, i16, i32, i64, u8, u16, u32, u64, bool, $crate::ByteString
+        ] => $body)
+    };
+    ($dtype:expr, $T:ident in [$($element:ty),+] => $body:expr) => {
+        match $dtype {
+            $(dtype if dtype == <$element as $crate::Element>::DTYPE => {
+                type $T = $element;
+                $body
+            })+
+            found => {
+                let expected = [$(<$element as $crate::Element>::DTYPE),+];
+                Err($crate::TypeMismatch::new(&expected, found).into())
+            }
+        }
+    };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_type_dispatches_to_its_rust_type() {
+        for &dtype in DType::ALL {
+            let size = with_dtype!(dtype, T in all => anyhow::Ok(size_of::<T>()));
+            assert_eq!(size.unwrap(), dtype.size());
+            assert_eq!(DType::from_name(dtype.name()), Some(dtype));
+        }
+    }
+
+    #[test]
+    fn only_float64_gets_the_hint_to_cast() {
+        let message = |found: DType| found.expect(&[DType::F32]).unwrap_err().to_string();
+        assert!(message(DType::F64).contains("astype(numpy.float32)"));
+        assert_eq!(message(DType::I32), "expected float32, found int32");
+    }
+}

@@ -1,0 +1,150 @@
+//! The memory behind a tensor.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Result, anyhow, ensure};
+
+use crate::{ByteString, DType, Device, DeviceBuffer};
+
+/// A cache line, and the widest SIMD register.
+const ALIGNMENT: usize = 64;
+
+static MAX_BYTES: AtomicUsize = AtomicUsize::new(usize::MAX >> usize::BITS.saturating_sub(34));
+
+/// The most bytes that one tensor may take: 16 GiB unless changed.
+pub fn max_tensor_bytes() -> usize {
+    MAX_BYTES.load(Ordering::Relaxed)
+}
+
+/// Changes [`max_tensor_bytes`] for the whole process.
+pub fn set_max_tensor_bytes(bytes: usize) {
+    MAX_BYTES.store(bytes, Ordering::Relaxed);
+}
+
+pub enum Storage {
+    Host(AlignedBytes),
+    Strings(Vec<ByteString>),
+    Device(Box<dyn DeviceBuffer>),
+}
+
+impl Default for Storage {
+    fn default() -> Self {
+        Self::Host(AlignedBytes::default())
+    }
+}
+
+impl Storage {
+    /// Room for `len` elements, which on the CPU are zero.
+    pub(crate) fn allocate(device: Device, dtype: DType, len: usize) -> Result<Self> {
+        let (bytes, limit) = (len.saturating_mul(dtype.size()), max_tensor_bytes());
+        ensure!(
+            bytes <= limit,
+            "{len} elements of {dtype} exceed the limit of {limit} bytes a tensor"
+        );
+        let out_of_memory = || anyhow!("out of memory for a tensor of {bytes} bytes");
+        Ok(match (dtype, device) {
+            (DType::String, _) => {
+                ensure!(device == Device::Cpu, "strings cannot be stored on {device}");
+                let mut strings = Vec::new();
+                strings.try_reserve_exact(len).map_err(|_| out_of_memory())?;
+                strings.resize(len, ByteString::new());
+                Self::Strings(strings)
+            }
+            (_, Device::Cpu) => Self::Host(AlignedBytes::zeroed(bytes).ok_or_else(out_of_memory)?),
+            _ => Self::Device(device.allocate(bytes)?),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn fits(&self, dtype: DType, len: usize) -> bool {
+        matches!(self, Self::Strings(_)) == (dtype == DType::String)
+            && len.saturating_mul(dtype.size()) <= self.capacity_bytes()
+    }
+
+    #[inline]
+    pub(crate) fn capacity_bytes(&self) -> usize {
+        match self {
+            Self::Host(bytes) => bytes.as_slice().len(),
+            Self::Strings(strings) => size_of_val(strings.as_slice()),
+            Self::Device(buffer) => buffer.capacity(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn host(&self) -> Option<&[u8]> {
+        match self {
+            Self::Host(bytes) => Some(bytes.as_slice()),
+            Self::Strings(_) => None,
+            Self::Device(buffer) => buffer.host(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn host_mut(&mut self) -> Option<&mut [u8]> {
+        match self {
+            Self::Host(bytes) => Some(bytes.as_mut_slice()),
+            Self::Strings(_) => None,
+            Self::Device(buffer) => buffer.host_mut(),
+        }
+    }
+
+    pub(crate) fn strings(&self) -> Option<&[ByteString]> {
+        if let Self::Strings(strings) = self { Some(strings) } else { None }
+    }
+
+    pub(crate) fn strings_mut(&mut self) -> Option<&mut [ByteString]> {
+        if let Self::Strings(strings) = self { Some(strings) } else { None }
+    }
+}
+
+/// Bytes that start on an [`ALIGNMENT`] boundary.
+///
+/// It over-allocates and skips ahead because the system allocator zeroes over-aligned memory by
+/// writing to it, whereas ordinary zeroed pages cost nothing until they are used.
+#[derive(Default)]
+pub struct AlignedBytes {
+    words: Box<[u64]>,
+    skipped: usize,
+}
+
+impl AlignedBytes {
+    fn zeroed(len: usize) -> Option<Self> {
+        if len == 0 {
+            return Some(Self::default());
+        }
+        let padded = len.checked_add(ALIGNMENT)?;
+        let words =
+            bytemuck::try_zeroed_slice_box::<u64>(padded.div_ceil(size_of::<u64>())).ok()?;
+        let skipped = words.as_ptr().addr().wrapping_neg() % ALIGNMENT / size_of::<u64>();
+        let mut bytes = Self { words, skipped };
+        advise_huge_pages(bytes.as_mut_slice());
+        Some(bytes)
+    }
+
+    #[inline]
+    pub(crate) fn as_slice(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.words[self.skipped..])
+    }
+
+    #[inline]
+    pub(crate) fn as_mut_slice(&mut self) -> &mut [u8] {
+        bytemuck::cast_slice_mut(&mut self.words[self.skipped..])
+    }
+}
+
+/// Embedding tables and large weights otherwise miss the TLB on most accesses.
+#[cfg(target_os = "linux")]
+#[expect(unsafe_code, reason = "a system call")]
+fn advise_huge_pages(bytes: &mut [u8]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skipped = bytes.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+    if let Some(aligned) = bytes.get_mut(skipped..).filter(|rest| rest.len() >= HUGE_PAGE) {
+        let len = aligned.len() / HUGE_PAGE * HUGE_PAGE;
+        // SAFETY: the range lies within `bytes`, and this advice changes no contents. If the
+        // kernel declines it, the memory works as before.
+        unsafe { libc::madvise(aligned.as_mut_ptr().cast(), len, libc::MADV_HUGEPAGE) };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn advise_huge_pages(_: &mut [u8]) {}
