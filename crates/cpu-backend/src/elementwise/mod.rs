@@ -1,0 +1,3 @@
+//! Functions that treat each element on its own.
+
+mod clip;

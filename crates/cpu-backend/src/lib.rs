@@ -1,0 +1,46 @@
+//! The CPU functions of doppio.
+//!
+//! Naming this crate registers them:
+//!
+//! ```
+//! use doppio_cpu_backend as _;
+//! use doppio_function_registry::{BoundFunction, FuncConfig};
+//! use doppio_tensor::{Device, Tensor};
+//!
+//! let mut clip = BoundFunction::new("Clip", Device::Cpu, &FuncConfig::new().with("max", 6)?)?;
+//! let mut y = Tensor::default();
+//! clip.calc_into(&[(&Tensor::scalar(7.0f32)).into()], &mut [&mut y])?;
+//! assert_eq!(y.item::<f32>()?, 6.0);
+//! # anyhow::Ok(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod convolution;
+mod detection;
+mod elementwise;
+mod embedding;
+mod linear;
+mod loss;
+mod movement;
+mod normalization;
+mod optimizer;
+mod paddle;
+mod pooling;
+mod quantized;
+mod reduction;
+
+pub use doppio_kernels::{num_threads, set_num_threads};
+
+#[cfg(test)]
+mod tests {
+    use doppio_function_registry::testing::check_matching;
+    use doppio_tensor::Device;
+
+    /// `DOPPIO_FUNCTIONS=Conv,Pool` narrows it to the names that contain one of those words.
+    #[test]
+    fn every_function_matches_its_reference() {
+        let words = std::env::var("DOPPIO_FUNCTIONS").unwrap_or_default();
+        check_matching(Device::Cpu, |name| words.split(',').any(|word| name.contains(word)))
+            .unwrap();
+    }
+}

@@ -1,0 +1,199 @@
+//! Calling a function.
+
+use std::fmt;
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use doppio_tensor::{Device, Tensor};
+use smallvec::SmallVec;
+
+use crate::adapt::Temporaries;
+use crate::function::Callable;
+use crate::{
+    ArgSpec, BufferArg, BufferMut, DeviceKind, FuncConfig, FunctionSchema, Implementation, Mode,
+    OutputSpecs, Structure, registry,
+};
+
+/// A function with its keys parsed and its device chosen, ready to be called many times.
+pub struct BoundFunction {
+    schema: &'static FunctionSchema,
+    implementation: &'static Implementation,
+    device: Device,
+    callable: Box<dyn Callable>,
+    inferred: OutputSpecs,
+    temporaries: Temporaries,
+}
+
+impl BoundFunction {
+    /// Binds the function `name` on `device`. A name that ends in `-CPU` or `-GPU` overrides the
+    /// kind of device.
+    pub fn new(name: &str, device: Device, config: &FuncConfig) -> Result<Self> {
+        let (name, device) = match (name.rsplit_once('-'), DeviceKind::from(device)) {
+            (Some((name, "GPU")), DeviceKind::Cpu) => (name, Device::Cuda(0)),
+            (Some((name, "GPU")), DeviceKind::Cuda) => (name, device),
+            (Some((name, "CPU")), _) => (name, Device::Cpu),
+            (_, DeviceKind::Cpu) => (name, Device::Cpu),
+            (_, DeviceKind::Cuda) => (name, device),
+        };
+        let (schema, implementation) = registry::find(name, device.into())?;
+        let callable = (implementation.attach)((schema.parse)(config)?);
+        let (inferred, temporaries) = Default::default();
+        Ok(Self { schema, implementation, device, callable, inferred, temporaries })
+    }
+
+    /// The function's name, without a device.
+    pub fn name(&self) -> &'static str {
+        self.schema.name
+    }
+
+    /// Where it computes.
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// Where this input must be.
+    pub fn input_device(&self, input: usize) -> Device {
+        if self.callable.signature().reads_on_host(input) { Device::Cpu } else { self.device }
+    }
+
+    /// The types and shapes of the first `count` outputs for these inputs. It reads no elements.
+    pub fn infer(&mut self, inputs: &[BufferArg], count: usize) -> Result<&OutputSpecs> {
+        self.inferred.reset(count);
+        self.infer_remaining(inputs)?;
+        Ok(&self.inferred)
+    }
+
+    #[inline]
+    fn infer_remaining(&mut self, inputs: &[BufferArg]) -> Result<()> {
+        self.schema.inputs.check(inputs.len(), "inputs")?;
+        self.schema.outputs.check(self.inferred.count(), "outputs")?;
+        inputs.iter().try_for_each(|input| self.check_structure(input))?;
+        self.callable.signature().infer(inputs, &mut self.inferred)
+    }
+
+    #[inline]
+    fn check_structure(&self, argument: &ArgSpec) -> Result<()> {
+        let plain = matches!(argument.structure, Structure::Dense | Structure::Sequence(_));
+        if plain || self.schema.structured {
+            Ok(())
+        } else {
+            Err(argument.mismatch("a dense array"))
+        }
+    }
+
+    /// Checks the counts, types and shapes of a call's arguments. It reads no elements.
+    pub fn check(&mut self, inputs: &[BufferArg], outputs: &[BufferMut]) -> Result<()> {
+        self.inferred.reset(outputs.len());
+        for (index, output) in outputs.iter().enumerate() {
+            self.inferred.set_like(index, output);
+            self.inferred.0[index].given = true;
+        }
+        self.infer_remaining(inputs)?;
+        outputs.iter().zip(&self.inferred.0).enumerate().try_for_each(|(index, (output, spec))| {
+            self.check_structure(output)
+                .and_then(|()| output.expect_dtype(&[spec.dtype]))
+                .and_then(|()| output.expect_shape(&spec.shape))
+                .with_context(|| format!("output {index}"))
+        })
+    }
+
+    /// The floating-point operations that a call would do. It reads no elements.
+    pub fn flops(&mut self, inputs: &[BufferArg], outputs: &[BufferMut]) -> Result<u64> {
+        self.check(inputs, outputs)?;
+        Ok(self.callable.signature().flops(inputs, &self.inferred))
+    }
+
+    /// Computes into outputs that the caller allocated, after checking all arguments.
+    pub fn calc(&mut self, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
+        self.check(inputs, outputs)?;
+        self.check_inputs_are_usable(inputs)?;
+        for output in outputs.iter() {
+            check_device(output, self.device)?;
+        }
+        self.call(inputs, outputs)
+    }
+
+    /// Sizes tensors on the function's device, and assigns the results to them.
+    #[inline]
+    pub fn calc_into(&mut self, inputs: &[BufferArg], outputs: &mut [&mut Tensor]) -> Result<()> {
+        self.infer(inputs, outputs.len())?;
+        self.check_inputs_are_usable(inputs)?;
+        for (index, (output, spec)) in outputs.iter_mut().zip(&self.inferred.0).enumerate() {
+            // Resizing could lose the input that this output holds, and would drop its offsets.
+            if !inputs.iter().any(|input| input.held_by() == Some(index)) {
+                output.resize_on(self.device, spec.dtype, &spec.shape)?;
+            }
+            if let Some(Structure::Sequence(starts)) =
+                spec.starts_from.map(|input| inputs[input].structure)
+            {
+                output.set_offsets(&[starts.to_vec()])?;
+            }
+        }
+        match outputs {
+            [only] => self.call(inputs, &mut [BufferMut::from(&mut **only)]),
+            _ => {
+                let buffers = outputs.iter_mut().map(|output| BufferMut::from(&mut **output));
+                self.call(inputs, &mut buffers.collect::<SmallVec<[_; 8]>>())
+            }
+        }
+    }
+
+    /// The floating-point operations of the latest call, given its inputs again.
+    pub fn latest_flops(&self, inputs: &[BufferArg]) -> u64 {
+        self.callable.signature().flops(inputs, &self.inferred)
+    }
+
+    #[inline]
+    fn check_inputs_are_usable(&self, inputs: &[BufferArg]) -> Result<()> {
+        for (index, input) in inputs.iter().enumerate() {
+            if input.device != self.device {
+                check_device(input, self.input_device(index))?;
+            }
+            if let Some(output) = input.held_by() {
+                let spec =
+                    self.inferred.0.get(output).context("an input is held by a missing output")?;
+                if input.dtype != spec.dtype || !input.shape.iter().eq(&spec.shape) {
+                    return Err(not_in_place(
+                        input,
+                        format_args!("{}{:?}", spec.dtype, spec.shape),
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn call(&mut self, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
+        let adding = outputs.iter().any(|output| output.mode == Mode::Add);
+        let in_place = inputs.iter().any(|input| input.held_by().is_some());
+        ensure!(!(adding && in_place), "a call that works in place cannot also add to its outputs");
+        if adding && !self.implementation.adds {
+            self.temporaries.calc_then_add(&mut *self.callable, inputs, outputs)
+        } else if in_place && !self.implementation.in_place {
+            self.temporaries.copy_then_calc(&mut *self.callable, inputs, outputs)
+        } else {
+            self.callable.calc(inputs, outputs)
+        }
+    }
+}
+
+fn check_device(argument: &ArgSpec, expected: Device) -> Result<()> {
+    let found = argument.device;
+    let no_memory = matches!(argument.structure, Structure::SequenceStarts(_));
+    if found == expected || (found.is_host() && expected.is_host()) || no_memory {
+        return Ok(());
+    }
+    Err(argument.error(anyhow!("expected a tensor on {expected}, found one on {found}")))
+}
+
+#[cold]
+fn not_in_place(input: &ArgSpec, result: fmt::Arguments) -> Error {
+    input
+        .error(anyhow!("cannot be overwritten in place: it is {input}, but the result is {result}"))
+}
+
+impl fmt::Debug for BoundFunction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "BoundFunction({} on {})", self.name(), self.device)
+    }
+}

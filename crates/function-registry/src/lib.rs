@@ -1,0 +1,75 @@
+//! Functions that compute into buffers, looked up by name and device.
+//!
+//! A [`Signature`] is what a function means on every device: its keys, the shapes that it takes
+//! and gives, and its cost. A back end registers a [`Function`] that computes a signature on one
+//! device. A caller binds the two by name with [`BoundFunction::new`].
+//!
+//! ```
+//! use anyhow::Result;
+//! use doppio_function_registry::*;
+//! use doppio_tensor::{DType, Device};
+//!
+//! struct Times(f32);
+//!
+//! impl Signature for Times {
+//!     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
+//!         inputs[0].expect_dtype(&[DType::F32])?;
+//!         outputs.set_like(0, &inputs[0]);
+//!         Ok(())
+//!     }
+//! }
+//!
+//! fn times(&Times(factor): &Times, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
+//!     for (y, x) in outputs[0].data_mut::<f32>()?.iter_mut().zip(inputs[0].data::<f32>()?) {
+//!         *y = factor * x;
+//!     }
+//!     Ok(())
+//! }
+//!
+//! register_signature! {
+//!     /// Multiplies by `factor`.
+//!     Times = |config| Ok(Times(config.get("factor")?)), inputs: 1, outputs: 1;
+//! }
+//! register_function!(Times, Cpu, times);
+//!
+//! let config = FuncConfig::new().with("factor", 2.0)?;
+//! let mut function = BoundFunction::new("Times", Device::Cpu, &config)?;
+//! let mut y = [10.0f32, 20.0];
+//! function.calc(
+//!     &[BufferArg::dense(&[2], &[1.0f32, 2.0])?],
+//!     &mut [BufferMut::dense(&[2], &mut y)?.with_mode(Mode::Add)],
+//! )?;
+//! assert_eq!(y, [12.0, 24.0]);
+//! # anyhow::Ok(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod adapt;
+mod bound;
+mod buffer;
+mod config;
+mod function;
+mod registry;
+mod signature;
+#[doc(hidden)] // Shared with doppio's own back ends; users bind functions by name.
+pub mod signatures;
+mod sparse;
+mod spec;
+#[cfg(feature = "testing")]
+pub mod testing;
+
+pub use bound::BoundFunction;
+pub use buffer::{BufferArg, BufferMut, Mode};
+pub use config::{ConfigValue, FromConfig, FuncConfig};
+pub use function::{DeviceKind, Function, Implementation};
+pub use registry::{Registered, functions};
+pub use signature::{FunctionSchema, OutputSpecs, Signature};
+pub use sparse::{SparseFormat, SparsePattern};
+pub use spec::{ArgSpec, Structure};
+
+#[doc(hidden)]
+pub mod __private {
+    pub use inventory;
+
+    pub use crate::registry::{FunctionEntry, SignatureEntry};
+}

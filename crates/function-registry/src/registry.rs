@@ -1,0 +1,119 @@
+//! The table of all that is linked in.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use anyhow::{Result, bail};
+use doppio_tensor::Arity;
+
+use crate::{DeviceKind, FunctionSchema, Implementation};
+
+#[doc(hidden)]
+pub struct SignatureEntry {
+    pub module: &'static str,
+    pub schema: fn() -> FunctionSchema,
+}
+
+#[doc(hidden)]
+pub struct FunctionEntry {
+    pub module: &'static str,
+    pub implementation: fn() -> Implementation,
+}
+
+inventory::collect!(SignatureEntry);
+inventory::collect!(FunctionEntry);
+
+/// A function name, with its documentation and the devices that compute it.
+pub struct Registered {
+    pub(crate) schema: FunctionSchema,
+    modules: Vec<&'static str>,
+    implementations: Vec<(&'static str, Implementation)>,
+}
+
+static REGISTRY: LazyLock<BTreeMap<&str, Registered>> = LazyLock::new(|| {
+    let mut registry = BTreeMap::new();
+    for entry in inventory::iter::<SignatureEntry> {
+        let schema = (entry.schema)();
+        let new = Registered { schema, modules: Vec::new(), implementations: Vec::new() };
+        registry.entry(new.name()).or_insert(new).modules.push(entry.module);
+    }
+    for entry in inventory::iter::<FunctionEntry> {
+        let probe = (entry.implementation)();
+        for function in
+            registry.values_mut().filter(|f| probe.serves(f.name(), f.schema.signature_type))
+        {
+            function.implementations.push((entry.module, (entry.implementation)()));
+        }
+    }
+    registry
+});
+
+/// Every function name, sorted.
+pub fn functions() -> impl Iterator<Item = &'static Registered> {
+    REGISTRY.values()
+}
+
+impl Registered {
+    /// The name, without a device.
+    pub fn name(&self) -> &'static str {
+        self.schema.name
+    }
+
+    /// What it computes, in Markdown.
+    pub fn doc(&self) -> &'static str {
+        self.schema.doc
+    }
+
+    /// Its keys, as (name, meaning).
+    pub fn keys(&self) -> &[(&'static str, &'static str)] {
+        &self.schema.keys
+    }
+
+    /// How many inputs it takes.
+    pub fn inputs(&self) -> Arity {
+        self.schema.inputs
+    }
+
+    /// How many outputs it gives.
+    pub fn outputs(&self) -> Arity {
+        self.schema.outputs
+    }
+
+    /// The kinds of device that compute it in this build.
+    pub fn devices(&self) -> Vec<DeviceKind> {
+        let mut kinds: Vec<_> =
+            self.implementations.iter().map(|(_, function)| function.kind).collect();
+        kinds.sort_unstable();
+        kinds
+    }
+}
+
+pub(crate) fn find(
+    name: &str,
+    kind: DeviceKind,
+) -> Result<(&'static FunctionSchema, &'static Implementation)> {
+    let Some(function) = REGISTRY.get(name) else {
+        let mut names: Vec<_> = REGISTRY.keys().copied().collect();
+        names.sort_by_cached_key(|known| strsim::levenshtein(name, known));
+        bail!("there is no function `{name}`; these exist, nearest first: {}", names.join(", "));
+    };
+    if let [first, second, ..] = function.modules[..] {
+        bail!("function `{name}` is registered twice, in `{first}` and in `{second}`");
+    }
+    let mut matching =
+        function.implementations.iter().filter(|(_, function)| function.kind == kind);
+    match (matching.next(), matching.next()) {
+        (Some((_, implementation)), None) => Ok((&function.schema, implementation)),
+        (Some((first, _)), Some((second, _))) => {
+            bail!("function `{name}-{kind}` is registered twice, in `{first}` and in `{second}`")
+        }
+        (None, _) if function.implementations.is_empty() => {
+            bail!("no back end computes `{name}`; link one, as with `use doppio_cpu_backend as _;`")
+        }
+        (None, _) => {
+            let existing: Vec<_> =
+                function.devices().iter().map(|kind| format!("{name}-{kind}")).collect();
+            bail!("this build has no function `{name}-{kind}`, only {}", existing.join(" and "))
+        }
+    }
+}

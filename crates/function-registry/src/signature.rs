@@ -1,0 +1,191 @@
+//! What a function means, on every device.
+
+use std::any::{Any, TypeId};
+
+use anyhow::Result;
+use doppio_tensor::{Arity, DType, Shape};
+use smallvec::SmallVec;
+
+use crate::{ArgSpec, BufferArg, FuncConfig};
+
+/// A function's parsed keys, with its rules on types and shapes.
+pub trait Signature: Any + Send {
+    /// Checks the inputs' types and shapes, never their elements, and describes every output.
+    ///
+    /// The counts of both are already within the schema's. A [`Function`](crate::Function) may
+    /// rely on all that is checked here.
+    fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()>;
+
+    /// The floating-point operations of a call that passed `infer`; a multiply-add counts two.
+    ///
+    /// The default is one for each element of the first output.
+    fn flops(&self, inputs: &[BufferArg], outputs: &OutputSpecs) -> u64 {
+        let _ = inputs;
+        outputs.shape(0).iter().product::<usize>() as u64
+    }
+
+    /// Whether this input stays on the host whatever the function's device, as a step count does.
+    fn reads_on_host(&self, input: usize) -> bool {
+        let _ = input;
+        false
+    }
+}
+
+/// The types and shapes of a call's outputs, filled in by [`Signature::infer`].
+#[derive(Debug, Default)]
+pub struct OutputSpecs(pub(crate) SmallVec<[OutputSpec; 2]>);
+
+#[derive(Clone, Debug)]
+pub(crate) struct OutputSpec {
+    pub(crate) dtype: DType,
+    pub(crate) shape: Shape,
+    /// Whether `shape` is the caller's own, before `infer`.
+    pub(crate) given: bool,
+    pub(crate) starts_from: Option<usize>,
+}
+
+impl OutputSpecs {
+    #[inline]
+    pub(crate) fn reset(&mut self, count: usize) {
+        if self.0.len() != count {
+            self.0.resize(
+                count,
+                OutputSpec {
+                    dtype: DType::F32,
+                    shape: Shape::new(),
+                    given: false,
+                    starts_from: None,
+                },
+            );
+        }
+        for spec in &mut self.0 {
+            (spec.given, spec.starts_from) = (false, None);
+        }
+    }
+
+    /// How many outputs the caller wants.
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Describes an output. One that the caller does not want is ignored.
+    #[inline]
+    pub fn set(&mut self, output: usize, dtype: DType, shape: &[usize]) {
+        if let Some(spec) = self.0.get_mut(output) {
+            spec.dtype = dtype;
+            if !spec.shape.iter().eq(shape) {
+                spec.shape.clear();
+                spec.shape.extend_from_slice(shape);
+            }
+        }
+    }
+
+    /// Gives an output the type and shape of an input.
+    #[inline]
+    pub fn set_like(&mut self, output: usize, like: &ArgSpec) {
+        self.set(output, like.dtype, like.shape);
+    }
+
+    /// Says that an output has one row for each row of an input, and so the same sequences.
+    #[inline]
+    pub fn keep_sequences(&mut self, output: usize, input: usize) {
+        if let Some(spec) = self.0.get_mut(output) {
+            spec.starts_from = Some(input);
+        }
+    }
+
+    /// The shape that the caller allocated, for an output that the inputs do not determine.
+    pub fn given(&self, output: usize) -> Option<Shape> {
+        self.0.get(output).filter(|spec| spec.given).map(|spec| spec.shape.clone())
+    }
+
+    /// The type of an output.
+    pub fn dtype(&self, output: usize) -> DType {
+        self.0[output].dtype
+    }
+
+    /// The shape of an output.
+    pub fn shape(&self, output: usize) -> &[usize] {
+        &self.0[output].shape
+    }
+}
+
+type Parse = Box<dyn Fn(&FuncConfig) -> Result<Box<dyn Signature>> + Send + Sync>;
+
+/// A function's name, documentation and counts. Its builders are the keys of
+/// [`register_signature!`](crate::register_signature).
+pub struct FunctionSchema {
+    pub(crate) name: &'static str,
+    pub(crate) doc: &'static str,
+    pub(crate) inputs: Arity,
+    pub(crate) outputs: Arity,
+    pub(crate) keys: Vec<(&'static str, &'static str)>,
+    pub(crate) structured: bool,
+    pub(crate) signature_type: TypeId,
+    pub(crate) parse: Parse,
+}
+
+impl FunctionSchema {
+    #[doc(hidden)]
+    pub fn new<S: Signature>(
+        name: &'static str,
+        doc: &'static str,
+        parse: fn(&FuncConfig) -> Result<S>,
+    ) -> Self {
+        Self {
+            name,
+            doc,
+            inputs: 1.into(),
+            outputs: 1.into(),
+            keys: Vec::new(),
+            structured: false,
+            signature_type: TypeId::of::<S>(),
+            parse: Box::new(move |config| Ok(Box::new(parse(config)?))),
+        }
+    }
+
+    /// How many inputs it takes: `2`, `2..=3` or `1..`.
+    #[must_use]
+    pub fn inputs(self, count: impl Into<Arity>) -> Self {
+        Self { inputs: count.into(), ..self }
+    }
+
+    /// How many outputs it gives, at least one.
+    #[must_use]
+    pub fn outputs(self, count: impl Into<Arity>) -> Self {
+        Self { outputs: count.into(), ..self }
+    }
+
+    /// Documents keys, as (name, meaning). It may be repeated, to add to a shared list.
+    #[must_use]
+    pub fn keys(mut self, keys: impl AsRef<[(&'static str, &'static str)]>) -> Self {
+        self.keys.extend(keys.as_ref());
+        self
+    }
+
+    /// Lets through sparse matrices and bare sequence starts, which are otherwise refused.
+    #[must_use]
+    pub fn structured(self, structured: bool) -> Self {
+        Self { structured, ..self }
+    }
+}
+
+/// Registers function names, each with documentation, the `fn(&FuncConfig) -> Result<S>` that
+/// parses its [`Signature`], and any builders of [`FunctionSchema`] as `key: value`.
+///
+/// Names whose signatures have one type `S` form a family, which one function per device serves.
+#[macro_export]
+macro_rules! register_signature {
+    ($($(#[doc = $doc:expr])+ $name:ident = $parse:expr $(, $key:ident : $value:expr)* ;)+) => {$(
+        $crate::__private::inventory::submit! {
+            $crate::__private::SignatureEntry {
+                module: module_path!(),
+                schema: || {
+                    $crate::FunctionSchema::new(stringify!($name), concat!($($doc, "\n"),+), $parse)
+                        $(.$key($value))*
+                },
+            }
+        }
+    )+};
+}

@@ -1,0 +1,5 @@
+//! Functions that treat each element on its own.
+
+mod clip;
+
+pub use clip::{Clip, ClipGradient};

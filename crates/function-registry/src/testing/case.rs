@@ -1,0 +1,133 @@
+//! Describing and checking one case.
+
+use anyhow::{Context, Result};
+use doppio_tensor::{Device, Tensor};
+
+use super::call::Call;
+use super::gradient::{Backward, Role};
+use crate::{ConfigValue, FuncConfig, Mode, functions};
+
+type Reference = Box<dyn Fn(&[Tensor], &mut [Tensor]) -> Result<()>>;
+
+/// One call of a function, with the plain code that says what it must give.
+#[must_use]
+pub struct Case {
+    pub(super) name: String,
+    pub(super) config: FuncConfig,
+    pub(super) inputs: Vec<Tensor>,
+    output_shapes: Vec<Option<Vec<usize>>>,
+    in_place: Vec<(usize, usize)>,
+    reference: Reference,
+    backward: Vec<Backward>,
+}
+
+impl Case {
+    /// A call of `function` with one output. `reference` gets the inputs, and zeroed outputs to
+    /// fill.
+    pub fn new(
+        function: &str,
+        inputs: impl Into<Vec<Tensor>>,
+        reference: impl Fn(&[Tensor], &mut [Tensor]) -> Result<()> + 'static,
+    ) -> Self {
+        Self {
+            name: function.to_owned(),
+            config: FuncConfig::new(),
+            inputs: inputs.into(),
+            output_shapes: vec![None],
+            in_place: Vec::new(),
+            reference: Box::new(reference),
+            backward: Vec::new(),
+        }
+    }
+
+    /// Like [`new`](Self::new), with another function on the CPU as the reference.
+    pub fn against(
+        function: &str,
+        other: &str,
+        config: FuncConfig,
+        inputs: impl Into<Vec<Tensor>>,
+    ) -> Self {
+        let (other, other_config) = (other.to_owned(), config.clone());
+        let reference = move |inputs: &[Tensor], outputs: &mut [Tensor]| {
+            let call = Call { name: &other, config: &other_config, inputs };
+            outputs.clone_from_slice(&call.run(
+                Device::Cpu,
+                outputs,
+                &vec![Mode::Assign; outputs.len()],
+                None,
+            )?);
+            Ok(())
+        };
+        Self { config, ..Self::new(function, inputs, reference) }
+    }
+
+    /// Sets a key, for the function and its backward functions.
+    ///
+    /// # Panics
+    /// If the key is already set.
+    pub fn key(mut self, key: &str, value: impl Into<ConfigValue>) -> Self {
+        self.config.set(key, value).expect("a case sets each key once");
+        self
+    }
+
+    /// Asks for this many outputs.
+    pub fn outputs(self, count: usize) -> Self {
+        Self { output_shapes: vec![None; count], ..self }
+    }
+
+    /// Gives the `float32` outputs' shapes, for a function that is sized by its outputs.
+    pub fn output_shapes(self, shapes: &[&[usize]]) -> Self {
+        Self { output_shapes: shapes.iter().map(|shape| Some(shape.to_vec())).collect(), ..self }
+    }
+
+    /// Also runs with this input held by this output.
+    pub fn in_place(mut self, input: usize, output: usize) -> Self {
+        self.in_place.push((input, output));
+        self
+    }
+
+    /// Also checks the backward function `function`, which takes `inputs` and gives the gradients
+    /// of the forward inputs numbered in `of`. They must be `float32`.
+    pub fn backward(mut self, function: &str, inputs: &[Role], of: &[usize]) -> Self {
+        self.backward.push(Backward {
+            name: function.to_owned(),
+            inputs: inputs.to_vec(),
+            of: of.to_vec(),
+        });
+        self
+    }
+
+    /// Checks whichever of its functions `device` has; the CPU must have them all.
+    pub fn check(&self, device: Device) -> Result<()> {
+        let describe = |name: &str| {
+            let inputs: Vec<_> = self.inputs.iter().map(Tensor::to_string).collect();
+            format!("{name} {} on ({})", self.config, inputs.join(", "))
+        };
+        let available = |name: &str| {
+            device.is_host()
+                || functions().any(|f| f.name() == name && f.devices().contains(&device.into()))
+        };
+        let call = Call { name: &self.name, config: &self.config, inputs: &self.inputs };
+        let expected = self.expected(&self.inputs).with_context(|| describe(&self.name))?;
+        if available(&self.name) {
+            call.check(device, &expected, &self.in_place).with_context(|| describe(&self.name))?;
+        }
+        for backward in self.backward.iter().filter(|backward| available(&backward.name)) {
+            backward.check(self, &expected, device).with_context(|| describe(&backward.name))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn expected(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let mut outputs = Call { name: &self.name, config: &self.config, inputs }
+            .allocate(&self.output_shapes)?;
+        (self.reference)(inputs, &mut outputs).context("the reference failed")?;
+        Ok(outputs)
+    }
+
+    pub(super) fn functions(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(&self.name)
+            .chain(self.backward.iter().map(|backward| &backward.name))
+            .map(String::as_str)
+    }
+}

@@ -1,0 +1,112 @@
+//! Backward functions against finite differences.
+
+use anyhow::{Result, ensure};
+use doppio_tensor::{Device, Tensor};
+
+use super::call::{Call, as_f64};
+use super::{Case, uniform};
+use crate::Mode;
+
+/// Small enough to stay between [`distinct`](super::distinct) values, and large enough to stand
+/// out from `float32` rounding.
+const STEP: f32 = 1.0 / 128.0;
+const TOLERANCE: f64 = 5e-3;
+const SAMPLES: usize = 17;
+
+/// What a backward function's input is to the forward call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// The forward input with this index.
+    Input(usize),
+    /// The forward output with this index.
+    Output(usize),
+    /// The gradient of the forward output with this index.
+    OutputGrad(usize),
+}
+
+pub(super) struct Backward {
+    pub(super) name: String,
+    pub(super) inputs: Vec<Role>,
+    pub(super) of: Vec<usize>,
+}
+
+impl Backward {
+    pub(super) fn check(&self, case: &Case, outputs: &[Tensor], device: Device) -> Result<()> {
+        let inputs = self
+            .inputs
+            .iter()
+            .map(|&role| self.input(role, case, outputs))
+            .collect::<Result<Vec<_>>>()?;
+        let call = Call { name: &self.name, config: &case.config, inputs: &inputs };
+        let shapes: Vec<_> =
+            self.of.iter().map(|&input| Some(case.inputs[input].shape().to_vec())).collect();
+        let gradients = call.run(
+            Device::Cpu,
+            &call.allocate(&shapes)?,
+            &vec![Mode::Assign; shapes.len()],
+            None,
+        )?;
+        call.check(device, &gradients, &[])?;
+        if device.is_host() {
+            for (&input, gradient) in self.of.iter().zip(&gradients) {
+                self.check_slopes(case, &inputs, input, &as_f64(gradient)?)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn input(&self, role: Role, case: &Case, outputs: &[Tensor]) -> Result<Tensor> {
+        let mut tensor = match role {
+            Role::Input(index) => return Ok(case.inputs[index].clone()),
+            Role::Output(index) => outputs[index].clone(),
+            Role::OutputGrad(index) => uniform(outputs[index].shape()),
+        };
+        // A result with a row for each row of a sequence is that sequence too.
+        if let Some(first) =
+            case.inputs.first().filter(|first| first.shape().first() == tensor.shape().first())
+        {
+            tensor.set_offsets(first.offsets())?;
+        }
+        Ok(tensor)
+    }
+
+    fn check_slopes(
+        &self,
+        case: &Case,
+        arguments: &[Tensor],
+        input: usize,
+        gradient: &[f64],
+    ) -> Result<()> {
+        let scale = gradient.iter().fold(1.0, |max, value| value.abs().max(max));
+        // An odd stride visits different rows and columns.
+        for element in (0..gradient.len()).step_by((gradient.len() / SAMPLES) | 1) {
+            let loss = |step| {
+                let mut inputs = case.inputs.clone();
+                inputs[input].data_mut::<f32>()?[element] += step;
+                self.loss(arguments, &case.expected(&inputs)?)
+            };
+            let (slope, found) =
+                ((loss(STEP)? - loss(-STEP)?) / f64::from(2.0 * STEP), gradient[element]);
+            ensure!(
+                (slope - found).abs() <= TOLERANCE * scale,
+                "element {element} of input {input}: finite differences give {slope}, found {found}"
+            );
+        }
+        Ok(())
+    }
+
+    /// The outputs weighted by their gradients, whose derivative the backward function computes.
+    fn loss(&self, arguments: &[Tensor], outputs: &[Tensor]) -> Result<f64> {
+        let mut loss = 0.0;
+        for (role, weights) in self.inputs.iter().zip(arguments) {
+            if let Role::OutputGrad(index) = *role {
+                loss += as_f64(weights)?
+                    .iter()
+                    .zip(as_f64(&outputs[index])?)
+                    .map(|(w, y)| w * y)
+                    .sum::<f64>();
+            }
+        }
+        Ok(loss)
+    }
+}

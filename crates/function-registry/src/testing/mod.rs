@@ -1,0 +1,67 @@
+//! The harness that every function passes, on every device.
+//!
+//! A [`Case`] is one call with seeded random inputs and a plain reference. The harness compares the
+//! function with the reference when assigning, when adding to pre-filled outputs and when working
+//! in place. It checks backward functions against finite differences of the reference, and
+//! compares any other device with the CPU. A NaN always fails.
+//!
+//! Cases register where their function is defined, with [`register_cases!`](crate::register_cases),
+//! and one test calls [`check_all`].
+
+mod call;
+mod case;
+mod gradient;
+mod random;
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use doppio_tensor::Device;
+
+pub use case::Case;
+pub use gradient::Role;
+pub use random::{distinct, integers, uniform, uniform_in};
+
+use crate::functions;
+
+#[doc(hidden)]
+pub struct CasesEntry(pub fn() -> Vec<Case>);
+
+inventory::collect!(CasesEntry);
+
+/// Registers a `fn() -> Vec<Case>` with [`check_all`](crate::testing::check_all).
+#[macro_export]
+macro_rules! register_cases {
+    ($cases:expr) => {
+        $crate::__private::inventory::submit!($crate::testing::CasesEntry($cases));
+    };
+}
+
+/// Runs every registered case on `device`, skipping functions that the device lacks.
+///
+/// Fails, listing them all, if cases fail or a function that the device has is in no case.
+pub fn check_all(device: Device) -> Result<()> {
+    check_matching(device, |_| true)
+}
+
+/// Like [`check_all`], for the functions whose names `wanted` accepts.
+pub fn check_matching(device: Device, wanted: impl Fn(&str) -> bool) -> Result<()> {
+    let on_device = functions().filter(|function| function.devices().contains(&device.into()));
+    let mut untested: BTreeSet<_> =
+        on_device.map(|function| function.name()).filter(|name| wanted(name)).collect();
+    let mut failures = Vec::new();
+    for case in inventory::iter::<CasesEntry>().flat_map(|entry| entry.0()) {
+        if case.functions().any(&wanted) {
+            untested.retain(|name| !case.functions().any(|tested| tested == *name));
+            failures.extend(case.check(device).err().map(|error| format!("{error:#}")));
+        }
+    }
+    failures.extend(untested.iter().map(|name| format!("`{name}` has no test case")));
+    ensure!(
+        failures.is_empty(),
+        "{} failures on {device}:\n{}",
+        failures.len(),
+        failures.join("\n")
+    );
+    Ok(())
+}
