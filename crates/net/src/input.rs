@@ -1,0 +1,129 @@
+//! An operator's view of an input tensor.
+
+use std::fmt;
+use std::ops::Deref;
+
+use anyhow::{Error, Result, anyhow};
+use doppio_tensor::{DType, Element, Tensor, resolve_axis};
+
+/// An input tensor. Its accessors give errors that name the blob.
+#[derive(Clone, Copy, Debug)]
+pub struct Input<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) tensor: &'a Tensor,
+}
+
+impl<'a> Input<'a> {
+    /// The blob's name.
+    #[inline]
+    pub fn name(&self) -> &'a str {
+        self.name
+    }
+
+    /// The tensor, borrowed for the whole run.
+    #[inline]
+    pub fn tensor(&self) -> &'a Tensor {
+        self.tensor
+    }
+
+    /// The dimensions, borrowed for the whole run.
+    #[inline]
+    pub fn shape(&self) -> &'a [usize] {
+        self.tensor.shape()
+    }
+
+    /// The elements, which must be of type `T` and on the host.
+    #[inline]
+    pub fn data<T: Element>(&self) -> Result<&'a [T]> {
+        self.tensor.data().map_err(|error| self.error(error))
+    }
+
+    /// The only element, which must be of type `T`.
+    pub fn item<T: Element>(&self) -> Result<T> {
+        self.tensor.item().map_err(|error| self.error(error))
+    }
+
+    /// The elements, which must be `int32` or `int64`.
+    pub fn indices(&self) -> Result<Indices<'a>> {
+        self.expect_dtype(&[DType::I32, DType::I64])?;
+        if self.dtype() == DType::I32 {
+            self.data().map(Indices::I32)
+        } else {
+            self.data().map(Indices::I64)
+        }
+    }
+
+    /// The dimensions, which must number `N`.
+    pub fn dims<const N: usize>(&self) -> Result<[usize; N]> {
+        self.shape().try_into().map_err(|_| self.mismatch(format_args!("{N} dimensions")))
+    }
+
+    /// The index of an axis that may count from the end.
+    pub fn axis(&self, axis: i64) -> Result<usize> {
+        resolve_axis(axis, self.rank()).map_err(|error| self.error(error))
+    }
+
+    /// Fails unless the elements have one of these types.
+    pub fn expect_dtype(&self, expected: &[DType]) -> Result<()> {
+        self.dtype().expect(expected).map_err(|error| self.error(error))
+    }
+
+    /// Fails unless the tensor has this shape.
+    pub fn expect_shape(&self, expected: &[usize]) -> Result<()> {
+        if self.shape() == expected {
+            Ok(())
+        } else {
+            Err(self.mismatch(format_args!("shape {expected:?}")))
+        }
+    }
+
+    /// An error that names the blob and says what was expected and found.
+    #[cold]
+    pub fn mismatch(&self, expected: impl fmt::Display) -> Error {
+        self.error(anyhow!("expected {expected}, found {}", self.tensor))
+    }
+
+    /// Puts the blob's name before `cause`.
+    #[cold]
+    pub fn error(&self, cause: impl Into<Error>) -> Error {
+        cause.into().context(format!("`{}`", self.name))
+    }
+}
+
+impl Deref for Input<'_> {
+    type Target = Tensor;
+
+    #[inline]
+    fn deref(&self) -> &Tensor {
+        self.tensor
+    }
+}
+
+/// Integers of either width that Caffe2 allows for indices, read as `i64`.
+#[derive(Clone, Copy, Debug)]
+pub enum Indices<'a> {
+    /// `int32` elements.
+    I32(&'a [i32]),
+    /// `int64` elements.
+    I64(&'a [i64]),
+}
+
+impl Indices<'_> {
+    /// The value at a position, which must be in range.
+    #[inline]
+    pub fn at(self, position: usize) -> i64 {
+        match self {
+            Self::I32(values) => values[position].into(),
+            Self::I64(values) => values[position],
+        }
+    }
+
+    /// The values in order.
+    pub fn iter(self) -> impl ExactSizeIterator<Item = i64> + DoubleEndedIterator + Clone {
+        let len = match self {
+            Self::I32(values) => values.len(),
+            Self::I64(values) => values.len(),
+        };
+        (0..len).map(move |position| self.at(position))
+    }
+}

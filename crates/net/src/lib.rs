@@ -1,0 +1,63 @@
+//! Operators, and the nets and plans that run them.
+//!
+//! An operator registers where it is defined, in any crate:
+//!
+//! ```
+//! use anyhow::Result;
+//! use doppio_net::{Io, WorkspaceExt, register_operator};
+//! use doppio_proto::OperatorDef;
+//! use doppio_tensor::Tensor;
+//! use doppio_workspace::Workspace;
+//!
+//! fn rank(io: &mut Io) -> Result<()> {
+//!     let rank = io.input(0)?.rank() as i64;
+//!     io.output(0).assign(&[], &[rank])
+//! }
+//!
+//! register_operator! {
+//!     /// The number of dimensions of the input.
+//!     Rank = |_| Ok(rank), inputs: 1, outputs: 1;
+//! }
+//!
+//! let workspace = Workspace::new();
+//! workspace.feed("x", Tensor::from_slice(&[1, 2], &[3.0f32, 4.0])?);
+//! workspace.run_operator_once(&OperatorDef::new("Rank", ["x"], ["rank"]))?;
+//! assert_eq!(workspace.fetch("rank")?.item::<i64>()?, 2);
+//! # anyhow::Ok(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod cancel;
+mod executor;
+pub mod gradient;
+mod input;
+mod io;
+mod net;
+mod node;
+mod observer;
+mod op_context;
+mod operator;
+mod registry;
+mod run_context;
+mod schema;
+mod wiring;
+mod workspace_ext;
+
+pub use cancel::{CancelToken, Cancelled};
+pub use input::{Indices, Input};
+pub use io::Io;
+pub use net::Net;
+pub use observer::{Observer, OperatorEvent};
+pub use op_context::{OpContext, device_of};
+pub use operator::{ControlOperator, Operator};
+pub use registry::{find_operator, operators};
+pub use run_context::RunContext;
+pub use schema::{Schema, SchemaBuilder};
+pub use workspace_ext::WorkspaceExt;
+
+#[doc(hidden)]
+pub mod __private {
+    pub use inventory;
+
+    pub use crate::registry::OperatorEntry;
+}

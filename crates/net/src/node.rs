@@ -1,0 +1,186 @@
+//! One created operator: its blobs resolved, its locks ordered, its failures explained.
+
+use std::any::Any;
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Instant;
+
+use anyhow::{Context, Error, Result, anyhow};
+use doppio_blob::{Blob, BlobRead};
+use doppio_proto::{DeviceOption, OperatorDef};
+use doppio_tensor::Device;
+use doppio_workspace::Workspace;
+use smallvec::SmallVec;
+
+use crate::io::Writes;
+use crate::operator::Body;
+use crate::wiring::Wiring;
+use crate::{Io, OpContext, Operator, OperatorEvent, RunContext, device_of, find_operator};
+
+pub(crate) struct Node {
+    body: Body,
+    wiring: Wiring,
+    spares: Vec<Blob>,
+    label: Label,
+}
+
+/// All that is kept of a definition, whose arguments may be large.
+#[derive(Debug)]
+pub(crate) struct Label {
+    pub(crate) position: usize,
+    pub(crate) op_type: String,
+    pub(crate) name: String,
+    pub(crate) inputs: Vec<String>,
+    pub(crate) outputs: Vec<String>,
+    pub(crate) device: Device,
+}
+
+/// The work that an operator did, counted only for observers.
+#[derive(Default)]
+struct Cost {
+    flops: u64,
+    bytes: u64,
+}
+
+impl Node {
+    /// Creates the operator at `position` of a net whose device option is `inherited`.
+    pub(crate) fn new(
+        workspace: &Workspace,
+        def: &OperatorDef,
+        position: usize,
+        inherited: Option<&DeviceOption>,
+    ) -> Result<Self> {
+        let mut label = Label {
+            position,
+            op_type: def.r#type().to_owned(),
+            name: def.name().to_owned(),
+            inputs: def.input.clone(),
+            outputs: def.output.clone(),
+            device: Device::Cpu,
+        };
+        let create = || {
+            let schema = find_operator(def.r#type())?;
+            schema.check(def)?;
+            let device_option = def.device_option.as_ref().or(inherited);
+            let device = device_of(device_option)?;
+            let inputs =
+                def.input.iter().map(|name| workspace.blob(name)).collect::<Result<Vec<_>>>()?;
+            let outputs: Vec<_> =
+                def.output.iter().map(|name| workspace.create_blob(name)).collect();
+            let cx = OpContext {
+                def,
+                device_option,
+                device,
+                workspace,
+                inputs: &inputs,
+                outputs: &outputs,
+            };
+            Ok(((schema.create)(&cx)?, Wiring::new(&inputs, &outputs, &schema.in_place), device))
+        };
+        let (body, wiring, device) = catching_panics(create)
+            .inspect_err(|_| workspace.set_last_failed_operator(position))
+            .with_context(|| label.to_string())?;
+        label.device = device;
+        let spares = wiring.swapped.iter().map(|_| Blob::default()).collect();
+        Ok(Self { body, wiring, spares, label })
+    }
+
+    #[inline]
+    pub(crate) fn run(&mut self, cx: &RunContext) -> Result<()> {
+        let start = cx.is_observed().then(Instant::now);
+        let outcome = match &mut self.body {
+            Body::Locked(operator) => {
+                run_locked(&mut **operator, &self.wiring, &mut self.spares, &self.label, cx)
+            }
+            Body::Unlocked(operator) => catching_panics(|| operator.run(cx))
+                .map(|()| Cost::default())
+                .with_context(|| self.label.to_string()),
+        };
+        let Cost { flops, bytes } = outcome
+            .inspect_err(|_| cx.workspace().set_last_failed_operator(self.label.position))?;
+        if let Some(start) = start {
+            let event =
+                OperatorEvent { label: &self.label, span: start..Instant::now(), flops, bytes };
+            cx.observers().for_each(|observer| observer.operator_finished(&event));
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn run_locked(
+    operator: &mut dyn Operator,
+    wiring: &Wiring,
+    spares: &mut [Blob],
+    label: &Label,
+    cx: &RunContext,
+) -> Result<Cost> {
+    let mut reads = SmallVec::<[BlobRead; 32]>::new();
+    let mut writes = Writes::new();
+    for _ in 0..wiring.output_count {
+        writes.push(None);
+    }
+    for (blob, output) in &wiring.locks {
+        match *output {
+            None => reads.push(blob.read()),
+            Some(output) => writes[output] = Some(blob.write()),
+        }
+    }
+    for (&output, spare) in wiring.swapped.iter().zip(spares.iter_mut()) {
+        std::mem::swap(&mut **writes[output].as_mut().expect("outputs are locked"), spare);
+    }
+
+    let mut io = Io { reads: &reads, spares, writes, wiring, label, cx, flops: 0 };
+    match catching_panics(|| operator.run(&mut io)) {
+        Ok(()) => {
+            Ok(Cost { flops: io.flops, bytes: if cx.is_observed() { io.bytes() } else { 0 } })
+        }
+        Err(error) => Err(recover(io, error)),
+    }
+}
+
+/// Gives back inputs that were moved aside, and says what the operator was reading.
+#[cold]
+fn recover(mut io: Io, error: Error) -> Error {
+    const SHOWN: usize = 8;
+    for (&output, spare) in io.wiring.swapped.iter().zip(io.spares) {
+        if let Ok(tensor) = spare.tensor().and_then(|tensor| tensor.to_device(tensor.device())) {
+            io.output_blob(output).set(tensor);
+        }
+    }
+    let described = |index| format!("`{}` {}", io.input_name(index), io.peek_blob(index));
+    let mut inputs: Vec<_> = (0..io.input_count().min(SHOWN)).map(described).collect();
+    inputs.extend((io.input_count() > SHOWN).then(|| "...".to_owned()));
+    error.context(if inputs.is_empty() {
+        io.label.to_string()
+    } else {
+        format!("{} on {}", io.label, inputs.join(", "))
+    })
+}
+
+#[inline]
+pub(crate) fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| Err(panic_error(&*payload)))
+}
+
+#[cold]
+fn panic_error(payload: &(dyn Any + Send)) -> Error {
+    let message = payload
+        .downcast_ref::<&str>()
+        .copied()
+        .or_else(|| payload.downcast_ref::<String>().map(String::as_str));
+    anyhow!("panicked: {}", message.unwrap_or("no message"))
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "operator {} ({}", self.position, self.op_type)?;
+        if !self.name.is_empty() {
+            write!(f, " `{}`", self.name)?;
+        }
+        match self.outputs.first() {
+            Some(output) => write!(f, ", writing `{output}`)"),
+            None => f.write_str(")"),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! The two kinds of operator.
+
+use anyhow::Result;
+
+use crate::{Io, RunContext};
+
+/// An operator that computes its outputs from its inputs, all locked for it while it runs.
+///
+/// It must not wait for other threads. Any `fn(&mut Io) -> Result<()>`, or such a closure, is one.
+pub trait Operator: Send + 'static {
+    /// Runs once.
+    fn run(&mut self, io: &mut Io) -> Result<()>;
+}
+
+impl<F: FnMut(&mut Io) -> Result<()> + Send + 'static> Operator for F {
+    fn run(&mut self, io: &mut Io) -> Result<()> {
+        self(io)
+    }
+}
+
+/// An operator that waits or runs other nets, and so starts with no blob locked.
+///
+/// It keeps the handles from its [`OpContext`](crate::OpContext), locks one at a time and holds
+/// none while it waits. Every wait must watch [`RunContext::cancel_token`].
+pub trait ControlOperator: Send + 'static {
+    /// Runs once.
+    fn run(&mut self, cx: &RunContext) -> Result<()>;
+}
+
+pub enum Body {
+    Locked(Box<dyn Operator>),
+    Unlocked(Box<dyn ControlOperator>),
+}
+
+/// Lets one macro register either kind; `Kind` only keeps the two blanket impls apart.
+pub trait IntoBody<Kind> {
+    fn into_body(self) -> Body;
+}
+
+impl<O: Operator> IntoBody<Box<dyn Operator>> for O {
+    fn into_body(self) -> Body {
+        Body::Locked(Box::new(self))
+    }
+}
+
+impl<O: ControlOperator> IntoBody<Box<dyn ControlOperator>> for O {
+    fn into_body(self) -> Body {
+        Body::Unlocked(Box::new(self))
+    }
+}

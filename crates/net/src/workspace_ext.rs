@@ -1,0 +1,81 @@
+//! Creating and running nets through a workspace.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use doppio_proto::{NetDef, OperatorDef};
+use doppio_workspace::Workspace;
+
+use crate::node::Node;
+use crate::{Net, RunContext};
+
+/// The methods of a [`Workspace`] that need to know what a net is.
+pub trait WorkspaceExt: sealed::Sealed {
+    /// Creates a net and keeps it under its name, which must be free.
+    fn create_net(&self, def: &NetDef) -> Result<Arc<Net>>;
+
+    /// Like [`create_net`](Self::create_net), after deleting any net of that name.
+    fn overwrite_net(&self, def: &NetDef) -> Result<Arc<Net>>;
+
+    /// The net called `name`.
+    fn net(&self, name: &str) -> Result<Arc<Net>>;
+
+    /// Runs the net called `name` once.
+    fn run_net(&self, name: &str) -> Result<()>;
+
+    /// Creates a net, runs it once and drops it.
+    fn run_net_once(&self, def: &NetDef) -> Result<()>;
+
+    /// Creates an operator, runs it once and drops it.
+    fn run_operator_once(&self, def: &OperatorDef) -> Result<()>;
+}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for doppio_workspace::Workspace {}
+}
+
+impl WorkspaceExt for Workspace {
+    fn create_net(&self, def: &NetDef) -> Result<Arc<Net>> {
+        let name = def.name.as_deref().context("a net needs a name to be kept in a workspace")?;
+        // Checked first too, so that a refused net creates no blobs.
+        ensure!(
+            self.find_net::<Net>(name).is_none(),
+            "net `{name}` already exists; ask to overwrite it"
+        );
+        let net = Arc::new(Net::new(self, def)?);
+        self.insert_net(name, net.clone())?;
+        Ok(net)
+    }
+
+    fn overwrite_net(&self, def: &NetDef) -> Result<Arc<Net>> {
+        // First, since the old net may hold something that the new one needs, such as a database.
+        self.delete_net(def.name());
+        self.create_net(def)
+    }
+
+    fn net(&self, name: &str) -> Result<Arc<Net>> {
+        self.find_net(name)
+            .with_context(|| format!("net `{name}` does not exist; these do: {:?}", self.nets()))
+    }
+
+    fn run_net(&self, name: &str) -> Result<()> {
+        self.net(name)?.run(&RunContext::new(self))
+    }
+
+    fn run_net_once(&self, def: &NetDef) -> Result<()> {
+        Net::new(self, def)?.run(&RunContext::new(self))
+    }
+
+    fn run_operator_once(&self, def: &OperatorDef) -> Result<()> {
+        RunContext::new(self).run_operator_once(def)
+    }
+}
+
+impl RunContext {
+    /// Creates an operator in this run's workspace, runs it once and drops it.
+    pub fn run_operator_once(&self, def: &OperatorDef) -> Result<()> {
+        Node::new(self.workspace(), def, 0, None)?.run(self)
+    }
+}

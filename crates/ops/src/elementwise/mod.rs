@@ -1,0 +1,3 @@
+//! Operators that treat each element on its own.
+
+mod clip;

@@ -1,0 +1,105 @@
+//! The bridge from operators, which know blobs, to functions, which know devices.
+
+use anyhow::Result;
+use doppio_function_registry::{BoundFunction, BufferArg, ConfigValue, FuncConfig};
+use doppio_net::{Io, OpContext, Operator};
+use doppio_proto::{Argument, OperatorDef};
+use doppio_tensor::Shape;
+use smallvec::SmallVec;
+
+/// An operator that hands its inputs and outputs to a function on its device.
+///
+/// The function's signature checks the inputs and sizes the outputs.
+#[derive(Debug)]
+pub struct FunctionOp {
+    function: BoundFunction,
+    /// The shapes of inputs that outputs hold, which cannot be borrowed from those outputs.
+    held_shapes: Vec<Shape>,
+}
+
+impl FunctionOp {
+    /// Binds the function that has the operator's own name, with its arguments as keys.
+    pub fn new(cx: &OpContext) -> Result<Self> {
+        Self::named(cx, cx.def().r#type())
+    }
+
+    /// Binds the function `name`, with the operator's arguments as keys.
+    pub fn named(cx: &OpContext, name: &str) -> Result<Self> {
+        Self::with_config(cx, name, &config_from_args(cx.def())?)
+    }
+
+    /// Binds the function `name`, with keys that the operator worked out.
+    pub fn with_config(cx: &OpContext, name: &str, config: &FuncConfig) -> Result<Self> {
+        let function = BoundFunction::new(name, cx.device(), config)?;
+        Ok(Self { function, held_shapes: vec![Shape::new(); cx.inputs().len()] })
+    }
+
+    /// Calls the function with the operator's inputs numbered in `inputs`, in that order, and its
+    /// first `outputs` outputs.
+    #[inline]
+    pub fn call(
+        &mut self,
+        io: &mut Io,
+        inputs: impl IntoIterator<Item = usize> + Clone,
+        outputs: usize,
+    ) -> Result<()> {
+        for index in inputs.clone().into_iter().filter(|&index| io.held_by(index).is_some()) {
+            self.held_shapes[index].clear();
+            self.held_shapes[index].extend_from_slice(io.peek(index)?.shape());
+        }
+        let mut arguments = SmallVec::<[BufferArg; 16]>::new();
+        for index in inputs {
+            let argument = match io.held_by(index) {
+                None => io.input(index)?.tensor().into(),
+                Some(output) => {
+                    let held = io.peek(index)?;
+                    BufferArg::in_output(
+                        output,
+                        held.device(),
+                        held.dtype(),
+                        &self.held_shapes[index],
+                    )?
+                }
+            };
+            arguments.push(argument.named(io.input_name(index)));
+        }
+        // The function places its outputs, so they are taken as they are, on whatever device.
+        if outputs == 1 {
+            self.function.calc_into(&arguments, &mut [io.output_blob(0).tensor_mut()])?;
+        } else {
+            let tensors = io.all_output_blobs().take(outputs).map(|blob| blob.tensor_mut());
+            self.function.calc_into(&arguments, &mut tensors.collect::<SmallVec<[_; 8]>>())?;
+        }
+        io.count_flops(|| self.function.latest_flops(&arguments));
+        Ok(())
+    }
+}
+
+impl Operator for FunctionOp {
+    fn run(&mut self, io: &mut Io) -> Result<()> {
+        self.call(io, 0..io.input_count(), io.output_count())
+    }
+}
+
+/// An operator's numbers, strings and lists of them, as keys. Of repeated names the first counts.
+pub fn config_from_args(def: &OperatorDef) -> Result<FuncConfig> {
+    let mut config = FuncConfig::new();
+    for argument in &def.arg {
+        if !config.contains(argument.name()) {
+            config.set(argument.name(), config_value(argument))?;
+        }
+    }
+    Ok(config)
+}
+
+fn config_value(argument: &Argument) -> ConfigValue {
+    let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into_owned();
+    match argument {
+        Argument { f: Some(float), .. } => (*float).into(),
+        Argument { i: Some(int), .. } => (*int).into(),
+        Argument { s: Some(bytes), .. } => text(bytes).into(),
+        Argument { floats, .. } if !floats.is_empty() => floats[..].into(),
+        Argument { ints, .. } if !ints.is_empty() => ints[..].into(),
+        Argument { strings, .. } => Vec::from_iter(strings.iter().map(text)).into(),
+    }
+}

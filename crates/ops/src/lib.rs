@@ -1,0 +1,28 @@
+//! The operator library, one module a family.
+//!
+//! Naming this crate, as in `use doppio_ops as _;`, registers the operators. Those that do
+//! arithmetic call functions, so a back end such as `doppio-cpu-backend` must be named too.
+#![forbid(unsafe_code)]
+
+mod control;
+mod convolution;
+mod detection;
+mod elementwise;
+mod embedding;
+mod fill;
+mod function_op;
+mod indexing;
+mod linear;
+mod loss;
+mod normalization;
+mod optimizer;
+mod paddle;
+mod pooling;
+mod quantized;
+mod reduction;
+mod shape;
+pub mod storage;
+#[cfg(test)]
+mod testing;
+
+pub use function_op::{FunctionOp, config_from_args};

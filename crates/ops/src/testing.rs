@@ -1,0 +1,136 @@
+//! Running one operator in a test.
+
+use anyhow::Result;
+use doppio_cpu_backend as _;
+use doppio_function_registry::testing::uniform;
+use doppio_net::WorkspaceExt;
+use doppio_net::gradient::{Backward, Gradient};
+use doppio_proto::{IntoArgument, OperatorDef};
+use doppio_tensor::{Element, Tensor};
+use doppio_workspace::Workspace;
+
+pub(crate) fn tensor<T: Element>(shape: &[usize], values: impl AsRef<[T]>) -> Tensor {
+    Tensor::from_slice(shape, values.as_ref()).unwrap()
+}
+
+/// An operator that reads `x0`, `x1`, ... and writes `y0`, `y1`, ....
+#[derive(Clone)]
+pub(crate) struct Run {
+    def: OperatorDef,
+    inputs: Vec<Tensor>,
+}
+
+impl Run {
+    pub(crate) fn new(op_type: &str, inputs: impl Into<Vec<Tensor>>) -> Self {
+        let inputs = inputs.into();
+        Self {
+            def: OperatorDef::new(
+                op_type,
+                (0..inputs.len()).map(|index| format!("x{index}")),
+                ["y0"],
+            ),
+            inputs,
+        }
+    }
+
+    pub(crate) fn arg(mut self, name: &str, value: impl IntoArgument) -> Self {
+        self.def.set_arg(name, value);
+        self
+    }
+
+    /// Names the outputs; an input's name makes that one in place.
+    pub(crate) fn writing(mut self, outputs: &[&str]) -> Self {
+        self.def.output = outputs.iter().map(|&name| name.to_owned()).collect();
+        self
+    }
+
+    fn execute(&self) -> Result<Workspace> {
+        let workspace = Workspace::new();
+        for (name, input) in self.def.input.iter().zip(&self.inputs) {
+            workspace.feed(name, input.clone());
+        }
+        workspace.run_operator_once(&self.def)?;
+        Ok(workspace)
+    }
+
+    #[track_caller]
+    pub(crate) fn outputs(&self) -> Vec<Tensor> {
+        let workspace = self.execute().unwrap();
+        self.def.output.iter().map(|name| workspace.fetch(name).unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn output(&self) -> Tensor {
+        self.outputs().swap_remove(0)
+    }
+
+    /// The whole message of the error that the run must give, which must not be a caught panic.
+    #[track_caller]
+    pub(crate) fn error(&self) -> String {
+        let message = format!("{:#}", self.execute().unwrap_err());
+        assert!(!message.contains("panicked"), "{message}");
+        message
+    }
+
+    /// Holds the registered gradient of the first output against finite differences.
+    #[track_caller]
+    pub(crate) fn check_gradient(&self, inputs: &[usize]) {
+        self.check_gradient_of(0, inputs);
+    }
+
+    #[track_caller]
+    pub(crate) fn check_gradient_of(&self, output: usize, inputs: &[usize]) {
+        const STEP: f32 = 1.0 / 128.0;
+        let workspace = self.execute().unwrap();
+        let weights = uniform(workspace.fetch(&self.def.output[output]).unwrap().shape());
+        workspace.feed("dy", weights.clone());
+        let mut output_grads = vec![None; self.def.output.len()];
+        output_grads[output] = Some(Gradient::Dense("dy".into()));
+        let (ops, gradients) = Backward::of(&self.def, &output_grads).unwrap();
+        ops.iter().try_for_each(|op| workspace.run_operator_once(op)).unwrap();
+
+        for &input in inputs {
+            let gradient =
+                dense(&workspace, gradients[input].as_ref().unwrap(), &self.inputs[input]).unwrap();
+            let scale = gradient.iter().fold(1.0, |max, value| value.abs().max(max));
+            for (element, found) in gradient.iter().enumerate().step_by((gradient.len() / 17) | 1) {
+                let loss = |step: f32| {
+                    let mut moved = self.clone();
+                    moved.inputs[input].data_mut::<f32>().unwrap()[element] += step;
+                    (&moved.outputs()[output].view::<f32>().unwrap()
+                        * &weights.view::<f32>().unwrap())
+                        .mapv(f64::from)
+                        .sum()
+                };
+                let slope = (loss(STEP) - loss(-STEP)) as f32 / (2.0 * STEP);
+                let op_type = self.def.r#type();
+                assert!(
+                    (slope - found).abs() <= 5e-3 * scale,
+                    "{op_type}: x{input}[{element}] has slope {slope}, found {found}"
+                );
+            }
+        }
+    }
+}
+
+fn dense(workspace: &Workspace, gradient: &Gradient, of: &Tensor) -> Result<Vec<f32>> {
+    match gradient {
+        Gradient::Dense(name) => {
+            let gradient = workspace.fetch(name)?;
+            assert_eq!(gradient.shape(), of.shape(), "the shape of `{name}`");
+            Ok(gradient.data()?.to_vec())
+        }
+        Gradient::Sparse { indices, values } => {
+            let (indices, values) = (workspace.fetch(indices)?, workspace.fetch(values)?);
+            let rows: Vec<_> = match indices.data::<i32>() {
+                Ok(rows) => rows.iter().map(|&row| row as usize).collect(),
+                Err(_) => indices.data::<i64>()?.iter().map(|&row| row as usize).collect(),
+            };
+            let (mut sums, width) = (vec![0.0; of.len()], of.len() / of.shape()[0]);
+            for (position, value) in values.data::<f32>()?.iter().enumerate() {
+                sums[rows[position / width] * width + position % width] += value;
+            }
+            Ok(sums)
+        }
+    }
+}
