@@ -129,7 +129,7 @@ impl Storable for DbReader {
 
     fn from_proto(proto: &BlobProto, workspace: &Workspace) -> Result<Self> {
         let stored = DbReaderProto::from_binary(proto.content())?;
-        let location = Location::as_given(Some(stored.db_type().parse()?));
+        let location = Location::as_given(stored.db_type())?;
         let (path, db_type) = location.resolve(stored.source(), workspace)?;
         let reader = Self::open(path, db_type)?;
         if let Some(key) = &stored.key {

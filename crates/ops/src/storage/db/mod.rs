@@ -100,6 +100,10 @@ impl DbCursor {
         self.source.next(record).with_context(|| cannot("read", &self.path))
     }
 
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// Goes back to the first record.
     pub fn rewind(&mut self) -> Result<()> {
         self.failed = false;

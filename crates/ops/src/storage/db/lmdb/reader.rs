@@ -43,8 +43,8 @@ impl Pages {
         let mut bytes = Vec::new();
         self.read(self.start_of(page), meta::SIZE, &mut bytes)?;
         ensure!(
-            integer(&bytes, meta::MAGIC, 4)? == MAGIC.into()
-                && integer(&bytes, meta::VERSION, 4)? == VERSION.into(),
+            integer(&bytes, meta::MAGIC, 4)? == u64::from(MAGIC)
+                && integer(&bytes, meta::VERSION, 4)? == u64::from(VERSION),
             "it is not an LMDB from a 64-bit little-endian machine"
         );
         Ok(bytes)
