@@ -1,1 +1,23 @@
-//! The movement family.
+//! Functions that move elements to other positions.
+
+mod join;
+mod rearrange;
+mod strided;
+
+pub use join::{Concat, Joint, Split};
+pub use rearrange::{Rearrange, SliceGradient};
+pub use strided::{Axis, Strided};
+
+use anyhow::{Result, bail};
+
+use crate::FuncConfig;
+
+const ORDER: (&str, &str) = ("order", "`NCHW` (the default) or `NHWC`.");
+
+fn channels_last(config: &FuncConfig) -> Result<bool> {
+    match config.find::<String>("order")?.as_deref() {
+        None | Some("NCHW" | "nchw") => Ok(false),
+        Some("NHWC" | "nhwc") => Ok(true),
+        Some(other) => bail!("`order`: expected NCHW or NHWC, found {other:?}"),
+    }
+}

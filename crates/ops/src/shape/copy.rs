@@ -1,0 +1,88 @@
+//! Copying tensors, within and between devices.
+
+use anyhow::Result;
+use doppio_net::gradient::{Backward, Gradient, Role, identity, none};
+use doppio_net::{Io, register_operator};
+use doppio_tensor::Device;
+
+use super::undone_by;
+
+register_operator! {
+    /// Copies a tensor to the operator's device.
+    Copy = |_| Ok(to_own_device), pure: true, in_place: [(0, 0)], gradient: copy_gradient;
+    /// Copies a tensor on the host to the operator's device.
+    CopyFromCPUInput = |_| Ok(to_own_device), pure: true, in_place: [(0, 0)];
+    /// Copies a tensor on the host to the operator's GPU.
+    CopyCPUToGPU = |_| Ok(to_own_device), pure: true, in_place: [(0, 0)],
+        gradient: copied_back_by("CopyGPUToCPU");
+    /// Copies a tensor on a GPU to the host.
+    CopyGPUToCPU = |_| Ok(to_host), pure: true, in_place: [(0, 0)],
+        gradient: copied_back_by("CopyCPUToGPU");
+    /// Copies a tensor on any device to the host.
+    EnsureCPUOutput = |_| Ok(to_host), pure: true, in_place: [(0, 0)], gradient: none;
+    /// `x, like → y`: copies `x` to the device that holds `like`.
+    CopyOnDeviceLike = |_| Ok(to_device_of_second), inputs: 2, pure: true, in_place: [(0, 0)];
+    /// Gives a tensor a second name. The output is a copy: later changes to one leave the other.
+    Alias = |_| Ok(unchanged), pure: true, in_place: [(0, 0)], gradient: identity;
+    /// `Alias`, with a label for tools that rewrite nets.
+    AliasWithName = |_| Ok(unchanged), pure: true, in_place: [(0, 0)],
+        args: [("name", "The label."), ("is_backward", "Whether the label is for the backward pass.")];
+    /// Passes a tensor on, and makes its gradient dense if that is sparse.
+    EnsureDense = |_| Ok(unchanged), pure: true, in_place: [(0, 0)], gradient: dense_gradient;
+}
+
+fn unchanged(io: &mut Io) -> Result<()> {
+    io.update(0, 0).map(drop)
+}
+
+fn to_own_device(io: &mut Io) -> Result<()> {
+    copy_to(io.device(), io)
+}
+
+fn to_host(io: &mut Io) -> Result<()> {
+    copy_to(Device::Cpu, io)
+}
+
+fn to_device_of_second(io: &mut Io) -> Result<()> {
+    copy_to(io.input(1)?.device(), io)
+}
+
+fn copy_to(device: Device, io: &mut Io) -> Result<()> {
+    if io.held_by(0).is_none() {
+        let source = io.input(0)?;
+        return io.output_blob(0).tensor_mut().copy_on(device, &source);
+    }
+    let tensor = io.update(0, 0)?;
+    if tensor.device() != device {
+        *tensor = tensor.to_device(device)?;
+    }
+    Ok(())
+}
+
+fn copy_gradient(backward: &mut Backward) -> Result<()> {
+    backward.call_by_roles("CopyOnDeviceLike", &[Role::OutputGrad(0), Role::Input(0)], &[0])
+}
+
+fn copied_back_by(copy: &'static str) -> impl Fn(&mut Backward) -> Result<()> {
+    move |backward| {
+        let Some(Gradient::Sparse { indices, values }) = backward.find_output_grad(0) else {
+            return undone_by(copy)(backward);
+        };
+        let [indices, values] = [(indices, "indices"), (values, "values")].map(|(from, part)| {
+            let to = format!("{}_grad_{part}", backward.input(0));
+            backward.call(copy, &[from], &[&to]);
+            to
+        });
+        backward.set_input_grad(0, Gradient::Sparse { indices, values });
+        Ok(())
+    }
+}
+
+fn dense_gradient(backward: &mut Backward) -> Result<()> {
+    let Some(Gradient::Sparse { indices, values }) = backward.find_output_grad(0) else {
+        return identity(backward);
+    };
+    let (x, dx) = (backward.input(0), backward.input_grad(0));
+    backward.call("SparseToDense", &[indices, values, x], &[dx]);
+    Ok(())
+}

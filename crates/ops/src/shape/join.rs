@@ -1,0 +1,83 @@
+//! Joining tensors along an axis, and cutting them apart.
+
+use anyhow::{Context, Result, ensure};
+use doppio_function_registry::signatures::movement::Joint;
+use doppio_net::gradient::Backward;
+use doppio_net::{Io, OpContext, Operator, register_operator};
+
+use super::{MovementOp, integers, unused_dims};
+use crate::config_from_args;
+
+const ARGS: [(&str, &str); 3] = [
+    ("axis", "The axis. Default: that of the channels in `order`."),
+    ("order", "Instead of `axis`: `NCHW` (the default) for 1, or `NHWC` for 3."),
+    ("add_axis", "With `axis`: the parts lack that axis. Default: 0."),
+];
+
+register_operator! {
+    /// `parts... → whole, sizes`: joins tensors along an axis, and lists their sizes as `int32`.
+    Concat | DepthConcat = concat, inputs: 1.., outputs: 2, pure: true, gradient: concat_gradient,
+        args: ARGS;
+    /// `whole, sizes? → parts...`: cuts a tensor along an axis.
+    Split | DepthSplit = split, inputs: 1..=2, outputs: 1.., pure: true, gradient: split_gradient,
+        args: ARGS, args: [("split", "The parts' sizes, unless they are an input. Default: equal.")];
+}
+
+fn concat(cx: &OpContext) -> Result<impl Operator + use<>> {
+    let joint = Joint::new(&config_from_args(cx.def())?)?;
+    let mut function = MovementOp::configured(cx, "Concat", 0..0, |_, _| Ok(()))?;
+    let mut sizes = Vec::<i32>::new();
+    Ok(move |io: &mut Io| {
+        function.call(io, 1)?;
+        sizes.clear();
+        for part in 0..io.input_count() {
+            let size = joint.extent(io.input(part)?.shape())?;
+            sizes.push(size.try_into().context("a part's size does not fit int32")?);
+        }
+        io.output(1).assign(&[sizes.len()], &sizes)
+    })
+}
+
+fn split(cx: &OpContext) -> Result<MovementOp> {
+    ensure!(
+        cx.inputs().len() == 1 || cx.arg_or("split", Vec::<i64>::new())?.is_empty(),
+        "give the sizes once: as the argument `split` or as a second input"
+    );
+    MovementOp::configured(cx, "Split", 1..2, |def, settings| {
+        if settings[0].len() != def.output.len() {
+            return Err(settings[0].mismatch(format_args!("{} sizes", def.output.len())));
+        }
+        def.set_arg("split", &integers(settings[0])?[..]);
+        Ok(())
+    })
+}
+
+fn concat_gradient(backward: &mut Backward) -> Result<()> {
+    if backward.find_output_grad(0).is_none() {
+        return Ok(());
+    }
+    let inputs = [backward.output_grad(0)?, backward.output(1)];
+    let parts = 0..backward.forward().input.len();
+    let gradients: Vec<_> = parts.map(|part| backward.input_grad(part)).collect();
+    backward.call("Split", &inputs, &gradients);
+    Ok(())
+}
+
+fn split_gradient(backward: &mut Backward) -> Result<()> {
+    let parts = 0..backward.forward().output.len();
+    if parts.clone().all(|part| backward.find_output_grad(part).is_none()) {
+        return Ok(());
+    }
+    let gradient_or_zeros = |part| {
+        if backward.find_output_grad(part).is_some() {
+            return backward.output_grad(part).map(str::to_owned);
+        }
+        let (unused, zeros) = (backward.output(part), format!("_{}_zeros", backward.output(part)));
+        backward.call_without_args("ConstantFill", &[unused], &[&zeros]);
+        Ok(zeros)
+    };
+    let gradients = parts.map(gradient_or_zeros).collect::<Result<Vec<_>>>()?;
+    let whole = backward.input_grad(0);
+    backward.call("Concat", &gradients, &[&whole, &unused_dims(&whole)]);
+    Ok(())
+}
