@@ -15,6 +15,13 @@
 //! ```
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "graph")]
+pub mod graph;
+#[cfg(feature = "profile")]
+pub mod profile;
+#[cfg(feature = "safetensors")]
+pub mod safetensors;
+
 pub use doppio_blob as blob;
 pub use doppio_cpu_backend::{num_threads, set_num_threads};
 pub use doppio_function_registry as function;
@@ -29,7 +36,8 @@ pub use doppio_workspace as workspace;
 /// The names that most programs need.
 pub mod prelude {
     pub use doppio_net::{Net, RunContext, WorkspaceExt};
-    pub use doppio_proto::{ExecutionStep, NetDef, OperatorDef, PlanDef};
+    pub use doppio_predictor::{Predictor, PredictorOptions};
+    pub use doppio_proto::{Definition, ExecutionStep, NetDef, OperatorDef, PlanDef};
     pub use doppio_tensor::{DType, Device, Tensor};
     pub use doppio_workspace::Workspace;
 }
