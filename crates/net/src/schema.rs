@@ -69,6 +69,11 @@ impl Schema {
         (self.in_place)(input, output)
     }
 
+    /// Whether a definition must give this input and output one name.
+    pub fn requires_in_place(&self, input: usize, output: usize) -> bool {
+        self.must_be_in_place.as_ref().is_some_and(|required| required(input, output))
+    }
+
     pub(crate) fn check(&self, def: &OperatorDef) -> Result<()> {
         self.inputs.check(def.input.len(), "inputs")?;
         self.outputs.check(def.output.len(), "outputs")?;

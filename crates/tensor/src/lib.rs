@@ -33,5 +33,5 @@ pub use half::f16;
 pub use ndarray;
 pub use offsets::check_sequence_starts;
 pub use shape::{Shape, element_count, resolve_axis};
-pub use storage::{max_tensor_bytes, set_max_tensor_bytes};
+pub use storage::{max_tensor_bytes, release_free_memory, set_max_tensor_bytes};
 pub use tensor::Tensor;

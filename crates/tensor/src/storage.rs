@@ -21,6 +21,18 @@ pub fn set_max_tensor_bytes(bytes: usize) {
     MAX_BYTES.store(bytes, Ordering::Relaxed);
 }
 
+/// Hands memory that dropped tensors left with the allocator back to the system.
+///
+/// Loading a model frees as much as it keeps, and glibc would otherwise hold on to all of it.
+pub fn release_free_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[expect(unsafe_code, reason = "a call into the C library")]
+    // SAFETY: it takes no pointers, and touches only memory that is already free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 pub enum Storage {
     Host(AlignedBytes),
     Strings(Vec<ByteString>),

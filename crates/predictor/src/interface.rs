@@ -1,0 +1,157 @@
+//! What a predict net takes and gives, which its definition states only loosely.
+
+use std::collections::{HashMap, HashSet};
+
+use doppio_net::find_operator;
+use doppio_proto::{NetDef, OperatorDef};
+
+/// The roles of the blobs that a predict net finds already there, and of those that it leaves.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Interface {
+    /// The true inputs in order: those with no value, and those with only a placeholder.
+    pub(crate) inputs: Vec<String>,
+    /// The inputs that have no value at all.
+    pub(crate) required: Vec<String>,
+    /// Blobs with a real value that a caller may replace, such as Detectron's `im_info`.
+    pub(crate) optional: Vec<String>,
+    /// Blobs that serve only as layers' weights.
+    pub(crate) weights: Vec<String>,
+    /// Declared inputs whose values are never read.
+    pub(crate) ignored: Vec<String>,
+    pub(crate) outputs: Vec<String>,
+}
+
+impl Interface {
+    /// `inherited` says whether a blob that `init` does not write exists anyway.
+    pub(crate) fn of(init: &NetDef, predict: &NetDef, inherited: impl Fn(&str) -> bool) -> Self {
+        let fills: HashMap<_, _> =
+            init.op.iter().flat_map(|op| op.output.iter().map(move |name| (name, op))).collect();
+        let outputs = outputs(predict);
+        let free = read_before_written(predict, &outputs);
+        let (is_free, is_data): (HashSet<_>, _) =
+            (free.iter().copied().collect(), used_as_data(predict, &outputs));
+
+        let mut interface = Self { outputs: outputs.clone(), ..Self::default() };
+        let mut seen = HashSet::new();
+        for name in predict.external_input.iter().chain(free).filter(|&name| seen.insert(name)) {
+            let role = match fills.get(name) {
+                _ if !is_free.contains(name) => &mut interface.ignored,
+                None if !inherited(name) => {
+                    interface.required.push(name.clone());
+                    &mut interface.inputs
+                }
+                _ if !is_data.contains(name) => &mut interface.weights,
+                Some(fill) if is_placeholder(fill) => &mut interface.inputs,
+                _ => &mut interface.optional,
+            };
+            role.push(name.clone());
+        }
+        interface
+    }
+}
+
+/// The declared outputs, or else each result that nothing reads.
+fn outputs(net: &NetDef) -> Vec<String> {
+    if !net.external_output.is_empty() {
+        return net.external_output.clone();
+    }
+    let (mut used, mut results) = (HashSet::new(), Vec::new());
+    for op in net.op.iter().rev() {
+        results.extend(op.output.first().filter(|&name| !used.contains(name)).cloned());
+        used.extend(op.input.iter().chain(&op.output));
+    }
+    results.reverse();
+    results
+}
+
+/// In the order of first use, with repeats. An output counts as read at the end.
+pub(crate) fn read_before_written<'a>(net: &'a NetDef, outputs: &'a [String]) -> Vec<&'a String> {
+    let (mut written, mut free) = (HashSet::new(), Vec::new());
+    for op in &net.op {
+        free.extend(op.input.iter().filter(|name| !written.contains(name)));
+        written.extend(&op.output);
+    }
+    free.extend(outputs.iter().filter(|name| !written.contains(name)));
+    free
+}
+
+/// The names whose first values reach an output or a side effect other than as weights.
+fn used_as_data<'a>(net: &'a NetDef, outputs: &'a [String]) -> HashSet<&'a String> {
+    let mut data: HashSet<_> = outputs.iter().collect();
+    for op in net.op.iter().rev() {
+        let gives_data = op.output.iter().filter(|name| data.remove(name)).count() > 0;
+        if gives_data || !find_operator(op.r#type()).is_ok_and(|schema| schema.is_pure()) {
+            data.extend(
+                op.input
+                    .iter()
+                    .enumerate()
+                    .filter(|&(index, _)| !takes_weight(op, index))
+                    .map(|(_, name)| name),
+            );
+        }
+    }
+    data
+}
+
+fn takes_weight(op: &OperatorDef, input: usize) -> bool {
+    let op_type = op.r#type().trim_start_matches("Int8");
+    match op_type {
+        "Add" | "Sub" | "Mul" | "Div" => input == 1 && op.argument("axis").is_some(),
+        "AffineChannel" | "ElementwiseLinear" | "PRelu" | "SpatialBN" => input > 0,
+        "Gather" => input == 0,
+        _ if op_type.starts_with("SparseLengths") => input == 0,
+        _ => {
+            input > 0
+                && (op_type.starts_with("Conv")
+                    || op_type.starts_with("FC")
+                    || op_type.ends_with("Norm"))
+        }
+    }
+}
+
+/// Exporters fill each input with a single zero, only so that the blob exists.
+fn is_placeholder(fill: &OperatorDef) -> bool {
+    let is_single =
+        fill.argument("shape").is_none_or(|shape| shape.ints.iter().all(|&size| size <= 1));
+    let is_zero = match fill.r#type() {
+        "ConstantFill" => {
+            fill.get_arg::<f64>("value").is_ok_and(|value| value.unwrap_or(0.0) == 0.0)
+        }
+        "GivenTensorFill" => fill
+            .argument("values")
+            .is_none_or(|values| values.floats.iter().all(|&value| value == 0.0)),
+        _ => false,
+    };
+    fill.input.is_empty() && is_single && is_zero
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fill(name: &str, values: &[f32]) -> OperatorDef {
+        OperatorDef::new("GivenTensorFill", OperatorDef::NO_BLOBS, [name])
+            .with_arg("shape", [values.len()])
+            .with_arg("values", values)
+    }
+
+    #[test]
+    fn roles_follow_use_not_declaration() {
+        let fills =
+            [fill("w", &[1.0, 2.0]), fill("b", &[0.0]), fill("x", &[0.0]), fill("scale", &[2.0])];
+        let init = NetDef { op: fills.into(), ..NetDef::default() };
+        let predict = NetDef::default()
+            .with_inputs(["w", "unused", "x", "b", "x", "scale", "h"])
+            .with_op(OperatorDef::new("Clip", ["w"], ["clipped"]))
+            .with_op(OperatorDef::new("FC", ["x", "clipped", "b"], ["h"]))
+            .with_op(OperatorDef::new("Mul", ["h", "scale"], ["h"]))
+            .with_op(OperatorDef::new("Add", ["h", "undeclared"], ["y"]));
+        let interface = Interface::of(&init, &predict, |_| false);
+        assert_eq!(interface.inputs, ["x", "undeclared"]);
+        assert_eq!(interface.required, ["undeclared"]);
+        assert_eq!(interface.optional, ["scale"]);
+        assert_eq!(interface.weights, ["w", "b"]);
+        assert_eq!(interface.ignored, ["unused", "h"]);
+        assert_eq!(interface.outputs, ["y"]);
+    }
+}

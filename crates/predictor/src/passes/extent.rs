@@ -1,0 +1,110 @@
+//! Proves that two channels-last images are the same size, whatever the input's size is.
+
+use std::collections::HashMap;
+
+use doppio_proto::OperatorDef;
+
+use crate::graph::{Graph, arg, is_pointwise};
+
+/// The batch, height and width, as those of a source image after some changes of size.
+#[derive(Clone, PartialEq)]
+struct Pixels {
+    source: String,
+    changes: Vec<Change>,
+}
+
+/// For each axis, `(size + growth - 1) / stride + 1`.
+#[derive(Clone, Copy, PartialEq)]
+struct Change {
+    growth: [i64; 2],
+    stride: [i64; 2],
+}
+
+#[derive(Clone, PartialEq)]
+struct Extent {
+    pixels: Pixels,
+    channels: Option<usize>,
+}
+
+pub(super) struct Extents(HashMap<String, Extent>);
+
+impl Extents {
+    pub(super) fn of(graph: &Graph) -> Self {
+        let mut extents = Self(HashMap::new());
+        for op in &graph.ops {
+            if let Some(extent) = extents.after(op) {
+                extents.0.insert(op.output[0].clone(), extent);
+            }
+        }
+        extents
+    }
+
+    fn get(&self, name: &str) -> Extent {
+        let unknown = || Extent {
+            pixels: Pixels { source: name.to_owned(), changes: Vec::new() },
+            channels: None,
+        };
+        self.0.get(name).cloned().unwrap_or_else(unknown)
+    }
+
+    fn after(&self, op: &OperatorDef) -> Option<Extent> {
+        match (op.r#type(), &op.input[..]) {
+            ("PackedConv", [image, ..]) => {
+                let channels = output_channels(op);
+                let Some(change) = change_of(op) else {
+                    return Some(Extent { channels, ..self.get(&op.output[0]) });
+                };
+                let mut pixels = self.get(image).pixels;
+                pixels.changes.extend(
+                    Some(change)
+                        .filter(|&change| change != Change { growth: [0; 2], stride: [1; 2] }),
+                );
+                Some(Extent { pixels, channels })
+            }
+            ("Add", [a, b]) if self.same_shape(a, b) => Some(self.get(a)),
+            (name, [image, ..]) if name == "Sum" || is_pointwise(op) => Some(self.get(image)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn same_pixels(&self, a: &str, b: &str) -> bool {
+        self.get(a).pixels == self.get(b).pixels
+    }
+
+    pub(super) fn same_shape(&self, a: &str, b: &str) -> bool {
+        self.get(a).channels.is_some() && self.get(a) == self.get(b)
+    }
+}
+
+fn filter_shape(op: &OperatorDef) -> Option<[i64; 4]> {
+    arg::<Vec<i64>>(op, "filter_shape").filter(|_| op.r#type() == "PackedConv")?.try_into().ok()
+}
+
+/// The channels that `op` writes, if it is a packed convolution.
+pub(super) fn output_channels(op: &OperatorDef) -> Option<usize> {
+    filter_shape(op)?[0].try_into().ok()
+}
+
+/// Knows the two usual spellings of a window. Any other only costs a fusion.
+fn change_of(conv: &OperatorDef) -> Option<Change> {
+    fn spelled<const N: usize>(conv: &OperatorDef, name: &str, default: i32) -> Option<[i64; N]> {
+        let values = match (arg::<Vec<i32>>(conv, &format!("{name}s")), arg(conv, name)) {
+            (Some(list), None) => list.try_into().ok()?,
+            (None, value) => [value.unwrap_or(default); N],
+            (Some(_), Some(_)) => return None,
+        };
+        Some(values.map(i64::from))
+    }
+    let by_axis =
+        |name: &str| ["pad_", "stride_", "dilation_"].iter().any(|prefix| name.starts_with(prefix));
+    if conv.arg.iter().any(|argument| by_axis(argument.name()))
+        || arg(conv, "legacy_pad").unwrap_or(0) != 0
+    {
+        return None;
+    }
+    let [_, _, kernel @ ..] = filter_shape(conv)?;
+    let (pads, dilation) = (spelled::<4>(conv, "pad", 0)?, spelled::<2>(conv, "dilation", 1)?);
+    let growth =
+        [0, 1].map(|axis| pads[axis] + pads[axis + 2] - (kernel[axis] - 1) * dilation[axis]);
+    Some(Change { growth, stride: spelled(conv, "stride", 1)? })
+}

@@ -1,0 +1,111 @@
+//! The loaded model.
+
+use std::fmt;
+
+use anyhow::{Result, ensure};
+use doppio_proto::NetDef;
+use doppio_tensor::{Device, Tensor};
+use doppio_workspace::Workspace;
+use parking_lot::Mutex;
+
+use crate::interface::Interface;
+use crate::passes::Program;
+use crate::session::Instance;
+use crate::{PredictorOptions, Session};
+
+/// A model with fixed weights. Any number of threads may run it at once; they share the weights.
+pub struct Predictor {
+    pub(crate) interface: Interface,
+    pub(crate) program: Program,
+    pub(crate) weights: Workspace,
+    pub(crate) device: Device,
+    /// One for each caller that has run it at the same time.
+    pub(crate) idle: Mutex<Vec<Instance>>,
+}
+
+impl Predictor {
+    /// Loads a model with the default [`PredictorOptions`].
+    pub fn new(init: NetDef, predict: NetDef) -> Result<Self> {
+        PredictorOptions::new().load(init, predict)
+    }
+
+    pub(crate) fn from_parts(
+        interface: Interface,
+        program: Program,
+        weights: Workspace,
+        device: Device,
+    ) -> Result<Self> {
+        let predictor = Self { interface, program, weights, device, idle: Mutex::default() };
+        drop(predictor.session()?);
+        Ok(predictor)
+    }
+
+    /// The true inputs, in order: what the net reads that has no value, or only a placeholder.
+    pub fn inputs(&self) -> &[String] {
+        &self.interface.inputs
+    }
+
+    /// Blobs that have a default value, which a run may replace.
+    pub fn optional_inputs(&self) -> &[String] {
+        &self.interface.optional
+    }
+
+    /// The outputs, in order.
+    pub fn outputs(&self) -> &[String] {
+        &self.interface.outputs
+    }
+
+    /// The net as it runs, after any optimisation.
+    pub fn net(&self) -> &NetDef {
+        &self.program.net
+    }
+
+    /// The names that a list of `count` unnamed inputs stands for: the inputs that have no value if
+    /// there are that many, and otherwise the true inputs followed by the optional ones.
+    pub fn positional_inputs(&self, count: usize) -> Result<impl Iterator<Item = &str>> {
+        let Interface { inputs, required, optional, .. } = &self.interface;
+        ensure!(
+            (required.len()..=inputs.len() + optional.len()).contains(&count),
+            "the model takes the inputs {inputs:?}, but {count} were given"
+        );
+        let first = if count == required.len() { required } else { inputs };
+        Ok(first.iter().chain(optional).take(count).map(String::as_str))
+    }
+
+    /// Runs on inputs in the order of [`inputs`](Self::inputs), and returns the outputs on the CPU.
+    pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+        self.run_on(self.positional_inputs(inputs.len())?.zip(inputs.iter().copied()))
+    }
+
+    /// Like [`run`](Self::run), with inputs by name.
+    pub fn run_named(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<Tensor>> {
+        self.run_on(inputs.iter().copied())
+    }
+
+    fn run_on<'a>(
+        &self,
+        inputs: impl Iterator<Item = (&'a str, &'a Tensor)>,
+    ) -> Result<Vec<Tensor>> {
+        let mut session = self.session()?;
+        for (name, tensor) in inputs {
+            session.feed(name, tensor)?;
+        }
+        session.run()?;
+        session.outputs()
+    }
+
+    /// Borrows a set of working buffers, to feed and read without further copies or allocation.
+    pub fn session(&self) -> Result<Session<'_>> {
+        let idle = self.idle.lock().pop();
+        Ok(Session::new(self, idle.map_or_else(|| Instance::new(self), Ok)?))
+    }
+}
+
+impl fmt::Debug for Predictor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Predictor")
+            .field("inputs", &self.inputs())
+            .field("outputs", &self.outputs())
+            .finish_non_exhaustive()
+    }
+}
