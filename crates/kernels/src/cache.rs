@@ -2,6 +2,9 @@
 
 use std::sync::LazyLock;
 
+/// How many `f32` a cache line holds.
+pub(crate) const LINE_FLOATS: usize = 16;
+
 /// How many `f32` the second-level cache of one core holds.
 pub(crate) fn l2_floats() -> usize {
     static BYTES: LazyLock<usize> =

@@ -65,8 +65,8 @@ impl Terms {
         allow_row_bias: bool,
     ) -> Self {
         let plain = Epilogue {
-            alpha: cases.pick(&[1.0, 1.0, -0.5]),
-            accumulate: cases.flip(),
+            alpha: cases.pick(&[1.0, 1.0, 1.0, -0.5]),
+            accumulate: cases.pick(&[false, false, true]),
             min: cases.pick(&[f32::NEG_INFINITY, f32::NEG_INFINITY, 0.0]),
             max: cases.pick(&[f32::INFINITY, f32::INFINITY, 1.5]),
             ..Epilogue::ASSIGN

@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::shape::{Conv2d, Window, volume};
 use crate::cache::l2_floats;
 use crate::gemm::Target;
-use crate::gemm::schedule::{for_parts, multiply_packed, pieces};
+use crate::gemm::schedule::{Packing, for_parts, multiply_packed, pieces};
 use crate::gemm::tile::{Left, TILE_ROWS};
 use crate::scratch::with_scratch;
 
@@ -22,11 +22,10 @@ pub(super) unsafe fn convolve(conv: &Conv2d, x: &[f32], packed: &[f32], target: 
     }
     let ([depth, columns], output) = (conv.filter().group_matrix(), conv.output());
     let (pixels, image_len) = (output[0] * output[1], conv.image_len());
-    let tasks_per_thread = if conv.window.pads == [0; 4] { 4 } else { 2 };
     for_parts(
         [conv.batch * pixels, columns],
         depth * conv.groups,
-        tasks_per_thread,
+        Packing::Done,
         &|rows, columns| {
             for index in rows.start / pixels..rows.end.div_ceil(pixels) {
                 let first = index * pixels;

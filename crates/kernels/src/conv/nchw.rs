@@ -1,7 +1,7 @@
 //! Convolution of images with channels first, by way of channels last.
 
 use super::{Conv2d, Filter, conv2d_nhwc, volume};
-use crate::cache::l2_floats;
+use crate::cache::{LINE_FLOATS, l2_floats};
 use crate::gemm::schedule::{MIN_TASK_PRODUCTS, pieces};
 use crate::gemm::{Epilogue, Target};
 use crate::scratch::with_scratch;
@@ -46,8 +46,8 @@ pub fn conv2d_nchw(conv: &Conv2d, x: &[f32], filter: Filter, y: &mut [f32], epil
 
 fn convolve(conv: &Conv2d, x: &[f32], filter: Filter, y: &mut [f32], epilogue: &Epilogue) {
     let (pixels, channels) = (volume(&conv.output()), conv.out_channels);
-    with_scratch(x.len().next_multiple_of(16) + y.len(), |scratch: &mut [f32]| {
-        let (x_last, y_last) = scratch.split_at_mut(x.len().next_multiple_of(16));
+    with_scratch(x.len().next_multiple_of(LINE_FLOATS) + y.len(), |scratch: &mut [f32]| {
+        let (x_last, y_last) = scratch.split_at_mut(x.len().next_multiple_of(LINE_FLOATS));
         let (x_last, image_len) = (&mut x_last[..x.len()], conv.image_len().max(1));
         for (from, to) in x.chunks(image_len).zip(x_last.chunks_mut(image_len)) {
             transpose(from, conv.in_channels, volume(&conv.input), to);

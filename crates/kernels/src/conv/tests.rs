@@ -137,12 +137,13 @@ fn general_and_grouped_convolutions_match_the_reference() {
 #[test]
 fn depthwise_convolutions_match_the_reference() {
     let mut cases = Cases::new(2);
-    for _ in 0..300 {
-        let (groups, input) = (cases.size(2..=70), [cases.size(1..=9), cases.size(1..=25)]);
+    for _ in 0..600 {
+        let (groups, input) =
+            (cases.size(2..=70), [cases.size(1..=9), cases.pick(&[1, 2, 7, 13, 22, 61])]);
         let window = if cases.flip() {
             random_window(&mut cases)
         } else {
-            Window { stride: [cases.size(1..=2); 2], ..SAME_3X3 }
+            Window { kernel: [3, 3], ..random_window(&mut cases) }
         };
         let conv = plain(cases.size(1..=2), input, [groups; 2], window);
         check(&mut cases, &Conv2d { groups, ..conv }, None);

@@ -1,89 +1,132 @@
-//! Thin products as dot products, where packing would cost as much as multiplying.
+//! Products as dot products, where packing would cost more than adding up the lanes does.
 
 use std::ops::Range;
 
 use super::epilogue::Target;
 use super::matrix::Matrix;
 use super::schedule::MIN_TASK_PRODUCTS;
-use crate::simd::{Floats, MAX_LANES, Simd, dispatch};
+use super::tile::{Ahead, Widths};
+use crate::cache::l2_floats;
+use crate::simd::{Floats, Simd, dispatch};
 use crate::threads::parallel_ranges;
 
-/// Rows of the long operand that are read together.
+/// Rows of the long operand that stay in the first-level cache while the short one passes.
 const GROUP: usize = 4;
 
-/// Whether both operands are contiguous along the depth, and one of them is thin.
+/// Whether both operands are contiguous along the depth, which is long beside one of them.
 pub(super) fn suits(a: Matrix, b: Matrix) -> bool {
-    a.column_stride == 1 && b.row_stride == 1 && a.rows.min(b.columns) <= 4 && a.columns >= 16
+    let (depth, lanes) = (a.columns, Widths::current().lanes);
+    // A short `b` is cheap to pack, but leaves lanes empty.
+    let short = if b.columns < lanes { a.rows.min(b.columns) } else { a.rows };
+    let deep = depth >= 16.max(short.saturating_mul(lanes / 2));
+    let few = short <= 3 || short <= 32 && short * depth <= l2_floats() / 2;
+    a.column_stride == 1 && b.row_stride == 1 && deep && few
 }
 
 /// # Safety
 /// The operands suit, and `target` covers their product and is this call's alone.
 pub(super) unsafe fn multiply(a: Matrix, b: Matrix, target: &Target) {
     let long_is_b = a.rows <= b.columns;
-    let (thin, long) = if long_is_b { (a, b.t()) } else { (b.t(), a) };
-    // Reading the long operand takes longer than its few products.
-    let min_groups = (MIN_TASK_PRODUCTS / 8).div_ceil(GROUP * long.columns);
+    let (short, long) = if long_is_b { (a, b.t()) } else { (b.t(), a) };
+    let product = Product { short, long, long_is_b, target };
+    // Reading a row takes as long as several products with it.
+    let min_groups = MIN_TASK_PRODUCTS.div_ceil(GROUP * long.columns * short.rows.max(8));
     parallel_ranges(long.rows.div_ceil(GROUP), min_groups, |groups| {
-        // SAFETY: each task has its own rows of the long operand, and so of the result.
-        dispatch!(|s| unsafe { multiply_groups(s, thin, long, long_is_b, groups.clone(), target) });
+        // SAFETY: each task has its own rows of the long operand, and so its own results.
+        dispatch!(|s| unsafe { product.multiply_groups(s, groups.clone()) });
     });
 }
 
-#[inline(always)]
-unsafe fn multiply_groups<S: Simd>(
-    s: S,
-    thin: Matrix,
-    long: Matrix,
+/// Every row of `short` times every row of `long`.
+struct Product<'a> {
+    short: Matrix<'a>,
+    long: Matrix<'a>,
     long_is_b: bool,
-    groups: Range<usize>,
-    target: &Target,
-) {
-    for first in groups.map(|group| group * GROUP) {
-        let count = GROUP.min(long.rows - first);
-        let others =
-            std::array::from_fn(|i| &long.data[(first + i.min(count - 1)) * long.row_stride..]);
-        for index in 0..thin.rows {
-            let sums = dots(s, &thin.data[index * thin.row_stride..][..thin.columns], others);
-            if long_is_b {
-                // SAFETY: these are `count` columns of the group, in a row of the result.
-                unsafe { target.store(s, index, first, s.load(&sums), count) };
-            } else {
-                for (row, &sum) in (first..).zip(&sums[..count]) {
-                    // SAFETY: this is a row of the group, in a column of the result.
-                    unsafe { target.store(s, row, index, s.splat(sum), 1) };
+    target: &'a Target,
+}
+
+impl Product<'_> {
+    #[inline(always)]
+    unsafe fn multiply_groups<S: Simd>(&self, s: S, groups: Range<usize>) {
+        let Self { short, long, .. } = self;
+        let step = Ahead::pace(GROUP * S::LANES, short.rows.div_ceil(3));
+        for group in groups {
+            let group = group * GROUP..long.rows.min((group + 1) * GROUP);
+            let mut ahead =
+                Ahead::new(long.data.as_ptr().wrapping_add(group.end * long.row_stride), step);
+            let mut row = 0;
+            while row < short.rows {
+                // SAFETY: the rows exist. Four are taken as two and two, which fill the pipelines.
+                row += unsafe {
+                    match short.rows - row {
+                        1 => self.tile::<S, 1>(s, row, &group, &mut ahead),
+                        2 | 4 => self.tile::<S, 2>(s, row, &group, &mut ahead),
+                        _ => self.tile::<S, 3>(s, row, &group, &mut ahead),
+                    }
+                };
+            }
+        }
+    }
+
+    /// Multiplies `R` rows of the short operand with a group, and returns `R`.
+    #[inline(always)]
+    unsafe fn tile<S: Simd, const R: usize>(
+        &self,
+        s: S,
+        first: usize,
+        group: &Range<usize>,
+        ahead: &mut Ahead,
+    ) -> usize {
+        let Self { short, long, long_is_b, target } = *self;
+        let start =
+            |matrix: Matrix, row: usize| matrix.data.as_ptr().wrapping_add(row * matrix.row_stride);
+        let shorts: [_; R] = std::array::from_fn(|r| start(short, first + r));
+        let longs: [_; GROUP] =
+            std::array::from_fn(|g| start(long, (group.start + g).min(group.end - 1)));
+        let (mut sums, mut index) = ([[s.zero(); GROUP]; R], 0);
+        // SAFETY: a matrix lies within its data, and the results are those of these rows.
+        unsafe {
+            while index + S::LANES <= short.columns {
+                add_products(s, &mut sums, (&shorts, &longs), index, S::LANES);
+                ahead.fetch();
+                index += S::LANES;
+            }
+            if index < short.columns {
+                add_products(s, &mut sums, (&shorts, &longs), index, short.columns - index);
+            }
+            let mut totals = [s.zero(); R];
+            for (total, &sums) in totals.iter_mut().zip(&sums) {
+                *total = s.sum_each(sums);
+            }
+            for (row, &totals) in (first..).zip(&totals) {
+                if long_is_b {
+                    target.store(s, row, group.start, totals, group.len());
+                } else {
+                    for (other, &total) in group.clone().zip(&totals.to_array()) {
+                        target.store(s, other, row, s.splat(total), 1);
+                    }
                 }
             }
         }
+        R
     }
 }
 
-/// The dot products of `one` with the start of each of the `others`, followed by zeros.
 #[inline(always)]
-fn dots<S: Simd>(s: S, one: &[f32], others: [&[f32]; GROUP]) -> [f32; MAX_LANES] {
-    assert!(others.iter().all(|other| other.len() >= one.len()));
-    let mut sums = [[s.zero(); 2]; GROUP];
-    let mut index = 0;
-    while index + 2 * S::LANES <= one.len() {
-        for half in 0..2 {
-            let factor = s.load(&one[index..]);
-            for (sums, other) in sums.iter_mut().zip(others) {
-                // SAFETY: `other` is as long as `one`, which has a vector here.
-                sums[half] =
-                    factor.mul_add(unsafe { s.read(other.as_ptr().add(index)) }, sums[half]);
+unsafe fn add_products<S: Simd, const R: usize>(
+    s: S,
+    sums: &mut [[S::F32; GROUP]; R],
+    (shorts, longs): (&[*const f32; R], &[*const f32; GROUP]),
+    index: usize,
+    count: usize,
+) {
+    for g in 0..GROUP {
+        // SAFETY: the caller vouches for `count` elements of each row.
+        unsafe {
+            let factor = s.read_up_to(longs[g].add(index), count);
+            for r in 0..R {
+                sums[r][g] = factor.mul_add(s.read_up_to(shorts[r].add(index), count), sums[r][g]);
             }
-            index += S::LANES;
         }
     }
-    while index < one.len() {
-        let factor = s.load_partial(&one[index..]);
-        for (sums, other) in sums.iter_mut().zip(others) {
-            sums[0] = factor.mul_add(s.load_partial(&other[index..one.len()]), sums[0]);
-        }
-        index += S::LANES;
-    }
-    let mut totals = [0.0; MAX_LANES];
-    for (total, [even, odd]) in totals.iter_mut().zip(sums) {
-        *total = (even + odd).sum();
-    }
-    totals
 }

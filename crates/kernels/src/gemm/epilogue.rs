@@ -3,7 +3,8 @@
 use std::ptr;
 
 use super::matrix::extent;
-use crate::simd::{Floats, Simd};
+use crate::cache::LINE_FLOATS;
+use crate::simd::{Floats, Simd, prefetch};
 
 /// A vector added to a result.
 #[derive(Clone, Copy, Debug)]
@@ -133,6 +134,24 @@ impl Target {
             (self.min, self.max) = (f32::NEG_INFINITY, f32::INFINITY);
         }
         self
+    }
+
+    /// Asks for the memory that storing a tile will touch. The tile need not lie in the target.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, row: usize, column: usize, [rows, columns]: [usize; 2]) {
+        let fetch = |start: *const f32, stride: usize| {
+            let mut start = start.wrapping_add(row.wrapping_mul(stride)).wrapping_add(column);
+            for _ in 0..rows {
+                for line in 0..columns.div_ceil(LINE_FLOATS) {
+                    prefetch(start.wrapping_add(line * LINE_FLOATS));
+                }
+                start = start.wrapping_add(stride);
+            }
+        };
+        fetch(self.out, self.stride);
+        if !self.residual.is_null() {
+            fetch(self.residual, self.residual_stride);
+        }
     }
 
     /// Finishes and stores `count` neighbouring elements of one row.

@@ -15,7 +15,7 @@ pub use matrix::Matrix;
 pub(crate) use matrix::extent;
 pub use pack::{pack, packed_len};
 use schedule::{
-    MIN_TASK_PRODUCTS, for_parts, multiply_packed, multiply_unpacked, with_contiguous_rows,
+    MIN_TASK_PRODUCTS, Packing, for_parts, multiply_packed, multiply_unpacked, with_contiguous_rows,
 };
 use tile::TILE_ROWS;
 
@@ -45,7 +45,7 @@ pub fn gemm_packed(
         // SAFETY: the target was measured for this shape, and `c` is borrowed mutably.
         return unsafe { store_zeros(shape, &target) };
     }
-    for_parts(shape, a.columns, 4, &|part, columns| {
+    for_parts(shape, a.columns, Packing::Done, &|part, columns| {
         with_contiguous_rows(a.part(part.clone(), 0..a.columns), &mut |left, rows| {
             let target = target.at(part.start + rows.start, 0);
             // SAFETY: operands and target were measured, and the parts are disjoint whole panels.
@@ -111,7 +111,7 @@ unsafe fn multiply(a: Matrix, b: Matrix, target: &Target) {
             multiply(b.t(), a.t(), &Target { row_bias, column_bias, ..*target });
         } else {
             let in_place = a.rows <= TILE_ROWS && b.column_stride == 1;
-            for_parts(shape, a.columns, 1, &|rows, columns| {
+            for_parts(shape, a.columns, Packing::Pending, &|rows, columns| {
                 let target = target.at(rows.start, columns.start);
                 multiply_unpacked(
                     a.part(rows, 0..a.columns),

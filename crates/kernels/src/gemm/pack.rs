@@ -3,8 +3,9 @@
 //! A panel holds a few vectors of every row, row after row, so the inner loop reads it in order.
 
 use super::matrix::Matrix;
-use super::tile::Widths;
-use crate::simd::{Floats, Simd, dispatch};
+use super::tile::{Widths, panel_vectors};
+use crate::cache::LINE_FLOATS;
+use crate::simd::{Floats, Simd, dispatch, prefetch};
 use crate::threads::parallel_chunks;
 use crate::transpose::transpose_raw;
 
@@ -34,12 +35,17 @@ pub fn pack(b: Matrix, packed: &mut [f32]) {
 /// [`pack`] on this thread, into a buffer that may be longer.
 pub(super) fn pack_here(b: Matrix, packed: &mut [f32]) {
     let Widths { lanes, panel: full_width } = Widths::current();
-    for first in (0..b.columns).step_by(full_width) {
+    let packed = &mut packed[..b.rows * b.columns.next_multiple_of(lanes)];
+    let whole = if b.column_stride == 1 { b.columns / full_width * full_width } else { 0 };
+    if whole > 0 {
+        dispatch!(|s| copy_whole_panels(s, b.part(0..b.rows, 0..whole), packed));
+    }
+    for first in (whole..b.columns).step_by(full_width) {
         let b = b.part(0..b.rows, first..b.columns.min(first + full_width));
         let width = b.columns.next_multiple_of(lanes);
         let panel = &mut packed[first * b.rows..][..width * b.rows];
         if b.column_stride == 1 {
-            dispatch!(|s| copy_rows(s, b, panel, width));
+            dispatch!(|s| copy_last_panel(s, b, panel, width));
         } else {
             if width > b.columns {
                 panel.fill(0.0);
@@ -49,12 +55,37 @@ pub(super) fn pack_here(b: Matrix, packed: &mut [f32]) {
     }
 }
 
+/// Reads a few rows at a time in order, since a walk down a column defeats the caches.
 #[inline(always)]
-fn copy_rows<S: Simd>(s: S, b: Matrix, panel: &mut [f32], width: usize) {
+fn copy_whole_panels<S: Simd>(s: S, b: Matrix, packed: &mut [f32]) {
+    const BAND: usize = 4;
+    let width = S::LANES * panel_vectors::<S>();
+    assert!(b.columns.is_multiple_of(width) && packed.len() >= b.rows * b.columns);
+    for top in (0..b.rows).step_by(BAND) {
+        for column in (0..b.columns).step_by(width) {
+            for row in top..b.rows.min(top + BAND) {
+                // SAFETY: a matrix lies within its data, and the panels were just measured.
+                unsafe {
+                    let from = b.data.as_ptr().add(row * b.row_stride + column);
+                    let to = packed.as_mut_ptr().add(column * b.rows + row * width);
+                    for lane in (0..width).step_by(S::LANES) {
+                        if lane % LINE_FLOATS == 0 {
+                            prefetch(from.wrapping_add(2 * BAND * b.row_stride + lane));
+                        }
+                        s.read(from.add(lane)).write(to.add(lane));
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn copy_last_panel<S: Simd>(s: S, b: Matrix, panel: &mut [f32], width: usize) {
     for (row, to) in panel.chunks_exact_mut(width).enumerate() {
         let from = &b.data[row * b.row_stride..][..b.columns];
-        for (from, to) in from.chunks(S::LANES).zip(to.chunks_exact_mut(S::LANES)) {
-            s.load_partial(from).store(to);
+        for lane in (0..width).step_by(S::LANES) {
+            s.load_partial(&from[lane..]).store(&mut to[lane..]);
         }
     }
 }

@@ -11,7 +11,7 @@ use super::pack::{copy_to_rows, pack_here};
 use super::tile::{Block, Left, Right, TILE_ROWS, Widths};
 use crate::cache::l2_floats;
 use crate::scratch::with_scratch;
-use crate::threads::{free_threads, parallel_for, share};
+use crate::threads::{TASKS_PER_THREAD, free_threads, parallel_for, share};
 
 /// Multiply-adds that are worth handing to another thread.
 pub(crate) const MIN_TASK_PRODUCTS: usize = 1 << 17;
@@ -25,8 +25,11 @@ pub(crate) fn pieces(
     most: usize,
     unit: usize,
 ) -> impl Iterator<Item = Range<usize>> {
-    let count = range.len().div_ceil(unit).div_ceil((most / unit).max(1));
-    (0..count).map(move |index| piece(&range, unit, count, index))
+    // Most ranges are one piece, and small products feel each division.
+    let whole = !range.is_empty() && range.len() <= most;
+    let count = if whole { 1 } else { range.len().div_ceil(unit).div_ceil((most / unit).max(1)) };
+    (0..count)
+        .map(move |index| if whole { range.clone() } else { piece(&range, unit, count, index) })
 }
 
 /// Piece `index` of `range` cut into `count`, at multiples of `unit`.
@@ -35,14 +38,22 @@ pub(crate) fn piece(range: &Range<usize>, unit: usize, count: usize, index: usiz
     range.start + units.start * unit..range.end.min(range.start + units.end * unit)
 }
 
+/// Whether the right operand of a product is packed already.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Packing {
+    Done,
+    /// Each part packs the columns that it uses.
+    Pending,
+}
+
 /// Calls `task` in parallel with rows and columns that cover a result.
 ///
-/// Each part reads all of one operand, so the cut goes through the larger. `tasks_per_thread` is one
-/// where a part has much to set up.
+/// A cut between rows leaves each thread the rows that it wrote in the layer before, but has it read
+/// the whole right operand, which takes enough rows to repay.
 pub(crate) fn for_parts(
     [rows, columns]: [usize; 2],
     depth: usize,
-    tasks_per_thread: usize,
+    packing: Packing,
     task: &(dyn Fn(Range<usize>, Range<usize>) + Sync),
 ) {
     let most = (rows.max(TILE_ROWS) * columns).saturating_mul(depth) / MIN_TASK_PRODUCTS;
@@ -52,17 +63,25 @@ pub(crate) fn for_parts(
     }
     let width = Widths::current().panel;
     let (strips, panels) = (rows.div_ceil(TILE_ROWS), columns.div_ceil(width));
-    let tasks = (most / threads).min(tasks_per_thread) * threads;
-    let (row_parts, column_parts) = if rows >= columns {
-        let row_parts = strips.min(tasks);
+    let tasks = (most / threads).min(TASKS_PER_THREAD) * threads;
+    let enough_rows = match packing {
+        Packing::Pending => MIN_BLOCK_ROWS,
+        Packing::Done if depth * columns > 2 * l2_floats() => 8 * TILE_ROWS,
+        Packing::Done => 4 * TILE_ROWS,
+    };
+    let (row_parts, column_parts) = if rows >= columns.min(enough_rows * threads) {
+        let row_parts = strips.min(if rows >= 2 * enough_rows * tasks { tasks } else { threads });
         (row_parts, panels.min(threads.div_ceil(row_parts)))
+    } else if panels < 2 * threads && panels % threads != 0 && strips >= threads {
+        (threads, panels)
     } else {
-        let column_parts = panels.min(tasks);
-        (strips.min(if column_parts % threads == 0 { 1 } else { threads }), column_parts)
+        (1, panels.min(if packing == Packing::Done { tasks } else { threads }))
     };
     parallel_for(row_parts * column_parts, |index| {
-        let rows = piece(&(0..rows), TILE_ROWS, row_parts, index % row_parts);
-        task(rows, piece(&(0..columns), width, column_parts, index / row_parts));
+        task(
+            share(rows, row_parts, index % row_parts),
+            piece(&(0..columns), width, column_parts, index / row_parts),
+        );
     });
 }
 
@@ -138,8 +157,13 @@ pub(super) fn with_contiguous_rows(a: Matrix, work: &mut dyn FnMut(Left, Range<u
 pub(super) unsafe fn multiply_unpacked(a: Matrix, b: Matrix, in_place: bool, target: &Target) {
     let Widths { lanes, panel: width } = Widths::current();
     let (depth, budget) = (a.columns, block_floats());
-    // In place, the processor follows only so many rows of `b` at once.
-    let most_depth = if in_place { 16 } else { (budget / width).min(1024) };
+    let most_depth = match (in_place, b.column_stride) {
+        // The processor follows only so many rows of `b` at once.
+        (true, _) => 16,
+        // A shallow block is wide, and so read in long stretches.
+        (false, 1) => 256,
+        (false, _) => (budget / width).min(1024),
+    };
     for part in pieces(0..depth, most_depth, 1) {
         let target = target.for_partial_sum(part.start == 0, part.end == depth);
         with_contiguous_rows(a.part(0..a.rows, part.clone()), &mut |left, rows| {

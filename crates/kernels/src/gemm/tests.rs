@@ -39,7 +39,7 @@ fn check(cases: &mut Cases, [m, k, n]: [usize; 3]) {
 fn small_products_match_the_reference() {
     let mut cases = Cases::new(1);
     for _ in 0..1500 {
-        let (m, k, n) = (cases.size(0..=20), cases.size(0..=40), cases.size(0..=140));
+        let (m, k, n) = (cases.size(0..=20), cases.size(0..=70), cases.size(0..=140));
         let shape = [m, k, cases.pick(&[n, n, n % 5, 1])];
         check(&mut cases, shape);
     }

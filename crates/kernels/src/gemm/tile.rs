@@ -6,13 +6,14 @@
 use std::ops::Range;
 
 use super::epilogue::Target;
-use crate::simd::{Floats, MAX_LANES, Simd, dispatch, outlined, prefetch};
+use crate::simd::{Floats, Simd, dispatch, outlined, prefetch};
 
 pub(crate) const TILE_ROWS: usize = 6;
-const MAX_VECTORS: usize = 4;
-const LINE_FLOATS: usize = 16;
+/// Steps in one turn of the inner loop. They share its bookkeeping, which matters most when another
+/// thread shares the core.
+const TURN: usize = 4;
 
-const fn panel_vectors<S: Simd>() -> usize {
+pub(super) const fn panel_vectors<S: Simd>() -> usize {
     S::REGISTERS / 8
 }
 
@@ -57,6 +58,44 @@ impl Left<'_> {
     pub(crate) fn depth(&self) -> usize {
         self.runs.len() * self.run_len
     }
+
+    #[inline(always)]
+    fn cursor(&self, row: usize) -> Cursor {
+        let (line, in_line) = if row < self.line_rows {
+            (0, row)
+        } else {
+            (row / self.line_rows, row % self.line_rows)
+        };
+        let line = self.start.wrapping_add(line * self.line_step);
+        Cursor {
+            line,
+            row: line.wrapping_add(in_line * self.row_step),
+            rows_left: self.line_rows - in_line,
+        }
+    }
+}
+
+/// A row of a left operand, from which the next is found without dividing.
+struct Cursor {
+    line: *const f32,
+    row: *const f32,
+    /// In this line.
+    rows_left: usize,
+}
+
+impl Cursor {
+    /// Returns this row, and moves to the next.
+    #[inline(always)]
+    fn advance(&mut self, left: &Left) -> *const f32 {
+        let row = self.row;
+        (self.row, self.rows_left) = (row.wrapping_add(left.row_step), self.rows_left - 1);
+        if self.rows_left == 0 {
+            std::hint::cold_path();
+            self.line = self.line.wrapping_add(left.line_step);
+            (self.row, self.rows_left) = (self.line, left.line_rows);
+        }
+        row
+    }
 }
 
 /// The right operand.
@@ -69,14 +108,16 @@ pub(crate) enum Right {
 }
 
 impl Right {
-    /// The address of the panel at `column`, and the step between its rows.
+    /// The address of the panel at `column`, and the steps between its rows and to the next panel.
     #[inline(always)]
-    fn panel(&self, column: usize, width: usize) -> (*const f32, usize) {
+    fn panels(&self, column: usize, width: usize) -> (*const f32, [usize; 2]) {
         match *self {
             Self::Packed { start, depth, first_row } => {
-                (start.wrapping_add(column * depth + first_row * width), width)
+                (start.wrapping_add(column * depth + first_row * width), [width, width * depth])
             }
-            Self::InPlace { start, row_stride } => (start.wrapping_add(column), row_stride),
+            Self::InPlace { start, row_stride } => {
+                (start.wrapping_add(column), [row_stride, width])
+            }
         }
     }
 }
@@ -93,11 +134,30 @@ pub(crate) struct Block<'a> {
     pub(crate) upcoming: *const [f32],
 }
 
-/// The position and pace, in bytes, of the fetching of [`Block::upcoming`].
+/// Memory that the inner loop fetches before it is needed, `step` bytes each turn.
 #[derive(Clone, Copy)]
-struct Ahead {
+pub(super) struct Ahead {
     address: *const u8,
     step: usize,
+}
+
+impl Ahead {
+    #[inline(always)]
+    pub(super) fn new(start: *const f32, step: usize) -> Self {
+        Self { address: start.cast(), step }
+    }
+
+    /// The pace that covers `len` elements in `turns`, or a cache line each turn.
+    #[inline(always)]
+    pub(super) fn pace(len: usize, turns: usize) -> usize {
+        len.saturating_mul(size_of::<f32>()).div_ceil(turns.max(1)).min(64)
+    }
+
+    #[inline(always)]
+    pub(super) fn fetch(&mut self) {
+        prefetch(self.address);
+        self.address = self.address.wrapping_add(self.step);
+    }
 }
 
 impl Block<'_> {
@@ -113,9 +173,15 @@ impl Block<'_> {
     unsafe fn multiply_with<S: Simd>(&self, s: S) {
         let width = S::LANES * panel_vectors::<S>();
         let (whole, strips) = (self.columns / width * width, self.rows.len().div_ceil(TILE_ROWS));
-        let steps = strips * self.columns.div_ceil(width) * self.left.depth();
-        let step = (self.upcoming.len() * size_of::<f32>()).div_ceil(steps).min(64);
-        let mut ahead = Ahead { address: self.upcoming.cast(), step };
+        let turns = self.columns.div_ceil(width) * (self.left.depth() / TURN);
+        // The next block, and the next strip of the left operand.
+        let mut ahead = [
+            Ahead::new(self.upcoming.cast(), Ahead::pace(self.upcoming.len(), strips * turns)),
+            Ahead::new(
+                self.left.start,
+                Ahead::pace(self.left.row_step.saturating_mul(TILE_ROWS), turns),
+            ),
+        ];
 
         // Strips of nearly equal height all have enough sums in flight, as one thin strip would not.
         let height = self.rows.len() / strips;
@@ -161,106 +227,101 @@ impl Block<'_> {
         s: S,
         rows: Range<usize>,
         columns: Range<usize>,
-        ahead: &mut Ahead,
+        ahead: &mut [Ahead; 2],
     ) {
         // SAFETY: the caller vouches for the rows and columns.
         outlined!(s, unsafe {
             let (left, target, width) = (&self.left, &self.target, V * S::LANES);
-            let mut line = left.start.wrapping_add(rows.start / left.line_rows * left.line_step);
-            let mut in_line = rows.start % left.line_rows;
+            let (first_panel, [row_step, panel_step]) = self.right.panels(columns.start, width);
+            let mut cursor = left.cursor(rows.start);
+            let mut fetching = *ahead;
             let mut row = rows.start;
             while row < rows.end {
-                let mut starts = [line; R];
+                let mut starts = [left.start; R];
                 for start in &mut starts {
-                    *start = line.wrapping_add(in_line * left.row_step);
-                    in_line += 1;
-                    if in_line == left.line_rows {
-                        (line, in_line) = (line.wrapping_add(left.line_step), 0);
-                    }
+                    *start = cursor.advance(left);
                 }
-                let mut column = columns.start;
+                fetching[1].address = cursor.row.cast();
+                let (mut column, mut panel) = (columns.start, first_panel);
                 while column < columns.end {
-                    prefetch_tile(target.out, target.stride, [row, column], [R, width]);
-                    if !target.residual.is_null() {
-                        prefetch_tile(
-                            target.residual,
-                            target.residual_stride,
-                            [row, column],
-                            [R, width],
-                        );
-                    }
-                    let tile = sum_tile::<S, R, V>(
-                        s,
-                        left,
-                        starts,
-                        self.right.panel(column, width),
-                        ahead,
-                    );
+                    target.prefetch(row, column, [R, width]);
+                    let tile =
+                        sum_tile::<S, R, V>(s, left, &starts, panel, row_step, &mut fetching);
                     if column + width <= columns.end {
                         target.store_tile(s, row, column, tile);
                     } else {
-                        let mut spilled = [[0.0; MAX_VECTORS * MAX_LANES]; R];
-                        for r in 0..R {
-                            for v in 0..V {
-                                tile[r][v].store(&mut spilled[r][v * S::LANES..]);
-                            }
-                        }
-                        store_ragged(s, &target.at(row, column), &spilled, columns.end - column);
+                        store_ragged(
+                            s,
+                            target,
+                            [row, column],
+                            { tile }.as_flattened(),
+                            columns.end - column,
+                        );
                     }
-                    column += width;
+                    (column, panel) = (column + width, panel.wrapping_add(panel_step));
                 }
                 row += R;
             }
+            *ahead = fetching;
         });
     }
 }
 
-type Tiles<B, S> = unsafe fn(&B, S, Range<usize>, Range<usize>, &mut Ahead);
+type Tiles<B, S> = unsafe fn(&B, S, Range<usize>, Range<usize>, &mut [Ahead; 2]);
 
-#[inline(always)]
-fn prefetch_tile(
-    start: *const f32,
-    stride: usize,
-    [row, column]: [usize; 2],
-    [rows, columns]: [usize; 2],
-) {
-    for row in row..row + rows {
-        for line in 0..columns.div_ceil(LINE_FLOATS) {
-            prefetch(start.wrapping_add(row * stride + column + line * LINE_FLOATS));
-        }
-    }
-}
-
+/// # Safety
+/// The runs of each row are readable, and `panel` has a row of `V` vectors for each of their elements.
 #[inline(always)]
 unsafe fn sum_tile<S: Simd, const R: usize, const V: usize>(
     s: S,
     left: &Left,
-    starts: [*const f32; R],
-    (mut panel, panel_step): (*const f32, usize),
-    ahead: &mut Ahead,
+    starts: &[*const f32; R],
+    mut panel: *const f32,
+    row_step: usize,
+    ahead: &mut [Ahead; 2],
 ) -> [[S::F32; V]; R] {
     let mut tile = [[s.zero(); V]; R];
-    let Ahead { mut address, step } = *ahead;
+    let turns = if row_step == V * S::LANES { left.run_len / TURN } else { 0 };
     for &run in left.runs {
-        for index in run..run + left.run_len {
-            let mut factors = [s.zero(); V];
-            for (v, factor) in factors.iter_mut().enumerate() {
-                // SAFETY: the panel has a row of `V` vectors for each element of the runs.
-                *factor = unsafe { s.read(panel.add(v * S::LANES)) };
+        let mut index = run;
+        for _ in 0..turns {
+            for step in 0..TURN {
+                // SAFETY: the turns take no more steps than the run has.
+                unsafe {
+                    add_step(s, &mut tile, starts, index + step, panel.add(step * V * S::LANES))
+                };
             }
-            for (sums, start) in tile.iter_mut().zip(starts) {
-                // SAFETY: the runs of every row are readable.
-                let element = s.splat(unsafe { *start.add(index) });
-                for (sum, factor) in sums.iter_mut().zip(factors) {
-                    *sum = element.mul_add(factor, *sum);
-                }
-            }
-            prefetch(address);
-            (panel, address) = (panel.wrapping_add(panel_step), address.wrapping_add(step));
+            (index, panel) = (index + TURN, panel.wrapping_add(TURN * V * S::LANES));
+            ahead[0].fetch();
+            ahead[1].fetch();
+        }
+        for _ in turns * TURN..left.run_len {
+            // SAFETY: these are the steps that remain.
+            unsafe { add_step(s, &mut tile, starts, index, panel) };
+            (index, panel) = (index + 1, panel.wrapping_add(row_step));
         }
     }
-    ahead.address = address;
     tile
+}
+
+/// Adds element `index` of each row, times the panel's row at `factors`.
+#[inline(always)]
+unsafe fn add_step<S: Simd, const R: usize, const V: usize>(
+    s: S,
+    tile: &mut [[S::F32; V]; R],
+    starts: &[*const f32; R],
+    index: usize,
+    factors: *const f32,
+) {
+    for r in 0..R {
+        // SAFETY: the caller vouches for the elements and the panel's row.
+        unsafe {
+            let element = s.splat(*starts[r].add(index));
+            for (v, sum) in tile[r].iter_mut().enumerate() {
+                *sum = element.mul_add(s.read(factors.add(v * S::LANES)), *sum);
+            }
+        }
+    }
 }
 
 /// Stores a tile that ends inside a vector. All tile shapes share it.
@@ -268,17 +329,17 @@ unsafe fn sum_tile<S: Simd, const R: usize, const V: usize>(
 unsafe fn store_ragged<S: Simd>(
     s: S,
     target: &Target,
-    tile: &[[f32; MAX_VECTORS * MAX_LANES]],
+    [top, left]: [usize; 2],
+    tile: &[S::F32],
     columns: usize,
 ) {
-    outlined!(
-        s,
-        for (row, values) in tile.iter().enumerate() {
-            for column in (0..columns).step_by(S::LANES) {
-                let count = S::LANES.min(columns - column);
-                // SAFETY: the caller vouches for the tile's rows and `columns` columns.
-                unsafe { target.store(s, row, column, s.load(&values[column..]), count) };
-            }
+    outlined!(s, {
+        let (mut row, mut column) = (top, 0);
+        for &sums in tile {
+            // SAFETY: the caller vouches for the tile's rows and `columns` columns.
+            unsafe { target.store(s, row, left + column, sums, S::LANES.min(columns - column)) };
+            (row, column) =
+                if column + S::LANES < columns { (row, column + S::LANES) } else { (row + 1, 0) };
         }
-    );
+    });
 }

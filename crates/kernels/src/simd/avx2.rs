@@ -62,6 +62,10 @@ impl Simd for Avx2 {
         fn load_u8(self, from: &[u8]) -> I32 = I32(_mm256_cvtepu8_epi32(_mm_loadl_epi64(from[..8].as_ptr().cast())));
         fn load_i8(self, from: &[i8]) -> I32 = I32(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from[..8].as_ptr().cast())));
         fn load_f16(self, from: &[f16]) -> F32 = F32(_mm256_cvtph_ps(_mm_loadu_si128(from[..8].as_ptr().cast())));
+        fn sum_each(self, v: [F32; 4]) -> F32 = {
+            let halves = _mm256_hadd_ps(_mm256_hadd_ps(v[0].0, v[1].0), _mm256_hadd_ps(v[2].0, v[3].0));
+            F32(_mm256_add_ps(halves, _mm256_zextps128_ps256(_mm256_extractf128_ps::<1>(halves))))
+        };
         fn select(self, mask: F32, yes: F32, no: F32) -> F32 = F32(_mm256_blendv_ps(no.0, yes.0, mask.0));
     }
 

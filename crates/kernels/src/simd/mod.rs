@@ -116,6 +116,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Takes each lane from `yes` where `mask` is set, and from `no` elsewhere.
     fn select(self, mask: Self::Mask, yes: Self::F32, no: Self::F32) -> Self::F32;
 
+    /// The sum of each of four vectors, in the first four lanes. The others are unspecified.
+    #[inline(always)]
+    fn sum_each(self, [a, b, c, d]: [Self::F32; 4]) -> Self::F32 {
+        self.load_partial(&[a.sum(), b.sum(), c.sum(), d.sum()])
+    }
+
     /// Transposes a block of 8 by 8 elements, whose rows lie the given strides apart.
     ///
     /// # Safety

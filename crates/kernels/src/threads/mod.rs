@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use pool::{MAX_THREADS, Pool};
 
 /// More tasks than threads let a fast thread take over from a slow one.
-const TASKS_PER_THREAD: usize = 4;
+pub(crate) const TASKS_PER_THREAD: usize = 2;
 
 /// Zero until it is first needed.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
@@ -59,11 +59,12 @@ fn run(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
     }
 }
 
-/// Part `index` of `0..len` cut into `parts` that differ in length by at most one.
+/// Part `index` of `0..len` cut into `parts` that differ in length by at most one. The longer
+/// ones are spread evenly, so that runs of parts are balanced too.
 #[inline]
 pub(crate) fn share(len: usize, parts: usize, index: usize) -> Range<usize> {
     let (each, longer) = (len / parts, len % parts);
-    let start = |index: usize| index * each + index.min(longer);
+    let start = |index: usize| index * each + index * longer / parts;
     start(index)..start(index + 1)
 }
 

@@ -12,7 +12,7 @@ use transform::{Planes, Tiling};
 
 use super::filter::FilterShape;
 use super::shape::{Conv2d, volume};
-use crate::cache::l2_floats;
+use crate::cache::{LINE_FLOATS, l2_floats};
 use crate::gemm::schedule::{MIN_TASK_PRODUCTS, multiply_packed, piece};
 use crate::gemm::tile::{Left, TILE_ROWS, Widths};
 use crate::gemm::{Target, packed_len};
@@ -43,6 +43,8 @@ macro_rules! transform {
 const TRANSFORM_COST: usize = 10;
 /// Fetching a weight that the cache does not hold takes as long as using it this many times.
 const FETCH_COST: usize = 16;
+/// A transformed filter longer than this is worth its memory only where many tiles use it.
+const LARGE_FILTER: usize = 1 << 21;
 
 impl Conv2d {
     /// The Winograd form that is faster than the packed filter for this shape, if any.
@@ -54,11 +56,11 @@ impl Conv2d {
         let [height, width] = self.output();
         let cost = |winograd: Winograd| {
             let tiles = volume(&winograd.tiling(self).tiles).saturating_mul(self.batch);
-            let large = winograd.filter_len(&self.filter()) > 1 << 20;
-            // A large filter that few tiles use gains too little for the memory that it takes.
-            if large && tiles < 2 * FETCH_COST {
+            let filter_len = winograd.filter_len(&self.filter());
+            if filter_len > LARGE_FILTER && tiles < 2 * FETCH_COST {
                 return usize::MAX;
             }
+            let tiles = if filter_len > l2_floats() { tiles.max(FETCH_COST) } else { tiles };
             let per_tile = volume(&[inputs + TRANSFORM_COST, outputs + TRANSFORM_COST]);
             volume(&[winograd.points(), tiles.saturating_add(FETCH_COST / 4), per_tile])
         };
@@ -135,16 +137,10 @@ impl Winograd {
     pub(super) unsafe fn convolve(self, conv: &Conv2d, x: &[f32], filter: &[f32], target: &Target) {
         let tiling = self.tiling(conv);
         let tiles = conv.batch * tiling.tiles[0] * tiling.tiles[1];
-        // A block fits the cache, unless it must be larger to repay fetching the filter again.
+        // Using each weight often matters more than a block that fits the cache.
         let fitting = l2_floats() / 2 / (self.points() * (conv.in_channels + conv.out_channels));
-        let least = if filter.len() > 2 * l2_floats() {
-            11
-        } else if filter.len() > l2_floats() / 2 {
-            4
-        } else {
-            2
-        };
-        let blocks = tiles.div_ceil(TILE_ROWS).div_ceil((fitting / TILE_ROWS).max(least));
+        let least_strips = if filter.len() > 2 * l2_floats() { 11 } else { 6 };
+        let blocks = tiles.div_ceil(TILE_ROWS).div_ceil((fitting / TILE_ROWS).max(least_strips));
         let threads = free_threads();
         let job = Job { winograd: self, conv, tiling, x, filter, target };
         // SAFETY: each block has its own tiles.
@@ -177,7 +173,8 @@ impl Job<'_> {
         let channels = [conv.in_channels, conv.out_channels];
         let row_steps = channels.map(|count| count.next_multiple_of(lanes));
         // An odd number of cache lines spreads the planes over the sets of the cache.
-        let plane_steps = row_steps.map(|step| ((tiles.len() * step).div_ceil(16) | 1) * 16);
+        let plane_steps =
+            row_steps.map(|step| ((tiles.len() * step).div_ceil(LINE_FLOATS) | 1) * LINE_FLOATS);
         with_scratch(
             points * (plane_steps[0] + plane_steps[1]) + channels[0],
             |scratch: &mut [f32]| {

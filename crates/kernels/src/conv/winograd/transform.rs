@@ -5,6 +5,7 @@
 use std::ops::Range;
 
 use super::points;
+use crate::cache::LINE_FLOATS;
 use crate::conv::Conv2d;
 use crate::gemm::Target;
 use crate::simd::{Floats, Simd};
@@ -167,9 +168,10 @@ pub(super) unsafe fn output<S: Simd, const N: usize>(
     let [height, width] = tiling.output;
     for tile in tiles {
         let (image, top, left) = tiling.locate::<N>(tile);
+        let row = planes.row(tile);
         let (lines_kept, columns_kept) = ((height - top).min(N - 2), (width - left).min(N - 2));
         for channel in (0..channels).step_by(S::LANES) {
-            let mut from = planes.row(tile).wrapping_add(channel);
+            let mut from = row.wrapping_add(channel);
             let mut columns = [[s.zero(); N]; 4];
             for y in 0..N {
                 let mut line = [s.zero(); N];
@@ -191,6 +193,10 @@ pub(super) unsafe fn output<S: Simd, const N: usize>(
             let count = S::LANES.min(channels - channel);
             for (y, &[a, b, c, d]) in lines[..lines_kept].iter().enumerate() {
                 let pixel = (image * height + top + y) * width + left;
+                if channel % LINE_FLOATS == 0 {
+                    // The same line of the next tile.
+                    target.prefetch(pixel + N - 2, channel, [N - 2, 1]);
+                }
                 // SAFETY: only pixels and channels of the output are stored.
                 unsafe {
                     if count < S::LANES || columns_kept < N - 2 {

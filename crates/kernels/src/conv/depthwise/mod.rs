@@ -1,5 +1,7 @@
 //! Convolution of each channel by itself: a strip of neighbouring pixels shares each weight.
 
+mod sliding;
+
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
@@ -38,6 +40,12 @@ pub(super) unsafe fn convolve(conv: &Conv2d, x: &[f32], weights: &[f32], target:
     let [height, width] = conv.output();
     let min_lines = (MIN_TASK_PRODUCTS / 2).div_ceil(width.saturating_mul(weights.len()));
     parallel_ranges(conv.batch * height, min_lines, |lines| {
+        if sliding::suits(conv, target) {
+            // SAFETY: each task has its own lines of the output.
+            return dispatch!(|s| unsafe {
+                sliding::convolve_lines(s, conv, x, weights, target, lines.clone())
+            });
+        }
         with_scratch(conv.window.kernel[0] * conv.window.kernel[1], |taps| {
             // SAFETY: each task has its own lines of the output.
             dispatch!(|s| unsafe {
