@@ -27,37 +27,46 @@
 //! ```
 #![forbid(unsafe_code)]
 
-mod cancel;
 mod executor;
 pub mod gradient;
 mod input;
 mod io;
+mod limits;
+mod nesting;
 mod net;
 mod node;
 mod observer;
 mod op_context;
 mod operator;
+mod plan;
 mod registry;
 mod run_context;
 mod schema;
+mod sync;
+mod wait;
+mod watch;
 mod wiring;
 mod workspace_ext;
 
-pub use cancel::{CancelToken, Cancelled};
+pub use executor::{TaskHook, TaskInfo};
 pub use input::{Indices, Input};
 pub use io::Io;
 pub use net::Net;
 pub use observer::{Observer, OperatorEvent};
 pub use op_context::{OpContext, device_of};
 pub use operator::{ControlOperator, Operator};
+pub use plan::{PlanOptions, Progress};
 pub use registry::{find_operator, operators};
 pub use run_context::RunContext;
 pub use schema::{Schema, SchemaBuilder};
+pub use wait::{CancelToken, Cancelled, Signal, TimedOut, Wait};
+pub use watch::Stall;
 pub use workspace_ext::WorkspaceExt;
 
 #[doc(hidden)]
 pub mod __private {
     pub use inventory;
 
+    pub use crate::limits::Limit;
     pub use crate::registry::OperatorEntry;
 }

@@ -3,22 +3,26 @@
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use doppio_proto::NetDef;
 use doppio_workspace::Workspace;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use crate::executor::{self, Executor};
+use crate::nesting::Nesting;
 use crate::node::Node;
 use crate::{Observer, RunContext};
 
 /// Operators bound to the blobs of a workspace, ready to run many times.
 pub struct Net {
     name: String,
-    executor: Mutex<Box<dyn Executor>>,
+    executor: Box<dyn Executor>,
     observers: Mutex<Vec<Arc<dyn Observer>>>,
+    /// Spares an unobserved run the lock.
+    has_observers: AtomicBool,
 }
 
 impl Net {
@@ -34,11 +38,11 @@ impl Net {
             });
             build(workspace, def, nodes.collect::<Result<_>>()?)
         };
-        let executor = create().with_context(|| describe(def.name()))?;
         Ok(Self {
             name: def.name().to_owned(),
-            executor: Mutex::new(executor),
+            executor: Nesting::enter(None, create).with_context(|| describe("net", def.name()))?,
             observers: Mutex::default(),
+            has_observers: AtomicBool::new(false),
         })
     }
 
@@ -49,14 +53,24 @@ impl Net {
 
     /// Runs every operator once. `cx` must be for the workspace that the net was created in.
     ///
-    /// Runs from several threads take turns.
+    /// Runs from several threads take turns at computing, but none waits behind one that is blocked.
     pub fn run(&self, cx: &RunContext) -> Result<()> {
-        let observed = self.with_own_observers(cx);
-        let cx = observed.as_ref().unwrap_or(cx);
+        if self.has_observers.load(Ordering::Relaxed) {
+            let observers = self.observers.lock().clone();
+            self.run_in(&observers.into_iter().fold(cx.clone(), RunContext::with_observer))
+        } else {
+            self.run_in(cx)
+        }
+    }
+
+    fn run_in(&self, cx: &RunContext) -> Result<()> {
         let start = cx.is_observed().then(Instant::now);
-        self.take_turn(cx)
-            .and_then(|mut executor| executor.run(cx))
-            .with_context(|| describe(&self.name))?;
+        let run = || {
+            cx.cancel_token().check()?;
+            self.executor.run(cx)
+        };
+        Nesting::enter(Some(std::ptr::from_ref(self).addr()), run)
+            .with_context(|| describe("net", &self.name))?;
         if let Some(span) = start.map(|start| start..Instant::now()) {
             cx.observers().for_each(|observer| observer.net_finished(&self.name, span.clone()));
         }
@@ -65,32 +79,22 @@ impl Net {
 
     /// Has `observer` see every later run of this net.
     pub fn attach_observer(&self, observer: Arc<dyn Observer>) {
-        self.observers.lock().push(observer);
+        let mut observers = self.observers.lock();
+        observers.push(observer);
+        self.has_observers.store(true, Ordering::Relaxed);
     }
 
     /// Undoes [`attach_observer`](Self::attach_observer).
     pub fn detach_observer(&self, observer: &Arc<dyn Observer>) {
-        self.observers.lock().retain(|attached| !Arc::ptr_eq(attached, observer));
-    }
-
-    fn with_own_observers(&self, cx: &RunContext) -> Option<RunContext> {
-        let observers = self.observers.lock();
-        (!observers.is_empty())
-            .then(|| observers.iter().cloned().fold(cx.clone(), RunContext::with_observer))
-    }
-
-    fn take_turn(&self, cx: &RunContext) -> Result<MutexGuard<'_, Box<dyn Executor>>> {
-        loop {
-            if let Some(executor) = self.executor.try_lock_for(Duration::from_millis(20)) {
-                return Ok(executor);
-            }
-            cx.cancel_token().check()?;
-        }
+        let mut observers = self.observers.lock();
+        observers.retain(|attached| !Arc::ptr_eq(attached, observer));
+        self.has_observers.store(!observers.is_empty(), Ordering::Relaxed);
     }
 }
 
-fn describe(name: &str) -> String {
-    if name.is_empty() { "unnamed net".to_owned() } else { format!("net `{name}`") }
+/// As in ``net `train` ``, or `unnamed net`.
+pub(crate) fn describe(kind: &str, name: &str) -> String {
+    if name.is_empty() { format!("unnamed {kind}") } else { format!("{kind} `{name}`") }
 }
 
 /// A net that declares any input must declare them all, and must be able to give its outputs.

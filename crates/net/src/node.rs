@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
 use anyhow::{Context, Error, Result, anyhow};
-use doppio_blob::{Blob, BlobRead};
+use doppio_blob::{Blob, BlobHandle, BlobRead};
 use doppio_proto::{DeviceOption, OperatorDef};
 use doppio_tensor::Device;
 use doppio_workspace::Workspace;
@@ -15,13 +15,17 @@ use smallvec::SmallVec;
 use crate::io::Writes;
 use crate::operator::Body;
 use crate::wiring::Wiring;
-use crate::{Io, OpContext, Operator, OperatorEvent, RunContext, device_of, find_operator};
+use crate::{
+    Cancelled, Io, OpContext, Operator, OperatorEvent, RunContext, device_of, find_operator,
+};
 
 pub(crate) struct Node {
     body: Body,
     wiring: Wiring,
     spares: Vec<Blob>,
-    label: Label,
+    /// Blobs to empty once it has run.
+    pub(crate) frees: Vec<BlobHandle>,
+    pub(crate) label: Label,
 }
 
 /// All that is kept of a definition, whose arguments may be large.
@@ -82,7 +86,17 @@ impl Node {
             .with_context(|| label.to_string())?;
         label.device = device;
         let spares = wiring.swapped.iter().map(|_| Blob::default()).collect();
-        Ok(Self { body, wiring, spares, label })
+        Ok(Self { body, wiring, spares, frees: Vec::new(), label })
+    }
+
+    /// Whether it may block, or run a net that does.
+    pub(crate) fn may_wait(&self) -> bool {
+        matches!(self.body, Body::Unlocked(_))
+    }
+
+    /// Each of its blobs once, and whether it writes that one.
+    pub(crate) fn blobs(&self) -> impl Iterator<Item = (BlobHandle, bool)> {
+        self.wiring.locks.iter().map(|(blob, output)| (blob.clone(), output.is_some()))
     }
 
     #[inline]
@@ -96,14 +110,31 @@ impl Node {
                 .map(|()| Cost::default())
                 .with_context(|| self.label.to_string()),
         };
-        let Cost { flops, bytes } = outcome
-            .inspect_err(|_| cx.workspace().set_last_failed_operator(self.label.position))?;
+        let Cost { flops, bytes } = outcome.inspect_err(|error| self.recover(cx, error))?;
+        self.frees.iter().for_each(|blob| blob.write().clear());
         if let Some(start) = start {
             let event =
                 OperatorEvent { label: &self.label, span: start..Instant::now(), flops, bytes };
             cx.observers().for_each(|observer| observer.operator_finished(&event));
         }
         Ok(())
+    }
+
+    /// Records a failure, and gives back the inputs that were moved aside.
+    #[cold]
+    fn recover(&mut self, cx: &RunContext, error: &Error) {
+        if !error.is::<Cancelled>() {
+            cx.workspace().set_last_failed_operator(self.label.position);
+        }
+        if self.may_wait() {
+            return;
+        }
+        for (blob, output) in &self.wiring.locks {
+            if let Some(Ok(spare)) = output.map(|output| self.wiring.swapped.binary_search(&output))
+            {
+                std::mem::swap(&mut *blob.write(), &mut self.spares[spare]);
+            }
+        }
     }
 }
 
@@ -135,19 +166,14 @@ fn run_locked(
         Ok(()) => {
             Ok(Cost { flops: io.flops, bytes: if cx.is_observed() { io.bytes() } else { 0 } })
         }
-        Err(error) => Err(recover(io, error)),
+        Err(error) => Err(explain(&io, error)),
     }
 }
 
-/// Gives back inputs that were moved aside, and says what the operator was reading.
+/// Says what a failed operator was reading.
 #[cold]
-fn recover(mut io: Io, error: Error) -> Error {
+fn explain(io: &Io, error: Error) -> Error {
     const SHOWN: usize = 8;
-    for (&output, spare) in io.wiring.swapped.iter().zip(io.spares) {
-        if let Ok(tensor) = spare.tensor().and_then(|tensor| tensor.to_device(tensor.device())) {
-            io.output_blob(output).set(tensor);
-        }
-    }
     let described = |index| format!("`{}` {}", io.input_name(index), io.peek_blob(index));
     let mut inputs: Vec<_> = (0..io.input_count().min(SHOWN)).map(described).collect();
     inputs.extend((io.input_count() > SHOWN).then(|| "...".to_owned()));

@@ -21,7 +21,8 @@ impl<F: FnMut(&mut Io) -> Result<()> + Send + 'static> Operator for F {
 /// An operator that waits or runs other nets, and so starts with no blob locked.
 ///
 /// It keeps the handles from its [`OpContext`](crate::OpContext), locks one at a time and holds
-/// none while it waits. Every wait must watch [`RunContext::cancel_token`].
+/// none while it waits. It waits on a [`Signal`](crate::Signal), with [`RunContext::wait`]. When
+/// runs of one net overlap in such an operator, each gets its own instance of it.
 pub trait ControlOperator: Send + 'static {
     /// Runs once.
     fn run(&mut self, cx: &RunContext) -> Result<()>;

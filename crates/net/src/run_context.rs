@@ -1,12 +1,16 @@
 //! What a run carries down to every operator and nested net.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use doppio_workspace::Workspace;
 use smallvec::SmallVec;
 
-use crate::{CancelToken, Observer};
+use crate::wait::Witness;
+use crate::watch::{Shift, Watch};
+use crate::{CancelToken, Observer, Wait};
 
 /// The workspace, cancellation token and observers of a run. Cloning it allocates nothing.
 #[derive(Clone)]
@@ -14,6 +18,8 @@ pub struct RunContext {
     workspace: Workspace,
     cancel: CancelToken,
     observers: SmallVec<[Arc<dyn Observer>; 2]>,
+    /// The plan that this is part of, and the step by which it knows this thread.
+    plan: Option<(Arc<Watch>, Arc<str>)>,
 }
 
 impl RunContext {
@@ -23,6 +29,7 @@ impl RunContext {
             workspace: workspace.clone(),
             cancel: CancelToken::default(),
             observers: SmallVec::new(),
+            plan: None,
         }
     }
 
@@ -46,7 +53,22 @@ impl RunContext {
             workspace: workspace.clone(),
             cancel: self.cancel.clone(),
             observers: self.observers.clone(),
+            plan: self.plan.clone(),
         }
+    }
+
+    pub(crate) fn watched(self, watch: &Arc<Watch>, step: &Arc<str>) -> Self {
+        Self { plan: Some((Arc::clone(watch), Arc::clone(step))), ..self }
+    }
+
+    /// Tells the plan, if any, that it has one more thread until the result is dropped.
+    pub(crate) fn working(&self) -> Option<Shift<'_>> {
+        self.plan.as_ref().map(|(watch, _)| watch.shift(1))
+    }
+
+    /// Tells the plan, if any, that this thread only waits for others until the result is dropped.
+    pub(crate) fn idling(&self) -> Option<Shift<'_>> {
+        self.plan.as_ref().map(|(watch, _)| watch.shift(-1))
     }
 
     /// The workspace that the running net was created in.
@@ -61,6 +83,12 @@ impl RunContext {
         &self.cancel
     }
 
+    /// How an operator must wait, to be cancelled with the run and seen by whatever watches it.
+    #[inline]
+    pub fn wait(&self) -> Wait<'_> {
+        Wait::until_cancelled(&self.cancel).with_witness(self)
+    }
+
     /// The observers.
     pub fn observers(&self) -> impl Iterator<Item = &dyn Observer> {
         self.observers.iter().map(|observer| &**observer)
@@ -70,6 +98,21 @@ impl RunContext {
     #[inline]
     pub fn is_observed(&self) -> bool {
         !self.observers.is_empty()
+    }
+}
+
+impl Witness for RunContext {
+    fn lingering(&self, reason: &str, since: Instant) {
+        if let Some((watch, step)) = &self.plan {
+            watch.block(step, reason, since);
+        }
+    }
+
+    fn ended(&self, reason: &str, span: Range<Instant>, lingered: bool) {
+        if lingered && let Some((watch, _)) = &self.plan {
+            watch.unblock();
+        }
+        self.observers().for_each(|observer| observer.waited(reason, span.clone()));
     }
 }
 

@@ -22,6 +22,7 @@ pub struct Schema {
     outputs: Arity,
     args: Vec<(&'static str, &'static str)>,
     pure: bool,
+    pub(crate) ordered: bool,
     must_be_in_place: Option<PairRule>,
     pub(crate) in_place: PairRule,
     pub(crate) gradient: Option<GradientMaker>,
@@ -122,6 +123,7 @@ impl SchemaBuilder {
             outputs: 1.into(),
             args: Vec::new(),
             pure: false,
+            ordered: false,
             must_be_in_place: None,
             in_place: Box::new(|_, _| false),
             gradient: None,
@@ -150,6 +152,13 @@ impl SchemaBuilder {
     /// A predictor may then run it ahead of time, drop it if unused, and reuse its blobs.
     pub fn pure(self, pure: bool) -> Self {
         Self(Schema { pure, ..self.0 })
+    }
+
+    /// Has every executor run the operators so marked one at a time, in definition order.
+    ///
+    /// Collective operations need that, since all processes must make them in the same order.
+    pub fn ordered(self, ordered: bool) -> Self {
+        Self(Schema { ordered, ..self.0 })
     }
 
     /// The (input, output) pairs that it handles itself when they are one blob, through

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use doppio_proto::{NetDef, OperatorDef};
+use doppio_proto::{NetDef, OperatorDef, PlanDef};
 use doppio_workspace::Workspace;
 
 use crate::node::Node;
-use crate::{Net, RunContext};
+use crate::{Net, PlanOptions, RunContext};
 
 /// The methods of a [`Workspace`] that need to know what a net is.
 pub trait WorkspaceExt: sealed::Sealed {
@@ -28,6 +28,9 @@ pub trait WorkspaceExt: sealed::Sealed {
 
     /// Creates an operator, runs it once and drops it.
     fn run_operator_once(&self, def: &OperatorDef) -> Result<()>;
+
+    /// Runs a plan to its end. [`RunContext::run_plan`] has options.
+    fn run_plan(&self, def: &PlanDef) -> Result<()>;
 }
 
 mod sealed {
@@ -65,15 +68,24 @@ impl WorkspaceExt for Workspace {
     }
 
     fn run_net_once(&self, def: &NetDef) -> Result<()> {
-        Net::new(self, def)?.run(&RunContext::new(self))
+        RunContext::new(self).run_net_once(def)
     }
 
     fn run_operator_once(&self, def: &OperatorDef) -> Result<()> {
         RunContext::new(self).run_operator_once(def)
     }
+
+    fn run_plan(&self, def: &PlanDef) -> Result<()> {
+        RunContext::new(self).run_plan(def, &PlanOptions::new())
+    }
 }
 
 impl RunContext {
+    /// Creates a net in this run's workspace, runs it once and drops it.
+    pub fn run_net_once(&self, def: &NetDef) -> Result<()> {
+        Net::new(self.workspace(), def)?.run(self)
+    }
+
     /// Creates an operator in this run's workspace, runs it once and drops it.
     pub fn run_operator_once(&self, def: &OperatorDef) -> Result<()> {
         Node::new(self.workspace(), def, 0, None)?.run(self)

@@ -1,16 +1,22 @@
 //! Net types: the ways to run a list of operators.
 
+mod graph;
+mod hook;
+mod parallel;
+mod refcount;
 mod sequential;
+mod task;
 
 use anyhow::{Result, bail};
 use doppio_proto::NetDef;
 use doppio_workspace::Workspace;
+pub use hook::{TaskHook, TaskInfo};
 
 use crate::RunContext;
 use crate::node::Node;
 
-pub(crate) trait Executor: Send {
-    fn run(&mut self, cx: &RunContext) -> Result<()>;
+pub(crate) trait Executor: Send + Sync {
+    fn run(&self, cx: &RunContext) -> Result<()>;
 }
 
 type Build = fn(&Workspace, &NetDef, Vec<Node>) -> Result<Box<dyn Executor>>;

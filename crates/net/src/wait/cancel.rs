@@ -1,0 +1,164 @@
+//! Stopping a run from outside.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread::ThreadId;
+use std::time::{Duration, Instant};
+
+use super::sleepers::Sleepers;
+use crate::sync::{AtomicBool, Mutex};
+
+/// How often a [polling](CancelToken::polling) token asks.
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// The cause of an error that only reports a cancellation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cancelled")]
+#[non_exhaustive]
+pub struct Cancelled;
+
+/// Asks a run to stop, and ends its waits.
+///
+/// Clones share one state. The default can never be cancelled.
+#[derive(Clone, Default)]
+pub struct CancelToken(Option<Arc<State>>);
+
+#[derive(Default)]
+struct State {
+    cancelled: AtomicBool,
+    parent: CancelToken,
+    poller: Option<Poller>,
+    /// Only the first ancestor's is used, so a token needs no list of its children. Cancelling may
+    /// then wake a cousin, which goes back to sleep.
+    sleepers: Sleepers,
+}
+
+struct Poller {
+    thread: ThreadId,
+    due: Mutex<Instant>,
+    should_cancel: Box<dyn Fn() -> bool + Send + Sync>,
+}
+
+impl CancelToken {
+    pub(super) const NEVER: Self = Self(None);
+
+    /// A token that is not yet cancelled.
+    pub fn new() -> Self {
+        Self::NEVER.child()
+    }
+
+    /// A token that cancels itself once `should_cancel` says so.
+    ///
+    /// Only the thread that makes the token asks, every 20 ms, while it runs nets and plans or
+    /// waits with this token. That suits causes that cannot call [`cancel`](Self::cancel), such as
+    /// a signal.
+    pub fn polling(should_cancel: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self::NEVER.polling_child(should_cancel)
+    }
+
+    /// A token that is cancelled with this one, and can also be cancelled alone.
+    #[must_use]
+    pub fn child(&self) -> Self {
+        Self(Some(Arc::new(State { parent: self.clone(), ..State::default() })))
+    }
+
+    pub(crate) fn polling_child(
+        &self,
+        should_cancel: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let poller = Some(Poller {
+            thread: this_thread(),
+            due: Mutex::new(Instant::now() + POLL_INTERVAL),
+            should_cancel: Box::new(should_cancel),
+        });
+        Self(Some(Arc::new(State { parent: self.clone(), poller, ..State::default() })))
+    }
+
+    /// Cancels it for good.
+    pub fn cancel(&self) {
+        if let Some(state) = &self.0 {
+            self.cancel_ancestor(state);
+        }
+    }
+
+    fn cancel_ancestor(&self, ancestor: &State) {
+        ancestor.cancelled.store(true, SeqCst);
+        if let Some(sleepers) = self.sleepers() {
+            sleepers.wake(usize::MAX);
+        }
+    }
+
+    /// Whether it is cancelled. Unlike [`check`](Self::check), this never polls.
+    #[inline]
+    pub fn is_cancelled(&self) -> bool {
+        self.lineage().any(|state| state.cancelled.load(SeqCst))
+    }
+
+    /// Fails once it is cancelled.
+    #[inline]
+    pub fn check(&self) -> Result<(), Cancelled> {
+        self.check_flags()?;
+        if self.is_polled_here() { self.poll() } else { Ok(()) }
+    }
+
+    #[inline]
+    pub(crate) fn check_flags(&self) -> Result<(), Cancelled> {
+        if self.is_cancelled() { Err(Cancelled) } else { Ok(()) }
+    }
+
+    fn poll(&self) -> Result<(), Cancelled> {
+        let now = Instant::now();
+        for (state, poller) in self.pollers() {
+            if poller.take_turn(now) && (poller.should_cancel)() {
+                self.cancel_ancestor(state);
+                return Err(Cancelled);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn is_polled_here(&self) -> bool {
+        self.pollers().next().is_some()
+    }
+
+    pub(super) fn sleepers(&self) -> Option<&Sleepers> {
+        self.lineage().last().map(|first| &first.sleepers)
+    }
+
+    #[inline]
+    fn pollers(&self) -> impl Iterator<Item = (&State, &Poller)> {
+        self.lineage()
+            .filter_map(|state| Some((state, state.poller.as_ref()?)))
+            .filter(|(_, poller)| poller.thread == this_thread())
+    }
+
+    #[inline]
+    fn lineage(&self) -> impl Iterator<Item = &State> {
+        std::iter::successors(self.0.as_deref(), |state| state.parent.0.as_deref())
+    }
+}
+
+impl Poller {
+    fn take_turn(&self, now: Instant) -> bool {
+        let mut due = self.due.lock();
+        let is_due = now >= *due;
+        if is_due {
+            *due = now + POLL_INTERVAL;
+        }
+        is_due
+    }
+}
+
+#[inline]
+fn this_thread() -> ThreadId {
+    thread_local!(static ID: ThreadId = std::thread::current().id());
+    ID.with(|id| *id)
+}
+
+impl fmt::Debug for CancelToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CancelToken").field("cancelled", &self.is_cancelled()).finish()
+    }
+}

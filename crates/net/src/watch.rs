@@ -1,0 +1,82 @@
+//! Noticing that every thread of a plan is waiting.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicIsize, Ordering};
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+#[derive(Default)]
+pub(crate) struct Watch {
+    /// The threads that have work of the plan to do, whether or not that work is blocked.
+    working: AtomicIsize,
+    blocked: Mutex<Vec<Blocked>>,
+}
+
+struct Blocked {
+    thread: ThreadId,
+    who: Arc<str>,
+    reason: String,
+    since: Instant,
+}
+
+impl Watch {
+    /// Counts this thread as working, or with `-1` no longer, until the result is dropped.
+    pub(crate) fn shift(&self, change: isize) -> Shift<'_> {
+        self.working.fetch_add(change, Ordering::SeqCst);
+        Shift(self, change)
+    }
+
+    pub(crate) fn block(&self, who: &Arc<str>, reason: &str, since: Instant) {
+        let (thread, who, reason) = (thread::current().id(), Arc::clone(who), reason.to_owned());
+        self.blocked.lock().push(Blocked { thread, who, reason, since });
+    }
+
+    pub(crate) fn unblock(&self) {
+        let thread = thread::current().id();
+        self.blocked.lock().retain(|blocked| blocked.thread != thread);
+    }
+
+    /// Who waits for what, if every working thread has been waiting for `at_least` this long.
+    pub(crate) fn stall(&self, at_least: Duration) -> Option<Stall> {
+        let blocked = self.blocked.lock();
+        let duration = blocked.iter().map(|blocked| blocked.since).max()?.elapsed();
+        if duration < at_least || (blocked.len() as isize) < self.working.load(Ordering::SeqCst) {
+            return None;
+        }
+        let mut waits: Vec<_> =
+            blocked.iter().map(|one| format!("{} waits to {}", one.who, one.reason)).collect();
+        waits.sort_unstable();
+        Some(Stall { duration, waits })
+    }
+}
+
+pub(crate) struct Shift<'a>(&'a Watch, isize);
+
+impl Drop for Shift<'_> {
+    fn drop(&mut self) {
+        self.0.working.fetch_sub(self.1, Ordering::SeqCst);
+    }
+}
+
+/// The cause of the error of a plan whose threads all waited past its stall timeout.
+#[derive(Clone, Debug, thiserror::Error)]
+pub struct Stall {
+    duration: Duration,
+    waits: Vec<String>,
+}
+
+impl fmt::Display for Stall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "stalled: every thread has waited for {:.1?}", self.duration)?;
+        for (index, alike) in self.waits.chunk_by(|a, b| a == b).enumerate() {
+            write!(f, "{} {}", if index == 0 { ":" } else { ";" }, alike[0])?;
+            if alike.len() > 1 {
+                write!(f, " ({} threads)", alike.len())?;
+            }
+        }
+        Ok(())
+    }
+}
