@@ -1,6 +1,7 @@
 //! Development tasks, run as `cargo xtask TASK`.
 #![forbid(unsafe_code)]
 
+mod bench;
 mod build;
 mod codegen;
 mod lint;
@@ -17,6 +18,7 @@ use xshell::Shell;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    Bench(bench::Bench),
     Codegen(codegen::Codegen),
     Lint(lint::Lint),
     Test(test::Test),
@@ -27,6 +29,7 @@ fn main() -> Result<()> {
     let shell = Shell::new()?;
     shell.change_dir(repository_root());
     match task {
+        Task::Bench(task) => task.run(&shell),
         Task::Codegen(task) => task.run(&shell),
         Task::Lint(task) => task.run(&shell),
         Task::Test(task) => task.run(&shell),

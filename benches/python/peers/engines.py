@@ -1,0 +1,144 @@
+"""Runs one workload on one engine, in that engine's own Python, and times it on request.
+
+It prints its first results as JSON, and then a median time for each line that it reads. It imports
+nothing from its package, which the peers' environments do not have.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import statistics
+import sys
+import time
+from pathlib import Path
+from typing import Any, Callable
+
+import numpy as np
+
+LEARNING_RATE = 0.01
+MOMENTUM = 0.9
+BURST_SECONDS = 0.2
+
+Step = Callable[[], Any]
+
+
+def _caffe2_interface(module: str, folder: Path, inputs: dict[str, Any]) -> Step:
+    workspace = importlib.import_module(module)
+    init = (folder / "init.pb").read_bytes()
+    if (folder / "predict.pb").exists():
+        predictor = workspace.Predictor(init, (folder / "predict.pb").read_bytes())
+        return lambda: predictor.run(list(inputs.values()))[0]
+
+    def feed() -> None:
+        for name, array in inputs.items():
+            workspace.FeedBlob(name, array)
+
+    def step() -> Any:
+        feed()
+        workspace.RunNet("train")
+        return workspace.FetchBlob("loss")
+
+    workspace.RunNetOnce(init)
+    feed()
+    workspace.CreateNet((folder / "train.pb").read_bytes())
+    return step
+
+
+def _onnxruntime(folder: Path, inputs: dict[str, Any], threads: int) -> Step:
+    runtime = importlib.import_module("onnxruntime")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = runtime.InferenceSession(str(folder / "model.onnx"), options)
+    return lambda: session.run(None, inputs)[0]
+
+
+def _pytorch_layers(torch: Any) -> dict[str, Callable[..., Any]]:
+    nn = torch.nn.functional
+    return {
+        "BatchMatMul": lambda a, b, **_: a @ b.mT,
+        "Concat": lambda *xs, axis, add_axis=0: (torch.stack if add_axis else torch.cat)(xs, axis),
+        "Conv": lambda x, w, b, stride, pad, **_: nn.conv2d(x, w, b, stride, pad),
+        "FC": lambda x, w, b: nn.linear(x.flatten(1), w, b),
+        "Flatten": lambda x: x.flatten(1),
+        "MaxPool": lambda x, kernel, stride: nn.max_pool2d(x, kernel, stride),
+        "Relu": torch.relu_,
+        "Sigmoid": torch.sigmoid,
+        "SparseLengthsSum": lambda table, ids, lengths: nn.embedding_bag(
+            ids.view(len(lengths), -1), table, mode="sum"
+        ),
+    }
+
+
+def _pytorch(folder: Path, inputs: dict[str, Any], threads: int) -> Step:
+    torch = importlib.import_module("torch")
+    torch.set_num_threads(threads)
+    functions, layers = _pytorch_layers(torch), json.loads((folder / "layers.json").read_text())
+    weights = {name: torch.from_numpy(w) for name, w in np.load(folder / "weights.npz").items()}
+    # Its CPU convolutions are fastest channels-last.
+    weights = {n: w.to(memory_format=torch.channels_last) if w.ndim == 4 else w for n, w in weights.items()}
+    tensors = {name: torch.from_numpy(array) for name, array in inputs.items()}
+
+    def forward() -> Any:
+        values = {**weights, **tensors}
+        for kind, names, output, arguments in layers:
+            values[output] = functions[kind](*(values[name] for name in names), **arguments)
+        return values[output]
+
+    if (folder / "predict.pb").exists():
+        infer = torch.inference_mode()(forward)
+        return lambda: infer().numpy()
+
+    parameters = [weight.requires_grad_() for weight in weights.values()]
+    optimizer = torch.optim.SGD(parameters, lr=LEARNING_RATE, momentum=MOMENTUM, fused=True)
+
+    def step() -> Any:
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(forward(), tensors["input1"].long())
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return step
+
+
+def _load(engine: str, folder: Path, threads: int) -> Step:
+    inputs = dict(np.load(folder / "inputs.npz"))
+    if engine == "onnxruntime":
+        step = _onnxruntime(folder, inputs, threads)
+    elif engine == "pytorch":
+        step = _pytorch(folder, inputs, threads)
+    else:
+        module = "doppio.workspace" if engine == "doppio" else "caffe2.python.workspace"
+        step = _caffe2_interface(module, folder, inputs)
+    if (folder / "predict.pb").exists():
+        return step
+    random = np.random.RandomState(0)
+
+    def on_new_labels() -> Any:
+        # A memorised batch would have gradients so small that they time denormal arithmetic.
+        random.shuffle(inputs["input1"])
+        return step()
+
+    return on_new_labels
+
+
+def _time(step: Step) -> float:
+    step()
+    times: list[float] = []
+    while sum(times) < BURST_SECONDS:
+        start = time.perf_counter()
+        step()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def main(engine: str, folder: str, threads: str) -> None:
+    step = _load(engine, Path(folder), int(threads))
+    print(json.dumps([np.ravel(step()).tolist() for _ in range(3)]), flush=True)
+    while sys.stdin.readline():
+        print(_time(step), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
