@@ -26,5 +26,6 @@ mod summary;
 use doppio_ops as _;
 pub use options::PredictorOptions;
 pub use predictor::Predictor;
+pub use retarget::retarget;
 pub use session::Session;
 pub use summary::{ModelSummary, Parameter};

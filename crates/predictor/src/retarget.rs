@@ -4,7 +4,7 @@ use doppio_proto::{DeviceOption, DeviceTypeProto, NetDef};
 use doppio_tensor::Device;
 
 /// Makes every operator, in nested nets too, run on `device`. Random seeds stay.
-pub(crate) fn retarget(net: &mut NetDef, device: Device) {
+pub fn retarget(net: &mut NetDef, device: Device) {
     place(net.device_option.get_or_insert_default(), device);
     for op in &mut net.op {
         if let Some(option) = &mut op.device_option {

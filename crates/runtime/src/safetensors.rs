@@ -51,11 +51,12 @@ fn view(tensor: &Tensor) -> Result<TensorView<'_>> {
 pub fn read(path: impl AsRef<Path>) -> Result<Vec<(String, Tensor)>> {
     let path = path.as_ref();
     read_file(path)
-        .and_then(|bytes| parse(&bytes))
+        .and_then(|bytes| from_bytes(&bytes))
         .with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn parse(bytes: &[u8]) -> Result<Vec<(String, Tensor)>> {
+/// Like [`read`], for the contents of a file.
+pub fn from_bytes(bytes: &[u8]) -> Result<Vec<(String, Tensor)>> {
     ensure!(cfg!(target_endian = "little"), "safetensors needs a little-endian machine");
     let file = SafeTensors::deserialize(bytes).with_context(|| match foreign_format(bytes) {
         Some(what) => format!("it is {what}"),
@@ -113,8 +114,8 @@ mod tests {
     fn bfloat16_is_widened_and_a_cut_file_is_refused() -> Result<()> {
         let header = br#"{"w":{"dtype":"BF16","shape":[1],"data_offsets":[0,2]}}"#;
         let file = [&(header.len() as u64).to_le_bytes()[..], header, &[0xc0, 0x3f]].concat();
-        assert_eq!(parse(&file)?, [("w".to_owned(), Tensor::from_slice(&[1], &[1.5_f32])?)]);
-        assert!(parse(&file[..file.len() - 1]).unwrap_err().to_string().contains("truncated"));
+        assert_eq!(from_bytes(&file)?, [("w".to_owned(), Tensor::from_slice(&[1], &[1.5_f32])?)]);
+        assert!(from_bytes(&file[..file.len() - 1]).unwrap_err().to_string().contains("truncated"));
         Ok(())
     }
 }

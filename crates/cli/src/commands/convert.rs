@@ -1,0 +1,110 @@
+//! `doppio convert`
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use doppio::predictor::retarget;
+use doppio::prelude::*;
+use doppio::proto::{BlobProto, Format, TensorProto, TensorProtos};
+
+use crate::files::{self, File, Kind, NetOrPlan, TensorFormat};
+use crate::model::{self, FileAccess};
+use crate::{Global, terminal};
+
+/// Convert a definition between binary and text, or weights between formats
+#[derive(clap::Args)]
+pub(crate) struct Convert {
+    /// A definition, a checkpoint, or a safetensors, .npz or .npy file
+    input: PathBuf,
+    /// Text for .pbtxt or .prototxt; weights for .safetensors, .npz, .minidb or .lmdb; else binary
+    /// [default: text on standard output]
+    output: Option<PathBuf>,
+    /// The format of a definition, whatever the extension
+    #[arg(long, value_name = "FORMAT")]
+    to: Option<Encoding>,
+    /// What kind of definition the input is [default: a net or a plan, by its content]
+    #[arg(long)]
+    kind: Option<Message>,
+    #[command(flatten)]
+    access: FileAccess,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Encoding {
+    Binary,
+    Text,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Message {
+    Net,
+    Plan,
+    Operator,
+    Tensor,
+    Tensors,
+    Blob,
+}
+
+impl Convert {
+    pub(crate) fn run(self, global: &Global) -> Result<()> {
+        let file = File::read(&self.input)?;
+        let is_definition = self.kind.is_some() || matches!(file.kind(), Kind::Other | Kind::Image);
+        let weights_to = self.output.as_deref().filter(|_| self.to.is_none());
+        if let Some((path, format)) =
+            weights_to.and_then(|path| Some((path, TensorFormat::of(path)?)))
+        {
+            let tensors =
+                if is_definition { self.run_init_net(file.net()?)? } else { file.named_tensors()? };
+            return format.write(path, &tensors);
+        }
+        if !is_definition {
+            return self.write(&model::init_net_of(&file)?);
+        }
+
+        let mut definition = match self.kind {
+            None => file.net_or_plan()?,
+            Some(Message::Net) => NetOrPlan::Net(file.parse(NetDef::from_bytes)?),
+            Some(Message::Plan) => NetOrPlan::Plan(file.parse(PlanDef::from_bytes)?),
+            Some(Message::Operator) => return self.write(&file.parse(OperatorDef::from_bytes)?),
+            Some(Message::Tensor) => return self.write(&file.parse(TensorProto::from_bytes)?),
+            Some(Message::Tensors) => return self.write(&file.parse(TensorProtos::from_bytes)?),
+            Some(Message::Blob) => return self.write(&file.parse(BlobProto::from_bytes)?),
+        };
+        drop(file);
+        if let Some(device) = global.device {
+            match &mut definition {
+                NetOrPlan::Net(net) => retarget(net, device),
+                NetOrPlan::Plan(plan) => {
+                    plan.network.iter_mut().for_each(|net| retarget(net, device))
+                }
+            }
+        }
+        match definition {
+            NetOrPlan::Net(net) => self.write(&net),
+            NetOrPlan::Plan(plan) => self.write(&plan),
+        }
+    }
+
+    fn run_init_net(&self, mut init: NetDef) -> Result<files::NamedTensors> {
+        retarget(&mut init, Device::Cpu);
+        let workspace = self.access.workspace();
+        workspace.run_net_once(&init)?;
+        Ok(files::tensors_in(&workspace))
+    }
+
+    fn write(&self, definition: &impl Definition) -> Result<()> {
+        let path = self.output.as_deref().filter(|&path| path != Path::new("-"));
+        let format = match self.to {
+            Some(Encoding::Binary) => Format::Binary,
+            Some(Encoding::Text) => Format::Text,
+            None => path.map_or(Format::Text, Format::from_extension),
+        };
+        match path {
+            Some(path) => definition.write(path, format),
+            None if format == Format::Text => {
+                terminal::print_bytes(definition.to_text().as_bytes())
+            }
+            None => terminal::print_bytes(&definition.to_binary()),
+        }
+    }
+}

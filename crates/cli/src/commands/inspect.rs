@@ -1,0 +1,176 @@
+//! `doppio inspect`
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use anyhow::{Result, ensure};
+use doppio::net::find_operator;
+use doppio::predictor::{ModelSummary, Parameter};
+use doppio::prelude::*;
+use serde_json::{Value, json};
+
+use crate::files::{Kind, NetOrPlan};
+use crate::model::{FileAccess, ModelFiles};
+use crate::{Global, outputs, terminal};
+
+/// Describe a model, a plan or a file of tensors, and name every operator that doppio lacks
+#[derive(clap::Args)]
+pub(crate) struct Inspect {
+    #[command(flatten)]
+    model: ModelFiles,
+    /// List every parameter
+    #[arg(long)]
+    parameters: bool,
+    /// Load the model, and list its operators as they run after optimisation
+    #[arg(long)]
+    optimized: bool,
+    #[command(flatten)]
+    access: FileAccess,
+}
+
+impl Inspect {
+    pub(crate) fn run(self, global: &Global) -> Result<()> {
+        let file = self.model.definition()?;
+        if !matches!(file.kind(), Kind::Other | Kind::Image) {
+            return print_tensors(&file.named_tensors()?, global);
+        }
+        let missing = match file.net_or_plan()? {
+            NetOrPlan::Net(net) => self.print_model(net, global)?,
+            NetOrPlan::Plan(plan) => print_plan(&plan, global)?,
+        };
+        let reasons = missing.iter().filter_map(|name| find_operator(name).err());
+        let reasons: Vec<_> = reasons.map(|error| error.to_string()).collect();
+        ensure!(missing.is_empty(), "doppio cannot run this:\n{}", reasons.join("\n"));
+        Ok(())
+    }
+
+    /// Returns the missing operators.
+    fn print_model(&self, net: NetDef, global: &Global) -> Result<Vec<String>> {
+        let init = self.model.init_net()?;
+        let (name, has_weights) = (net.name().to_owned(), init.is_some());
+        let summary = ModelSummary::of(init.as_ref(), &net);
+        let optimized = (self.optimized && summary.missing_operators.is_empty())
+            .then(|| self.access.predictor(init, net, true, global))
+            .transpose()?;
+        let optimized = optimized.as_ref().map(|predictor| &predictor.net().op);
+
+        if global.json {
+            let parameter = |p: &Parameter| json!({"name": p.name, "shape": p.shape});
+            let op = |op: &OperatorDef| json!({"type": op.r#type(), "inputs": op.input, "outputs": op.output});
+            terminal::print_json(&json!({
+                "name": name,
+                "inputs": summary.inputs,
+                "optional_inputs": summary.optional_inputs,
+                "outputs": summary.outputs,
+                "parameters": summary.parameters.iter().map(parameter).collect::<Value>(),
+                "operators": summary.operators,
+                "missing_operators": summary.missing_operators,
+                "optimized": optimized.map(|ops| ops.iter().map(op).collect::<Value>()),
+            }))?;
+            return Ok(summary.missing_operators);
+        }
+
+        let mut text = String::new();
+        field(&mut text, "net", if name.is_empty() { "(unnamed)" } else { &name })?;
+        field(&mut text, "inputs", &list(&summary.inputs))?;
+        if !summary.optional_inputs.is_empty() {
+            field(&mut text, "with defaults", &list(&summary.optional_inputs))?;
+        }
+        field(&mut text, "outputs", &list(&summary.outputs))?;
+        let parameters = match has_weights {
+            true => describe_parameters(&summary.parameters),
+            false => "not known without --init, so any are among the inputs".to_owned(),
+        };
+        field(&mut text, "parameters", &parameters)?;
+        for Parameter { name, shape, .. } in summary.parameters.iter().filter(|_| self.parameters) {
+            writeln!(
+                text,
+                "  {name} {}",
+                shape.as_ref().map_or("[?]".into(), |s| format!("{s:?}"))
+            )?;
+        }
+        write_operators(&mut text, &summary.operators, &summary.missing_operators)?;
+        if let Some(ops) = optimized {
+            field(&mut text, "optimized", &ops.len().to_string())?;
+            for op in ops {
+                writeln!(
+                    text,
+                    "  {} = {}({})",
+                    op.output.join(", "),
+                    op.r#type(),
+                    op.input.join(", ")
+                )?;
+            }
+        }
+        terminal::print(text)?;
+        Ok(summary.missing_operators)
+    }
+}
+
+fn field(text: &mut String, name: &str, value: &str) -> std::fmt::Result {
+    writeln!(text, "{:15}{value}", format!("{name}:"))
+}
+
+fn list(names: &[String]) -> String {
+    const SHOWN: usize = 24;
+    match names.len() {
+        0 => "none".to_owned(),
+        count @ ..=SHOWN => names[..count].join(", "),
+        count => {
+            format!("{}, and {} more (--json lists all)", names[..SHOWN].join(", "), count - SHOWN)
+        }
+    }
+}
+
+fn describe_parameters(parameters: &[Parameter]) -> String {
+    let shapes = parameters.iter().filter_map(|parameter| parameter.shape.as_ref());
+    let sizes =
+        shapes.map(|shape| shape.iter().fold(1_usize, |count, &size| count.saturating_mul(size)));
+    format!("{} values in {} blobs", sizes.fold(0, usize::saturating_add), parameters.len())
+}
+
+fn write_operators(
+    text: &mut String,
+    counts: &BTreeMap<String, usize>,
+    missing: &[String],
+) -> std::fmt::Result {
+    field(text, "operators", &counts.values().sum::<usize>().to_string())?;
+    for (op_type, count) in counts {
+        writeln!(text, "  {count:5}  {op_type}")?;
+    }
+    field(text, "missing", &if missing.is_empty() { "none".to_owned() } else { missing.join(", ") })
+}
+
+/// Returns the missing operators.
+fn print_plan(plan: &PlanDef, global: &Global) -> Result<Vec<String>> {
+    let mut operators = BTreeMap::<String, usize>::new();
+    for op in plan.network.iter().flat_map(NetDef::all_ops) {
+        *operators.entry(op.r#type().to_owned()).or_default() += 1;
+    }
+    let missing: Vec<_> =
+        operators.keys().filter(|name| find_operator(name).is_err()).cloned().collect();
+    let nets: Vec<_> = plan.network.iter().map(|net| net.name().to_owned()).collect();
+    let steps: Vec<_> = plan.execution_step.iter().map(|step| step.name().to_owned()).collect();
+    if global.json {
+        terminal::print_json(&json!({
+            "name": plan.name(), "nets": nets, "steps": steps, "operators": operators, "missing_operators": missing,
+        }))?;
+    } else {
+        let mut text = String::new();
+        field(&mut text, "plan", plan.name())?;
+        field(&mut text, "nets", &list(&nets))?;
+        field(&mut text, "steps", &list(&steps))?;
+        write_operators(&mut text, &operators, &missing)?;
+        terminal::print(text)?;
+    }
+    Ok(missing)
+}
+
+fn print_tensors(tensors: &[(String, Tensor)], global: &Global) -> Result<()> {
+    if global.json {
+        let tensors = tensors.iter().map(|(name, tensor)| outputs::to_json(name, tensor, false));
+        return terminal::print_json(&json!({"tensors": tensors.collect::<Result<Value>>()?}));
+    }
+    let lines = tensors.iter().map(|(name, tensor)| outputs::to_text(name, tensor, false));
+    terminal::print(lines.collect::<Result<String>>()?)
+}

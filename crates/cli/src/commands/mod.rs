@@ -1,0 +1,38 @@
+//! One module a command.
+
+mod convert;
+mod graph;
+mod inspect;
+mod plan;
+mod profile;
+mod reference;
+mod run;
+
+use anyhow::Result;
+
+use crate::Global;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    Run(run::Run),
+    Plan(plan::Plan),
+    Inspect(inspect::Inspect),
+    Convert(convert::Convert),
+    Graph(graph::Graph),
+    Profile(profile::Profile),
+    Reference(reference::Reference),
+}
+
+impl Command {
+    pub(crate) fn run(self, global: &Global) -> Result<()> {
+        match self {
+            Self::Run(command) => command.run(global),
+            Self::Plan(command) => command.run(global),
+            Self::Inspect(command) => command.run(global),
+            Self::Convert(command) => command.run(global),
+            Self::Graph(command) => command.run(global),
+            Self::Profile(command) => command.run(global),
+            Self::Reference(command) => command.run(global),
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! `doppio plan`
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use doppio::net::PlanOptions;
+use doppio::predictor::retarget;
+use doppio::prelude::*;
+use serde_json::{Value, json};
+
+use crate::files::{self, File, NetOrPlan};
+use crate::inputs::Inputs;
+use crate::model::FileAccess;
+use crate::outputs::{self, OutputFiles};
+use crate::progress::StepBars;
+use crate::{Global, terminal};
+
+/// Run a plan, showing its progress
+#[derive(clap::Args)]
+pub(crate) struct Plan {
+    /// The plan, in binary or text
+    file: PathBuf,
+    /// Print this blob at the end. --output writes these blobs, or else every tensor
+    #[arg(long, value_name = "BLOB")]
+    fetch: Vec<String>,
+    #[command(flatten)]
+    outputs: OutputFiles,
+    #[command(flatten)]
+    runner: PlanRunner,
+    #[command(flatten)]
+    access: FileAccess,
+    #[command(flatten)]
+    inputs: Inputs,
+}
+
+impl Plan {
+    pub(crate) fn run(self, global: &Global) -> Result<()> {
+        self.outputs.check(None)?;
+        let NetOrPlan::Plan(plan) = File::read(&self.file)?.net_or_plan()? else {
+            bail!("{} is a net, not a plan; run it with `doppio run`", self.file.display());
+        };
+        let workspace = self.access.workspace();
+        let seconds = self
+            .runner
+            .run(plan, &self.inputs, &RunContext::new(&workspace), global)?
+            .as_secs_f64();
+
+        let fetch = |name: &String| Ok((name.clone(), workspace.fetch(name)?));
+        let fetched: Vec<_> = self.fetch.iter().map(fetch).collect::<Result<_>>()?;
+        if fetched.is_empty() && !self.outputs.is_empty() {
+            self.outputs.write(&files::tensors_in(&workspace), &self.inputs.pictures)?;
+        } else {
+            self.outputs.write(&fetched, &self.inputs.pictures)?;
+        }
+
+        let values = self.outputs.is_empty();
+        if global.json {
+            let blobs = fetched.iter().map(|(name, tensor)| outputs::to_json(name, tensor, values));
+            return terminal::print_json(
+                &json!({"seconds": seconds, "outputs": blobs.collect::<Result<Value>>()?}),
+            );
+        }
+        eprintln!("finished in {seconds:.3} s");
+        let blobs = fetched.iter().map(|(name, tensor)| outputs::to_text(name, tensor, values));
+        terminal::print(blobs.collect::<Result<String>>()?)
+    }
+}
+
+/// How a plan is run, by this command and by `doppio profile`.
+#[derive(clap::Args)]
+pub(super) struct PlanRunner {
+    /// Fail once every thread of a plan has waited this long; 0 waits for ever
+    #[arg(long, default_value = "30", value_parser = parse_seconds, value_name = "SECONDS")]
+    stall_timeout: Duration,
+}
+
+fn parse_seconds(text: &str) -> Result<Duration> {
+    Duration::try_from_secs_f64(text.parse()?).ok().context("expected a number of seconds")
+}
+
+impl PlanRunner {
+    /// Feeds the inputs and runs the plan. Returns how long the run took.
+    pub(super) fn run(
+        &self,
+        mut plan: PlanDef,
+        inputs: &Inputs,
+        cx: &RunContext,
+        global: &Global,
+    ) -> Result<Duration> {
+        if let Some(device) = global.device {
+            plan.network.iter_mut().for_each(|net| retarget(net, device));
+        }
+        for (name, tensor) in inputs.read(&[], &[])? {
+            cx.workspace().feed(&name, tensor.to_device(global.device.unwrap_or_default())?);
+        }
+
+        let bars = Arc::new(StepBars::new());
+        let (on_progress, on_warning) = (bars.clone(), bars.clone());
+        let options = PlanOptions::new()
+            .stop_on_signals(true)
+            .stall_timeout(Some(self.stall_timeout).filter(|timeout| !timeout.is_zero()))
+            .on_progress(move |progress| on_progress.update(progress))
+            .on_warning(move |text| on_warning.warn(text));
+        let start = Instant::now();
+        let outcome = cx.run_plan(&plan, &options);
+        bars.clear();
+        outcome.map(|()| start.elapsed())
+    }
+}

@@ -1,0 +1,130 @@
+//! `doppio run`
+
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use doppio::prelude::*;
+use serde_json::{Value, json};
+
+use crate::files::{File, NamedTensors, labels};
+use crate::inputs::{Inputs, first_readers};
+use crate::model::{FileAccess, ModelFiles};
+use crate::outputs::{self, OutputFiles};
+use crate::{Global, terminal};
+
+/// Run a model once, and print or write its outputs
+#[derive(clap::Args)]
+pub(crate) struct Run {
+    #[command(flatten)]
+    model: ModelFiles,
+    #[command(flatten)]
+    outputs: OutputFiles,
+    /// Print the top classes, with the names in this file, one a line
+    #[arg(long, value_name = "FILE")]
+    labels: Option<PathBuf>,
+    /// How many classes to print
+    #[arg(long, default_value_t = 5, requires = "labels", value_name = "N")]
+    top: usize,
+    /// Run the operators as they are written
+    #[arg(long)]
+    no_optimize: bool,
+    #[command(flatten)]
+    access: FileAccess,
+    #[command(flatten)]
+    inputs: Inputs,
+}
+
+/// For each example of a batch, its best classes as (index, score).
+type Ranking = Vec<Vec<(usize, f32)>>;
+
+impl Run {
+    pub(crate) fn run(self, global: &Global) -> Result<()> {
+        self.outputs.check(None)?;
+        let labels = self.labels.as_deref().map(|path| File::read(path)?.parse(labels::parse));
+        let labels = labels.transpose()?;
+        let net = self.model.definition()?.net()?;
+        let readers = first_readers(&net);
+        let predictor =
+            self.access.predictor(self.model.init_net()?, net, !self.no_optimize, global)?;
+        self.outputs.check(Some(predictor.outputs()))?;
+
+        let mut session = predictor.session()?;
+        for (name, tensor) in self.inputs.for_model(&predictor, &readers)? {
+            session.feed(&name, &tensor)?;
+        }
+        session.run()?;
+        let mut results = NamedTensors::new();
+        for (name, tensor) in predictor.outputs().iter().zip(session.outputs()?) {
+            // A net may declare an output twice.
+            if results.iter().all(|(earlier, _)| earlier != name) {
+                results.push((name.clone(), tensor));
+            }
+        }
+
+        self.outputs.write(&results, &self.inputs.pictures.for_reader(readers.first()))?;
+        let classes = labels
+            .map(|labels| rank(&results, labels.len(), self.top).map(|ranking| (labels, ranking)));
+        self.print(&results, classes.transpose()?, global)
+    }
+
+    fn print(
+        &self,
+        results: &NamedTensors,
+        classes: Option<(Vec<String>, Ranking)>,
+        global: &Global,
+    ) -> Result<()> {
+        let values = self.outputs.is_empty() && classes.is_none();
+        if global.json {
+            let outputs =
+                results.iter().map(|(name, tensor)| outputs::to_json(name, tensor, values));
+            let mut result = json!({"outputs": outputs.collect::<Result<Value>>()?});
+            if let Some((labels, ranking)) = &classes {
+                let class = |&(index, score): &(usize, f32)| json!({"index": index, "label": labels[index], "score": score});
+                result["classes"] =
+                    ranking.iter().map(|best| best.iter().map(class).collect::<Value>()).collect();
+            }
+            return terminal::print_json(&result);
+        }
+
+        let mut text = String::new();
+        let Some((labels, ranking)) = classes else {
+            for (name, tensor) in results {
+                text += &outputs::to_text(name, tensor, values)?;
+            }
+            return terminal::print(text);
+        };
+        for (example, best) in ranking.iter().enumerate() {
+            if ranking.len() > 1 {
+                writeln!(text, "example {example}")?;
+            }
+            for &(index, score) in best {
+                writeln!(text, "{score:8.4}  {} ({index})", labels[index])?;
+            }
+        }
+        terminal::print(text)
+    }
+}
+
+/// Ranks the first output that has one score for each class.
+fn rank(results: &NamedTensors, classes: usize, top: usize) -> Result<Ranking> {
+    let per_example =
+        |shape: &[usize]| shape.iter().skip(usize::from(shape.len() > 1)).product::<usize>();
+    let fits =
+        |tensor: &&Tensor| tensor.dtype() == DType::F32 && per_example(tensor.shape()) == classes;
+    let scores = results.iter().map(|(_, tensor)| tensor).find(fits).with_context(|| {
+        let found: Vec<_> =
+            results.iter().map(|(name, tensor)| format!("`{name}` {tensor}")).collect();
+        format!(
+            "there are {classes} labels, and no output has that many scores: {}",
+            found.join(", ")
+        )
+    })?;
+    let best = |scores: &[f32]| {
+        let mut ranked: Vec<_> = scores.iter().copied().enumerate().collect();
+        ranked.sort_by(|(_, a), (_, b)| b.total_cmp(a));
+        ranked.truncate(top);
+        ranked
+    };
+    Ok(scores.data()?.chunks(classes).map(best).collect())
+}

@@ -1,0 +1,211 @@
+//! The kinds of file that the program reads and writes. Reading goes by content, and writing by
+//! extension.
+
+pub(crate) mod image;
+pub(crate) mod labels;
+mod npy;
+mod npz;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use doppio::ops::storage::{self, DbType};
+use doppio::prelude::*;
+use doppio::proto::{read_file, write_atomically};
+
+pub(crate) type NamedTensors = Vec<(String, Tensor)>;
+
+/// A file that has been read, and told apart from the other kinds.
+pub(crate) struct File {
+    path: PathBuf,
+    bytes: Vec<u8>,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Npy,
+    Npz,
+    Safetensors,
+    Checkpoint,
+    Image,
+    /// A definition, or nothing known.
+    Other,
+}
+
+pub(crate) enum NetOrPlan {
+    Net(NetDef),
+    Plan(PlanDef),
+}
+
+impl File {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        let (bytes, kind) = if path.join("data.mdb").is_file() {
+            (Vec::new(), Kind::Checkpoint)
+        } else {
+            let bytes = read_file(path).with_context(|| cannot_read(path))?;
+            let kind = kind_of(&bytes);
+            (bytes, kind)
+        };
+        Ok(Self { path: path.to_owned(), bytes, kind })
+    }
+
+    pub(crate) fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// Runs a parser on the contents, and names the file in its error.
+    pub(crate) fn parse<T>(&self, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+        parse(&self.bytes).with_context(|| cannot_read(&self.path))
+    }
+
+    pub(crate) fn array(&self) -> Result<Tensor> {
+        self.parse(|mut bytes| npy::read(&mut bytes))
+    }
+
+    pub(crate) fn named_tensors(&self) -> Result<NamedTensors> {
+        match self.kind {
+            Kind::Npz => self.parse(npz::read),
+            Kind::Safetensors => self.parse(doppio::safetensors::from_bytes),
+            Kind::Checkpoint => Ok(tensors_in(&self.checkpoint()?)),
+            Kind::Npy => {
+                let name = self.path.file_stem().unwrap_or_default().to_string_lossy();
+                Ok(vec![(name.into_owned(), self.array()?)])
+            }
+            Kind::Image | Kind::Other => {
+                self.parse(|bytes| match doppio::proto::foreign_format(bytes) {
+                    Some(what) => bail!("it is {what}"),
+                    None => {
+                        bail!("it is not an .npy, .npz, safetensors, checkpoint, PNG or JPEG file")
+                    }
+                })
+            }
+        }
+    }
+
+    /// A workspace with the checkpoint's blobs. Readers in it may not name other folders.
+    pub(crate) fn checkpoint(&self) -> Result<Workspace> {
+        let workspace = Workspace::new();
+        workspace.set_confines_files(true);
+        storage::load(&workspace, &self.path, DbType::of(&self.path))?;
+        Ok(workspace)
+    }
+
+    pub(crate) fn net_or_plan(&self) -> Result<NetOrPlan> {
+        self.parse(|bytes| {
+            match self.kind {
+                Kind::Checkpoint => {
+                    bail!("it is a database; `doppio convert` makes an init net of a checkpoint")
+                }
+                Kind::Safetensors => {
+                    bail!("it holds only weights; `doppio convert` makes an init net of them")
+                }
+                _ => {}
+            }
+            // A binary plan can pass for a net, but then its operators have no type.
+            let net = NetDef::from_bytes(bytes);
+            let is_sound = |net: &NetDef| {
+                net.op.iter().all(|op| op.r#type.is_some())
+                    && !net.r#type().contains(char::is_control)
+            };
+            if net.as_ref().is_ok_and(is_sound) {
+                return net.map(NetOrPlan::Net);
+            }
+            match (net, PlanDef::from_bytes(bytes)) {
+                (_, Ok(plan)) if plan.network.len() + plan.execution_step.len() > 0 => {
+                    Ok(NetOrPlan::Plan(plan))
+                }
+                (Err(error), Err(in_plan)) if error.to_string().contains("like a plan") => {
+                    Err(in_plan)
+                }
+                (net, _) => net.map(NetOrPlan::Net),
+            }
+        })
+    }
+
+    pub(crate) fn net(&self) -> Result<NetDef> {
+        match self.net_or_plan()? {
+            NetOrPlan::Net(net) => Ok(net),
+            NetOrPlan::Plan(_) => {
+                bail!("{} is a plan, not a net; run it with `doppio plan`", self.path.display())
+            }
+        }
+    }
+}
+
+fn cannot_read(path: &Path) -> String {
+    format!("cannot read {}", path.display())
+}
+
+fn kind_of(bytes: &[u8]) -> Kind {
+    match bytes {
+        [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Kind::Npy,
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Kind::Npz,
+        [0x89, b'P', b'N', b'G', ..] | [0xff, 0xd8, 0xff, ..] => Kind::Image,
+        // Both start with a length: that of a JSON header, or of the first record's key.
+        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Kind::Safetensors,
+        [_, _, 0, 0, _, _, _, _, _, ..] => Kind::Checkpoint,
+        _ => Kind::Other,
+    }
+}
+
+/// Every tensor of a workspace. Other blobs, such as an optimizer's mutex, are left out with a note.
+pub(crate) fn tensors_in(workspace: &Workspace) -> NamedTensors {
+    let mut tensors = Vec::new();
+    for name in workspace.blobs() {
+        match workspace.fetch(&name) {
+            Ok(tensor) => tensors.push((name, tensor)),
+            Err(error) => {
+                eprintln!("note: leaving out {}", crate::terminal::printable(&format!("{error:#}")))
+            }
+        }
+    }
+    tensors
+}
+
+pub(crate) fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+/// A format that holds tensors.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum TensorFormat {
+    Npy,
+    Npz,
+    Safetensors,
+    Checkpoint(DbType),
+}
+
+impl TensorFormat {
+    pub(crate) const EXTENSIONS: &str = ".npy, .npz, .safetensors, .minidb or .lmdb";
+
+    pub(crate) fn of(path: &Path) -> Option<Self> {
+        match extension(path).as_str() {
+            "npy" => Some(Self::Npy),
+            "npz" => Some(Self::Npz),
+            "safetensors" => Some(Self::Safetensors),
+            other => other.parse().ok().map(Self::Checkpoint),
+        }
+    }
+
+    pub(crate) fn write(self, path: &Path, tensors: &[(String, Tensor)]) -> Result<()> {
+        match (self, tensors) {
+            (Self::Npy, [(_, tensor)]) => write_atomically(path, |file| npy::write(file, tensor)),
+            (Self::Npy, _) => {
+                bail!("an .npy file holds one tensor, not {}; use .npz", tensors.len())
+            }
+            (Self::Npz, _) => write_atomically(path, |file| npz::write(file, tensors)),
+            (Self::Safetensors, _) => doppio::safetensors::write(path, tensors),
+            (Self::Checkpoint(db_type), _) => {
+                let workspace = workspace_of(tensors.iter().cloned());
+                storage::save(&workspace, tensors.iter().map(|(name, _)| name), path, db_type)
+            }
+        }
+    }
+}
+
+pub(crate) fn workspace_of(tensors: impl IntoIterator<Item = (String, Tensor)>) -> Workspace {
+    let workspace = Workspace::new();
+    tensors.into_iter().for_each(|(name, tensor)| workspace.feed(&name, tensor));
+    workspace
+}
