@@ -1,0 +1,46 @@
+//! Operators that watch over values and gradients.
+
+use anyhow::{Result, anyhow};
+use doppio_function_registry::signatures::elementwise::keys;
+use doppio_net::gradient::{Backward, none};
+use doppio_net::{Io, register_operator};
+use doppio_tensor::{Device, with_dtype};
+
+use super::unary::linear;
+use super::{function_operators, pass_on};
+
+register_operator! {
+    /// `x, ... → x`: fails if `x` holds NaN or an infinity. Other inputs are only named in the error.
+    NanCheck = |_| Ok(|io: &mut Io| enforce_finite(io).and_then(|()| pass_on(io))),
+        inputs: 1.., in_place: [(0, 0)], gradient: linear;
+    /// `x →`: fails if `x` holds NaN or an infinity.
+    EnforceFinite = |_| Ok(enforce_finite), outputs: 0, gradient: none;
+    /// `x → x`: lets no gradient through.
+    StopGradient = |_| Ok(pass_on), pure: true, in_place: [(0, 0)], gradient: none;
+    /// `x →`: does nothing, but gives `x` a gradient of zeros.
+    ZeroGradient = |_| Ok(|_: &mut Io| Ok(())), outputs: 0, gradient: zeros;
+}
+
+function_operators! { []
+    /// `x, norm, [factor] → y`: scales `x` by `threshold factor / norm` if that is below 1.
+    ClipTensorByScaling, inputs: 2..=3, in_place: [(0, 0)], args: keys::CLIP_BY_SCALING;
+}
+
+fn enforce_finite(io: &mut Io) -> Result<()> {
+    let x = io.peek(0)?;
+    let downloaded = (!x.device().is_host()).then(|| x.to_device(Device::Cpu)).transpose()?;
+    let checked: Result<()> = with_dtype!(x.dtype(), T in [f32, f64] => {
+        let values = downloaded.as_ref().unwrap_or(&x).data::<T>()?;
+        match values.iter().position(|value| !value.is_finite()) {
+            Some(index) => Err(anyhow!("expected finite numbers, found {} at index {index}", values[index])),
+            None => Ok(()),
+        }
+    });
+    checked.map_err(|cause| x.error(cause))
+}
+
+fn zeros(backward: &mut Backward) -> Result<()> {
+    let dx = backward.input_grad(0);
+    backward.call_without_args("ConstantFill", &[backward.input(0)], &[dx]).set_arg("value", 0.0);
+    Ok(())
+}

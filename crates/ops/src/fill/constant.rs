@@ -1,0 +1,83 @@
+//! Tensors of one value.
+
+use anyhow::{Result, bail};
+use doppio_net::gradient::none;
+use doppio_net::{Io, OpContext, Operator, register_operator};
+use doppio_tensor::{ByteString, DType, Device, Tensor, f16, with_dtype};
+
+use super::dtype_arg;
+use super::shape::{FillShape, SHAPE_ARGS};
+
+register_operator! {
+    /// `[like], [value] → y`: a tensor whose elements are all `value`, or the one element of the second input.
+    ConstantFill = ConstantFill::new, inputs: 0..=2, pure: true, in_place: [(0, 0)], gradient: none, args: SHAPE_ARGS,
+        args: [
+            ("value", "The value. Default: 0, false or the empty string."),
+            ("dtype", "The type. Default: `int64` if `value` is an integer, and otherwise `float32`."),
+        ];
+}
+
+struct ConstantFill {
+    shape: FillShape,
+    value: Tensor,
+    /// Off the host, the latest result, which later runs copy without leaving the device.
+    on_device: Option<Tensor>,
+}
+
+impl ConstantFill {
+    fn new(cx: &OpContext) -> Result<Self> {
+        Ok(Self { shape: FillShape::new(cx)?, value: value_arg(cx)?, on_device: None })
+    }
+}
+
+fn value_arg(cx: &OpContext) -> Result<Tensor> {
+    let argument = cx.def().argument("value");
+    let integer = argument.is_some_and(|argument| argument.f.is_none() && argument.i.is_some());
+    let dtype =
+        dtype_arg(cx.def(), "dtype")?.unwrap_or(if integer { DType::I64 } else { DType::F32 });
+    match dtype {
+        DType::F16 => Ok(Tensor::scalar(f16::from_f32(cx.arg_or("value", 0.0)?))),
+        DType::U8 => match u8::try_from(cx.arg_or("value", 0i64)?) {
+            Ok(byte) => Ok(Tensor::scalar(byte)),
+            Err(_) => bail!("argument `value`: expected an integer from 0 to 255"),
+        },
+        _ => with_dtype!(dtype, T in [f32, f64, i8, i16, i32, i64, u16, bool, ByteString] => {
+            Ok(Tensor::scalar(cx.arg_or("value", T::default())?))
+        }),
+    }
+}
+
+#[inline]
+fn repeat(value: &Tensor, shape: &[usize], output: &mut Tensor) -> Result<()> {
+    with_dtype!(value.dtype(), T in all => {
+        output.resized::<T>(shape)?.fill(value.item()?);
+        Ok(())
+    })
+}
+
+impl Operator for ConstantFill {
+    fn run(&mut self, io: &mut Io) -> Result<()> {
+        let (shape, device) = (self.shape.get(io)?, io.device());
+        if io.input_count() == 2 {
+            let given = io.peek(1)?;
+            given.expect_dtype(&[self.value.dtype()])?;
+            if given.len() != 1 {
+                return Err(given.mismatch("one element"));
+            }
+            self.value.copy_on(Device::Cpu, &given)?;
+            self.on_device = None;
+        }
+        if device.is_host() {
+            return repeat(&self.value, shape, io.output(0));
+        }
+        let filled = match &mut self.on_device {
+            Some(filled) if filled.shape() == shape => filled,
+            stale => {
+                let mut staged = Tensor::default();
+                repeat(&self.value, shape, &mut staged)?;
+                stale.insert(staged.to_device(device)?)
+            }
+        };
+        io.output(0).copy_on(device, filled)
+    }
+}

@@ -1,0 +1,81 @@
+//! Tensors that are spelled out in an argument, as the weights of an exported model are.
+
+use anyhow::{Result, bail, ensure};
+use doppio_net::gradient::none;
+use doppio_net::{Io, OpContext, Operator, register_operator};
+use doppio_tensor::{ByteString, DType, Device, Element, Tensor, element_count, with_dtype};
+
+use super::dtype_arg;
+use super::shape::{FillShape, SHAPE_ARGS};
+
+macro_rules! given_fills {
+    ($($(#[doc = $doc:literal])+ $name:ident = $values:expr;)+) => {
+        register_operator! {$(
+            $(#[doc = $doc])+
+            $name = |cx| GivenFill::new(cx, $values), inputs: 0..=1, pure: true, gradient: none,
+                args: [("values", "The elements, in row-major order.")], args: SHAPE_ARGS;
+        )+}
+    };
+}
+
+given_fills! {
+    /// `[like] → y`: a tensor of `values`. They are `float32` unless the argument `dtype` says otherwise.
+    GivenTensorFill = |cx| listed(cx, dtype_arg(cx.def(), "dtype")?.unwrap_or(DType::F32));
+    /// `[like] → y`: a `float64` tensor of `values`.
+    GivenTensorDoubleFill = |cx| listed(cx, DType::F64);
+    /// `[like] → y`: a `bool` tensor of `values`.
+    GivenTensorBoolFill = |cx| listed(cx, DType::Bool);
+    /// `[like] → y`: an `int16` tensor of `values`.
+    GivenTensorInt16Fill = |cx| listed(cx, DType::I16);
+    /// `[like] → y`: an `int32` tensor of `values`.
+    GivenTensorIntFill = |cx| listed(cx, DType::I32);
+    /// `[like] → y`: an `int64` tensor of `values`.
+    GivenTensorInt64Fill = |cx| listed(cx, DType::I64);
+    /// `[like] → y`: a string tensor of `values`.
+    GivenTensorStringFill = |cx| listed(cx, DType::String);
+    /// `[like] → y`: a `uint8` tensor of the bytes of the one string in `values`.
+    GivenTensorByteStringToUInt8Fill = bytes;
+}
+
+struct GivenFill {
+    shape: FillShape,
+    values: Tensor,
+}
+
+impl GivenFill {
+    fn new(cx: &OpContext, values: fn(&OpContext) -> Result<Tensor>) -> Result<Self> {
+        Ok(Self { shape: FillShape::new(cx)?, values: values(cx)? })
+    }
+}
+
+impl Operator for GivenFill {
+    fn run(&mut self, io: &mut Io) -> Result<()> {
+        let shape = self.shape.get(io)?;
+        let (expected, found) = (element_count(shape)?, self.values.len());
+        ensure!(expected == found, "shape {shape:?} needs {expected} values, found {found}");
+        self.values.reshape(shape)?;
+        let device = if self.values.dtype() == DType::String { Device::Cpu } else { io.device() };
+        io.output(0).copy_on(device, &self.values)
+    }
+}
+
+fn vector<T: Element>(values: &[T]) -> Result<Tensor> {
+    Tensor::from_slice(&[values.len()], values)
+}
+
+fn listed(cx: &OpContext, dtype: DType) -> Result<Tensor> {
+    match cx.def().argument("values") {
+        // Weights are large, so they go straight into the tensor.
+        Some(values) if dtype == DType::F32 && !values.floats.is_empty() => vector(&values.floats),
+        _ => with_dtype!(dtype, T in [f32, f64, bool, i16, i32, i64, ByteString] => {
+            vector(&cx.arg_or::<Vec<T>>("values", Vec::new())?)
+        }),
+    }
+}
+
+fn bytes(cx: &OpContext) -> Result<Tensor> {
+    match cx.def().argument("values").map(|values| &values.strings[..]) {
+        Some([string]) => vector(string),
+        _ => bail!("argument `values`: expected a list of one string"),
+    }
+}
