@@ -7,14 +7,13 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr;
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
-use parking_lot::Mutex;
 
 pub(super) const MAX_THREADS: usize = 256;
 
@@ -127,7 +126,7 @@ impl Pool {
             thread::yield_now();
         }
         self.taken.store(false, Release);
-        if let Some(panic) = job.panic.into_inner() {
+        if let Some(panic) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
             resume_unwind(panic);
         }
         true
@@ -153,7 +152,7 @@ impl Pool {
             }
         }));
         if let Err(panic) = outcome {
-            job.panic.lock().get_or_insert(panic);
+            job.panic.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(panic);
         }
     }
 
