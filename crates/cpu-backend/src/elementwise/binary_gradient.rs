@@ -32,8 +32,8 @@ impl Function<BinaryGradient> for Backward {
         inputs: &[BufferArg],
         outputs: &mut [BufferMut],
     ) -> Result<()> {
-        let ([dy, a, b], [da, db]) =
-            (signature.operands(inputs), outputs.get_disjoint_mut([A, B])?);
+        let operands @ [dy, a, b, _] = signature.operands(inputs);
+        let [da, db] = outputs.get_disjoint_mut([A, B])?;
         let layout = &signature.0.broadcast.layout(a, b)?;
         if signature.0.op == BinaryOp::PRelu {
             return self.prelu(
@@ -43,7 +43,7 @@ impl Function<BinaryGradient> for Backward {
             );
         }
         with_dtype!(dy.dtype(), T in [f32, f64, i32, i64] => {
-            self.arithmetic::<T>(signature.0.op, layout, inputs, [da.data_mut()?, db.data_mut()?])
+            self.arithmetic::<T>(signature.0.op, layout, operands, [da.data_mut()?, db.data_mut()?])
         })
     }
 }
@@ -53,10 +53,10 @@ impl Backward {
         &mut self,
         op: BinaryOp,
         layout: &Layout,
-        inputs: &[BufferArg],
+        [dy, a, b_input, y]: [&BufferArg; 4],
         [da, db]: [&mut [T]; 2],
     ) -> Result<()> {
-        let (dy, a, b) = (inputs[0].data::<T>()?, inputs[1].data()?, inputs[2].data()?);
+        let (dy, a, b) = (dy.data::<T>()?, a.data()?, b_input.data()?);
         let with_b = |whole, terms: &mut [T], kernel| {
             map_broadcast(&layout.with_whole(A), [whole, Slice(b)], terms, LIGHT, kernel);
         };
@@ -74,14 +74,11 @@ impl Backward {
                 })?;
             }
             BinaryOp::Div => {
-                check_divisor(&inputs[2], dy)?;
-                let y = inputs.get(3).map(BufferArg::data).transpose()?;
+                check_divisor(b_input, dy)?;
+                let y = y.data()?;
                 self.sum_terms(layout, A, da, |terms| with_b(Slice(dy), terms, T::DIV))?;
                 self.sum_terms(layout, B, db, |terms| {
-                    if y.is_none() {
-                        map_broadcast(layout, [Slice(a), Slice(b)], terms, LIGHT, T::DIV);
-                    }
-                    map(&[y.map_or(Output, Slice), Slice(dy)], terms, LIGHT, T::MUL);
+                    map(&[Slice(y), Slice(dy)], terms, LIGHT, T::MUL);
                     with_b(Output, terms, T::DIV);
                 })?;
             }

@@ -74,7 +74,7 @@ fn forward(op: &Unary, x: &[Operand; 1], y: &mut [f32]) {
         Unary::Reciprocal | Unary::Pow { exponent: -1.0 } => kernels::div(&[Scalar(1.0), x[0]], y),
         Unary::Relu => kernels::clip(x, y, 0.0, f32::INFINITY),
         Unary::ReplaceNaN { value } => each(x, y, |x| if x.is_nan() { value } else { x }),
-        Unary::Rsqrt | Unary::Pow { exponent: -0.5 } => kernels::rsqrt(x, y),
+        Unary::Rsqrt => kernels::rsqrt(x, y),
         Unary::Scale { scale } => kernels::scale(x, y, scale),
         Unary::Selu { alpha, scale } => kernels::selu(x, y, alpha, scale),
         Unary::Sigmoid => kernels::sigmoid(x, y),
@@ -84,11 +84,16 @@ fn forward(op: &Unary, x: &[Operand; 1], y: &mut [f32]) {
         Unary::Softplus => kernels::softplus(x, y),
         Unary::Softsign => kernels::softsign(x, y),
         Unary::Sqr | Unary::Pow { exponent: 2.0 } => kernels::mul(&[x[0], x[0]], y),
-        Unary::Sqrt | Unary::Pow { exponent: 0.5 } => kernels::sqrt(x, y),
+        Unary::Sqrt => kernels::sqrt(x, y),
         Unary::Swish => kernels::swish(x, y),
         Unary::Tan => each(x, y, f32::tan),
         Unary::Tanh => kernels::tanh(x, y),
         Unary::ThresholdedRelu { alpha } => kernels::threshold(x, y, alpha),
+        Unary::Pow { exponent: -0.5 } => {
+            kernels::half_power(x, y);
+            kernels::div(&[Scalar(1.0), Operand::Output], y);
+        }
+        Unary::Pow { exponent: 0.5 } => kernels::half_power(x, y),
         Unary::Pow { exponent: 1.0 } => kernels::scale(x, y, 1.0),
         Unary::Pow { exponent } => each(x, y, |x| x.powf(exponent)),
         Unary::IsNaN | Unary::Mod { .. } | Unary::Not => unreachable!("{op:?} gives no floats"),
@@ -98,7 +103,7 @@ fn forward(op: &Unary, x: &[Operand; 1], y: &mut [f32]) {
 fn other_types(op: Unary, x: &BufferArg, y: &mut BufferMut) -> Result<()> {
     match (op, x.dtype()) {
         (Unary::IsNaN, dtype) => with_dtype!(dtype, T in [f32, f64] => {
-            y.data_mut()?.iter_mut().zip(x.data::<T>()?).for_each(|(flag, x)| *flag = x.is_nan());
+            y.data_mut()?.iter_mut().zip(x.data::<T>()?).for_each(|(flag, x)| *flag = u8::from(x.is_nan()));
             Ok(())
         }),
         (_, DType::Bool) => {

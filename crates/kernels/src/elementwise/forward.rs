@@ -35,6 +35,8 @@ kernels! { s:
     cube([x]) = x * x * x;
     /// `√x`.
     sqrt([x]) = x.sqrt();
+    /// `x` to the power ½, which differs from [`sqrt`] at -0 and -∞.
+    half_power([x]) = s.select(x.eq(s.splat(f32::NEG_INFINITY)), -x, x.sqrt().abs());
     /// `1 / √x`.
     rsqrt([x]) = s.splat(1.0) / x.sqrt();
     /// `eˣ`.
@@ -46,8 +48,8 @@ kernels! { s:
     /// The error function.
     erf([x]) = math::erf(s, x);
 
-    /// `x` limited to `[low, high]`. If the limits cross, `low` wins.
-    clip([x], low, high) = low.max(high.min(x));
+    /// `x` limited to `[low, high]`. If the limits cross, `high` wins.
+    clip([x], low, high) = x.clamp(low, high);
     /// `x` where it exceeds `threshold`, and 0 elsewhere, also for NaN.
     threshold([x], threshold) = s.select(threshold.lt(x), x, s.zero());
     /// `scale * x` where `x` is positive, and `scale * alpha * (eˣ - 1)` elsewhere.

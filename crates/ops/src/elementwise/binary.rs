@@ -47,7 +47,7 @@ function_operators! { [inputs: 2, args: keys::BROADCAST]
     GE;
     /// `dy, a, b → da, db` of the operator that it is named after.
     AddGradient | SubGradient | MulGradient, inputs: 3, outputs: 2;
-    /// `dy, a, b, [y] → da, db` of `Div`.
+    /// `dy, a, b, y → da, db` of `Div`, or `b, y, dy → da, db` where `a` has the shape of `y`.
     DivGradient, inputs: 3..=4, outputs: 2;
 }
 

@@ -10,7 +10,7 @@ use super::unary::linear;
 use super::{function_operators, pass_on};
 
 register_operator! {
-    /// `x, ... → x`: fails if `x` holds NaN or an infinity. Other inputs are only named in the error.
+    /// `x, ... → x`: fails if `x` holds NaN or an infinity. Other inputs are ignored.
     NanCheck = |_| Ok(|io: &mut Io| enforce_finite(io).and_then(|()| pass_on(io))),
         inputs: 1.., in_place: [(0, 0)], gradient: linear;
     /// `x →`: fails if `x` holds NaN or an infinity.

@@ -73,9 +73,26 @@ fn integers_wrap() {
 }
 
 #[test]
+fn edges_follow_caffe2() {
+    let edges = || [tensor(&[3], [f32::NEG_INFINITY, -0.0, 4.0])];
+    let power = |exponent: f32| Run::new("Pow", edges()).arg("exponent", exponent);
+    let reshaped = Run::new("SeluGradient", [tensor(&[1, 1], [1f32]), tensor(&[1], [1f32])]);
+    for (run, expected) in [
+        (power(0.5), tensor(&[3], [f32::INFINITY, 0.0, 2.0])),
+        (power(-0.5), tensor(&[3], [0.0, f32::INFINITY, 0.5])),
+        (Run::new("Clip", edges()).arg("min", 2).arg("max", 1), tensor(&[3], [1f32; 3])),
+        (Run::new("IsNaN", [tensor(&[2], [f32::NAN, 0.0])]), tensor(&[2], [1u8, 0])),
+        (reshaped.arg("scale", 2).writing(&["x1"]), tensor(&[1, 1], [2f32])),
+    ] {
+        assert_eq!(run.output(), expected);
+    }
+}
+
+#[test]
 fn bad_input_is_named() {
     let add = |a, b| Run::new("Add", [uniform(a), uniform(b)]);
     let legacy = |a, b| add(a, b).arg("broadcast", 1);
+    let training = Run::new("Dropout", [uniform(&[2])]).arg("is_test", 0);
     let zero_divisor = Run::new("Div", [tensor(&[2], [1, 2]), tensor(&[2], [1, 0])]);
     for (run, message) in [
         (
@@ -105,11 +122,9 @@ fn bad_input_is_named() {
             Run::new("Cast", [uniform(&[2])]).arg("to", 99),
             "expected the data type of a tensor, found 99",
         ),
-        (Run::new("Dropout", [uniform(&[2])]), "expected a blob for the mask"),
-        (
-            Run::new("Dropout", [uniform(&[2])]).arg("ratio", 1).writing(&["y", "mask"]),
-            "`ratio`: expected",
-        ),
+        (Run::new("Dropout", [uniform(&[2])]), "argument `is_test` is missing"),
+        (training.clone(), "expected a blob for the mask"),
+        (training.arg("ratio", 1).writing(&["y", "mask"]), "`ratio`: expected"),
         (Run::new("NanCheck", [tensor(&[2], [0.0, f32::NAN])]), "found NaN at index 1"),
         (
             Run::new("EnforceFinite", [Tensor::scalar(f64::INFINITY)]).writing(&[]),
@@ -144,7 +159,9 @@ fn dropout_keeps_its_share_with_a_new_mask_each_run_that_the_seed_repeats() {
     let masks = |random_seed| {
         let workspace = Workspace::new();
         workspace.feed("x", tensor(&[10_000], [1.0f32; 10_000]));
-        let op = OperatorDef::new("Dropout", ["x"], ["y", "mask"]).with_arg("ratio", 0.75);
+        let op = OperatorDef::new("Dropout", ["x"], ["y", "mask"])
+            .with_arg("ratio", 0.75)
+            .with_arg("is_test", 0);
         let net = NetDef::new("net")
             .with_op(op.with_device(DeviceOption { random_seed, ..Default::default() }));
         workspace.create_net(&net).unwrap();

@@ -97,21 +97,24 @@ function_operators! { [in_place: [(0, 0)]]
 }
 
 function_operators! { []
-    /// `x → flags`: whether each element is NaN.
+    /// `x → y`: a `uint8` that is 1 for NaN, and otherwise 0.
     IsNaN;
     /// `x, dy → dx` of the operator that it is named after.
-    AbsGradient | AcosGradient | AsinGradient | AtanGradient | CosGradient | ErfGradient | Log1pGradient
-        | LogitGradient | SinGradient | SoftsignGradient | TanGradient, inputs: 2, in_place: [(1, 0)];
+    AbsGradient | AcosGradient | AsinGradient | AtanGradient | CosGradient | ErfGradient
+        | Log1pGradient | LogitGradient | SinGradient | SoftsignGradient | TanGradient, inputs: 2;
     /// `y, dy → dx` of the operator that it is named after.
-    ClipGradient | EluGradient | HardSigmoidGradient | LeakyReluGradient | ReciprocalGradient | ReluGradient
-        | ReluNGradient | SeluGradient | SigmoidGradient | SoftplusGradient | TanhGradient
-        | ThresholdedReluGradient, inputs: 2, in_place: [(1, 0)];
+    EluGradient | HardSigmoidGradient | ReciprocalGradient | ReluGradient | ReluNGradient
+        | SigmoidGradient | TanhGradient, inputs: 2, in_place: [(1, 0)];
+    /// `y, dy → dx` of the operator that it is named after. `dx` takes the shape of `y`, even in
+    /// the blob of a `dy` that has another.
+    ClipGradient | LeakyReluGradient | SeluGradient | SoftplusGradient | ThresholdedReluGradient,
+        inputs: 2;
     /// `dy, x → dx` of the operator that it is named after.
-    CoshGradient | CubeGradient | GeluGradient | SinhGradient, inputs: 2, in_place: [(0, 0)];
+    CoshGradient | CubeGradient | GeluGradient | SinhGradient, inputs: 2;
     /// `dy, y → dx` of the operator that it is named after.
-    CbrtGradient | RsqrtGradient, inputs: 2, in_place: [(0, 0)];
+    CbrtGradient | RsqrtGradient, inputs: 2;
     /// `x, y, dy → dx` of the operator that it is named after.
-    MishGradient | SwishGradient, inputs: 3, in_place: [(2, 0)];
+    MishGradient | SwishGradient, inputs: 3;
 }
 
 /// The operator is its own gradient.

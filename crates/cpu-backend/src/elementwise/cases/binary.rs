@@ -32,12 +32,12 @@ fn case(name: &str, formula: Formula, inputs: [Tensor; 2], aligned: &[usize]) ->
 fn arithmetic(a: &[usize], b: &[usize], aligned: &[usize]) -> [Case; 4] {
     ARITHMETIC.map(|(name, formula)| {
         let roles = [OutputGrad(0), Input(0), Input(1), Output(0)];
-        let case = case(name, formula, [uniform(a), uniform_in(b, 1.0, 2.0)], aligned).backward(
+        let roles = if name == "Div" { &roles[..] } else { &roles[..3] };
+        case(name, formula, [uniform(a), uniform_in(b, 1.0, 2.0)], aligned).backward(
             &format!("{name}Gradient"),
-            &roles[..3],
+            roles,
             &[0, 1],
-        );
-        if name == "Div" { case.backward("DivGradient", &roles, &[0, 1]) } else { case }
+        )
     })
 }
 
@@ -55,6 +55,8 @@ fn numpy() -> Vec<Case> {
     }
     cases.extend(arithmetic(&[2, 1, 3, 1], &[4, 1, 5], &[4, 1, 5]));
     cases.extend(arithmetic(&[1], &[1, 1], &[1, 1]));
+    let quotient = case("Div", |a, b| a / b, [uniform(&[4, 9]), uniform_in(&[9], 1.0, 2.0)], &[9]);
+    cases.push(quotient.backward("DivGradient", &[Input(1), Output(0), OutputGrad(0)], &[0, 1]));
     // Threads start in the middle of a run.
     cases.push(case("Sub", |a, b| a - b, [uniform(&[37, 1, 61]), uniform(&[31, 1])], &[31, 1]));
     cases

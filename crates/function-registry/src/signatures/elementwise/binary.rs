@@ -105,7 +105,7 @@ functions! { 2;
     SubGradient(3) = |keys| Binary::new(keys, BinaryOp::Sub, NUMBERS).map(BinaryGradient);
     /// `dy, a, b → da, db` of `Mul`.
     MulGradient(3) = |keys| Binary::new(keys, BinaryOp::Mul, NUMBERS).map(BinaryGradient);
-    /// `dy, a, b, [y] → da, db` of `Div`. With `y`, only the shape of `a` is used.
+    /// `dy, a, b, y → da, db` of `Div`, or `b, y, dy → da, db` where `a` has the shape of `y`.
     DivGradient(3..=4) = |keys| Binary::new(keys, BinaryOp::Div, NUMBERS).map(BinaryGradient);
 }
 
@@ -159,30 +159,33 @@ impl Signature for Binary {
 }
 
 impl BinaryGradient {
-    /// `dy`, `a` and `b`.
-    pub fn operands<'i, 'a>(&self, inputs: &'i [BufferArg<'a>]) -> [&'i BufferArg<'a>; 3] {
-        let first = usize::from(self.0.op == BinaryOp::PRelu);
-        std::array::from_fn(|index| &inputs[first + index])
+    /// `dy`, `a`, `b` and `y`, or `dy` again if `y` is no input. A quotient's gradient uses only the shape of `a`.
+    pub fn operands<'i, 'a>(&self, inputs: &'i [BufferArg<'a>]) -> [&'i BufferArg<'a>; 4] {
+        let indices = match (self.0.op, inputs.len()) {
+            (BinaryOp::PRelu, _) => [1, 2, 3, 0],
+            (BinaryOp::Div, 3) => [2, 1, 0, 1],
+            (BinaryOp::Div, _) => [0, 1, 2, 3],
+            _ => [0, 1, 2, 0],
+        };
+        indices.map(|index| &inputs[index])
     }
 }
 
 impl Signature for BinaryGradient {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
-        let [dy, a, b] = self.operands(inputs);
+        let [dy, a, b, y] = self.operands(inputs);
         a.expect_dtype(self.0.dtypes)?;
         inputs.iter().try_for_each(|input| input.expect_dtype(&[a.dtype()]))?;
         let len = self.0.broadcast.layout(a, b)?.dims.iter().product();
         dy.expect_len(len)?;
-        if let (BinaryOp::Div, Some(y)) = (self.0.op, inputs.get(3)) {
-            y.expect_len(len)?;
-        }
+        y.expect_len(len)?;
         outputs.set_like(0, a);
         outputs.set_like(1, b);
         Ok(())
     }
 
     fn flops(&self, inputs: &[BufferArg], _: &OutputSpecs) -> u64 {
-        2 * inputs[0].len() as u64
+        2 * self.operands(inputs)[0].len() as u64
     }
 }
 

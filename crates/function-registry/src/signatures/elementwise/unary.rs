@@ -118,7 +118,7 @@ functions! {
         gradient: GeluGradient(dy, x);
     /// `alpha x + beta`, limited to `[0, 1]`.
     HardSigmoid(HARD_SIGMOID) = hard_sigmoid, gradient: HardSigmoidGradient(y, dy);
-    /// Whether each element is NaN.
+    /// A `uint8` that is 1 for NaN, and otherwise 0.
     IsNaN(NONE) = |_| Ok(Unary::IsNaN);
     /// `x` from 0 on, and `alpha x` below.
     LeakyRelu(LEAKY_RELU) = |keys| Ok(Unary::LeakyRelu { alpha: keys.get_or("alpha", 0.01)? }),
@@ -235,11 +235,7 @@ impl Signature for Unary {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
         let x = &inputs[0];
         x.expect_dtype(self.dtypes())?;
-        outputs.set(
-            0,
-            if matches!(self, Self::IsNaN) { DType::Bool } else { x.dtype() },
-            x.shape(),
-        );
+        outputs.set(0, if matches!(self, Self::IsNaN) { DType::U8 } else { x.dtype() }, x.shape());
         outputs.keep_sequences(0, 0);
         Ok(())
     }
