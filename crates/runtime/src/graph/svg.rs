@@ -12,10 +12,10 @@ use layout::topo::layout::VisualGraph;
 
 use super::{Graph, Node, Role};
 
-/// The layout takes quadratic time in the boxes and in the bends of arrows that pass other rows.
-const MAX_POINTS: usize = 6000;
+/// The layout takes quadratic time in both of these.
+const LARGEST: Extent = Extent { points: 6000, widest_row: 1500 };
 /// Reducing crossings takes cubic time.
-const MAX_POINTS_TO_UNTANGLE: usize = 1000;
+const LARGEST_TO_UNTANGLE: Extent = Extent { points: 1000, widest_row: 100 };
 
 const LINE_HEIGHT: f64 = 15.0;
 const MARGIN: f64 = 12.0;
@@ -28,32 +28,47 @@ text { font-family: 'DejaVu Sans Mono', Menlo, Consolas, monospace; text-anchor:
 /// A cubic spline, as pairs of a point and a control point.
 type Spline = Vec<(Point, Point)>;
 
+/// The size of a layout. Its points are the boxes, and the bends where an arrow passes a row.
+struct Extent {
+    points: usize,
+    widest_row: usize,
+}
+
+impl Extent {
+    fn is_within(&self, limit: &Self) -> bool {
+        self.points <= limit.points && self.widest_row <= limit.widest_row
+    }
+}
+
 impl Graph {
     /// The picture as a self-contained SVG document.
     ///
     /// # Errors
     /// If the graph is too large to lay out in seconds. [`to_dot`](Self::to_dot) has no limit.
     pub fn to_svg(&self) -> Result<String> {
-        let points = self.points();
+        let extent = self.extent();
         ensure!(
-            points <= MAX_POINTS,
+            extent.is_within(&LARGEST),
             "a graph of {} boxes and {} arrows is too large to draw as SVG; write it as DOT",
             self.nodes.len(),
             self.edges.len()
         );
-        let (centers, arrows) = self.lay_out(points <= MAX_POINTS_TO_UNTANGLE);
+        let (centers, arrows) = self.lay_out(extent.is_within(&LARGEST_TO_UNTANGLE));
         Ok(fmt::from_fn(|f| self.write_svg(f, &centers, &arrows)).to_string())
     }
 
-    /// Counts the boxes, and the rows that each arrow passes.
-    fn points(&self) -> usize {
+    fn extent(&self) -> Extent {
         let mut rows = vec![0; self.nodes.len()];
         // A box's incoming arrows are added before its outgoing ones.
         for edge in &self.edges {
             rows[edge.to] = rows[edge.to].max(rows[edge.from] + 1);
         }
-        let spans = self.edges.iter().map(|edge| rows[edge.to] - rows[edge.from]);
-        self.nodes.len() + spans.map(|span: usize| span.max(2) - 1).sum::<usize>()
+        let bends = self.edges.iter().flat_map(|edge| rows[edge.from] + 1..rows[edge.to]);
+        let mut widths = vec![0; rows.len()];
+        for row in rows.iter().copied().chain(bends).take(LARGEST.points + 1) {
+            widths[row] += 1;
+        }
+        Extent { points: widths.iter().sum(), widest_row: widths.into_iter().max().unwrap_or(0) }
     }
 
     fn lay_out(&self, untangle: bool) -> (Vec<Point>, Vec<Spline>) {
@@ -88,12 +103,12 @@ impl Graph {
         });
         let points: Vec<_> =
             corners.chain(arrows.iter().flatten().map(|&(_, point)| point)).collect();
-        let extent = |coordinate: fn(&Point) -> f64| {
+        let range = |coordinate: fn(&Point) -> f64| {
             let bound = |pick| points.iter().map(coordinate).reduce(pick).unwrap_or(0.0);
             let (low, high) = (bound(f64::min as fn(_, _) -> _), bound(f64::max));
             (low - MARGIN, high - low + 2.0 * MARGIN)
         };
-        let ((left, width), (top, height)) = (extent(|point| point.x), extent(|point| point.y));
+        let ((left, width), (top, height)) = (range(|point| point.x), range(|point| point.y));
 
         let size = format!(r#"width="{width:.0}" height="{height:.0}""#);
         let view = format!("{left:.0} {top:.0} {width:.0} {height:.0}");
