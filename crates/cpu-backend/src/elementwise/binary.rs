@@ -17,10 +17,14 @@ fn binary(signature: &Binary, inputs: &[BufferArg], outputs: &mut [BufferMut]) -
     let (dtype, y) = (inputs[0].dtype(), &mut outputs[0]);
     match signature.op {
         BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul | BinaryOp::Div => {
-            with_dtype!(dtype, T in [f32, f64, i32, i64] => arithmetic::<T>(signature, inputs, y.data_mut()?))
+            with_dtype!(dtype, T in [f32, f64, i32, i64] => {
+                arithmetic::<T>(signature, inputs, y.data_mut()?)
+            })
         }
         BinaryOp::And | BinaryOp::Or | BinaryOp::Xor => {
-            with_dtype!(dtype, T in [bool, i32, i64] => logic::<T>(signature, inputs, y.data_mut()?))
+            with_dtype!(dtype, T in [bool, i32, i64] => {
+                logic::<T>(signature, inputs, y.data_mut()?)
+            })
         }
         BinaryOp::Pow => {
             let power: Kernel<f32> = |operands, y| each_pair(operands, y, f32::powf);

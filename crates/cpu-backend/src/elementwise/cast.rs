@@ -30,13 +30,16 @@ macro_rules! casts {
 // Narrow types are widened first, which saves a loop for each pair of types. Floats reach narrow
 // integers through `i32`, and so wrap as they do in C on common processors.
 casts! {
-    i32 => |x| [f32: x as f32, f64: x.into(), i32: x, i64: x.into(), bool: x != 0, f16: f16::from_f32(x as f32)];
+    i32 => |x| [f32: x as f32, f64: x.into(), i32: x, i64: x.into(), bool: x != 0];
+    i32 => |x| [f16: f16::from_f32(x as f32)];
     i32 => |x| [i8: x as i8, i16: x as i16, u8: x as u8, u16: x as u16];
-    i64 => |x| [f32: x as f32, f64: x as f64, i32: x as i32, i64: x, bool: x != 0, f16: f16::from_f32(x as f32)];
+    i64 => |x| [f32: x as f32, f64: x as f64, i32: x as i32, i64: x, bool: x != 0];
+    i64 => |x| [f16: f16::from_f32(x as f32)];
     i64 => |x| [i8: x as i8, i16: x as i16, u8: x as u8, u16: x as u16];
     f32 => |x| [f32: x, f64: x.into(), i32: x as i32, i64: x as i64, bool: x != 0.0];
     f32 => |x| [i8: x as i32 as i8, i16: x as i32 as i16, u8: x as i32 as u8, u16: x as i32 as u16];
-    f64 => |x| [f32: x as f32, f64: x, i32: x as i32, i64: x as i64, bool: x != 0.0, f16: f16::from_f64(x)];
+    f64 => |x| [f32: x as f32, f64: x, i32: x as i32, i64: x as i64, bool: x != 0.0];
+    f64 => |x| [f16: f16::from_f64(x)];
     f64 => |x| [i8: x as i32 as i8, i16: x as i32 as i16, u8: x as i32 as u8, u16: x as i32 as u16];
     bool => |x| [i32: x.into()];
     i8 => |x| [i32: x.into()];

@@ -22,9 +22,9 @@ type Operands<'a, T> = SmallVec<[Operand<'a, T>; 16]>;
 fn nary(&Nary(op): &Nary, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
     let y = &mut outputs[0];
     match op {
-        NaryOp::Sum => {
-            with_dtype!(y.dtype(), T in [f32, f64, i32, i64] => combine(inputs, y.data_mut()?, T::ADD))
-        }
+        NaryOp::Sum => with_dtype!(y.dtype(), T in [f32, f64, i32, i64] => {
+            combine(inputs, y.data_mut()?, T::ADD)
+        }),
         NaryOp::Mean => with_dtype!(y.dtype(), T in [f32, f64] => {
             combine(inputs, y.data_mut()?, T::ADD)?;
             map(&[Output, Scalar(inputs.len() as T)], y.data_mut()?, LIGHT, T::DIV);

@@ -103,7 +103,8 @@ fn forward(op: &Unary, x: &[Operand; 1], y: &mut [f32]) {
 fn other_types(op: Unary, x: &BufferArg, y: &mut BufferMut) -> Result<()> {
     match (op, x.dtype()) {
         (Unary::IsNaN, dtype) => with_dtype!(dtype, T in [f32, f64] => {
-            y.data_mut()?.iter_mut().zip(x.data::<T>()?).for_each(|(flag, x)| *flag = u8::from(x.is_nan()));
+            let pairs = y.data_mut()?.iter_mut().zip(x.data::<T>()?);
+            pairs.for_each(|(flag, x)| *flag = u8::from(x.is_nan()));
             Ok(())
         }),
         (_, DType::Bool) => {

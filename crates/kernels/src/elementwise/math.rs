@@ -87,7 +87,8 @@ pub(crate) fn sigmoid<S: Simd>(s: S, x: S::F32) -> S::F32 {
 /// `erfc(x) * exp(x²)`, for an `x` that is not negative.
 #[inline(always)]
 fn scaled_erfc<S: Simd>(s: S, x: S::F32) -> S::F32 {
-    /// The polynomial in `u - ½` of least relative error for `x` up to 10.5, where `erfc` underflows.
+    /// The polynomial in `u - ½` of least relative error for `x` up to 10.5, where `erfc`
+    /// underflows.
     const FIT: [f32; 9] = [
         -0.059_191_36,
         0.048_408_37,

@@ -6,7 +6,7 @@ use doppio_net::gradient::Role::{Input, Output, OutputGrad};
 use doppio_net::gradient::{Backward, calls};
 use doppio_net::{OpContext, register_operator};
 
-use super::function_operators;
+use super::{function_operators, inputs_survive};
 use crate::FunctionOp;
 
 function_operators! { [inputs: 2, args: keys::BROADCAST, in_place: [(0, 0), (1, 0)]]
@@ -53,8 +53,7 @@ function_operators! { [inputs: 2, args: keys::BROADCAST]
 
 function_operators! { [inputs: 2]
     /// `x, slopes → y`: `x` from 0 on, and below that `x` times one slope or its channel's.
-    PRelu, args: keys::PRELU, in_place: [(0, 0)],
-        gradient: calls([Output(0), OutputGrad(0), Input(0), Input(1)], [0, 1]);
+    PRelu, args: keys::PRELU, in_place: [(0, 0)], gradient: prelu_gradient;
     /// `y, dy, x, slopes → dx, dslopes` of `PRelu`.
     PReluGradient, inputs: 4, outputs: 2, args: keys::PRELU;
     /// `a, b → y`: sums `a` to the shape of `b`, over the axes along which `broadcast` repeats `b`.
@@ -62,16 +61,22 @@ function_operators! { [inputs: 2]
 }
 
 register_operator! {
-    /// `a, [b] → y`: `a` to the power `b` or `exponent`. Without `broadcast`, the shapes must be equal.
-    Pow = power, inputs: 1..=2, pure: true, in_place: [(0, 0), (1, 0)], args: keys::POW, args: keys::BROADCAST,
+    /// `a, [b] → y`: `a` to the power `b` or `exponent`. Without `broadcast`, the shapes must be
+    /// equal.
+    Pow = power, inputs: 1..=2, pure: true, in_place: [(0, 0), (1, 0)],
+        args: keys::POW, args: keys::BROADCAST,
         gradient: |backward| match backward.forward().input.len() {
             1 => fixed_power_gradient(backward),
-            _ => power_gradient(backward),
+            _ => power_gradient(inputs_survive(backward)?),
         };
 }
 
 fn from_operands(backward: &mut Backward) -> Result<()> {
     calls([OutputGrad(0), Input(0), Input(1)], [0, 1])(backward)
+}
+
+fn prelu_gradient(backward: &mut Backward) -> Result<()> {
+    calls([Output(0), OutputGrad(0), Input(0), Input(1)], [0, 1])(inputs_survive(backward)?)
 }
 
 fn power(cx: &OpContext) -> Result<FunctionOp> {

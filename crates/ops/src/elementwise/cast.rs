@@ -24,7 +24,8 @@ register_operator! {
 
 function_operators! { []
     /// `x → y`: rounds `float32` to `float16`.
-    FloatToHalf, args: keys::HALF, gradient: |backward| backward.call_by_roles("HalfToFloat", &[OutputGrad(0)], &[0]);
+    FloatToHalf, args: keys::HALF,
+        gradient: |backward| backward.call_by_roles("HalfToFloat", &[OutputGrad(0)], &[0]);
     /// `x → y`: widens `float16` to `float32`.
     HalfToFloat, gradient: |backward| backward.call_by_roles("FloatToHalf", &[OutputGrad(0)], &[0]);
 }
@@ -46,7 +47,8 @@ fn to_strings(io: &mut Io) -> Result<()> {
     let strings = io.output(0).resized::<ByteString>(x.shape())?.iter_mut();
     if x.dtype().is_float() {
         return with_dtype!(x.dtype(), T in [f32, f64] => {
-            strings.zip(x.data::<T>()?).for_each(|(y, x)| *y = format!("{x:.6}").to_lowercase().into());
+            let text = |x| format!("{x:.6}").to_lowercase();
+            strings.zip(x.data::<T>()?).for_each(|(y, x)| *y = text(x).into());
             Ok(())
         });
     }

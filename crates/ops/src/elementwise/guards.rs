@@ -32,7 +32,7 @@ fn enforce_finite(io: &mut Io) -> Result<()> {
     let checked: Result<()> = with_dtype!(x.dtype(), T in [f32, f64] => {
         let values = downloaded.as_ref().unwrap_or(&x).data::<T>()?;
         match values.iter().position(|value| !value.is_finite()) {
-            Some(index) => Err(anyhow!("expected finite numbers, found {} at index {index}", values[index])),
+            Some(i) => Err(anyhow!("expected finite numbers, found {} at index {i}", values[i])),
             None => Ok(()),
         }
     });

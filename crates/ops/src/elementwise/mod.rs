@@ -10,7 +10,8 @@ mod select;
 mod tests;
 mod unary;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use doppio_net::gradient::Backward;
 use doppio_net::{Io, Operator};
 
 use crate::FunctionOp;
@@ -20,7 +21,8 @@ use crate::FunctionOp;
 macro_rules! function_operators {
     (@one [$($shared:ident : $default:expr),*] [$($head:tt)+] [$($key:ident : $value:expr),*]) => {
         doppio_net::register_operator! {
-            $($head)+ = crate::FunctionOp::new, pure: true $(, $shared: $default)* $(, $key: $value)*;
+            $($head)+ = crate::FunctionOp::new, pure: true
+                $(, $shared: $default)* $(, $key: $value)*;
         }
     };
     ($shared:tt $($(#[doc = $doc:expr])+ $($name:ident)|+ $(, $key:ident : $value:expr)*;)+) => {$(
@@ -29,6 +31,13 @@ macro_rules! function_operators {
 }
 
 use function_operators;
+
+/// Fails if the forward operator works in place, for a gradient that needs the inputs' values.
+fn inputs_survive<'b, 'a>(backward: &'b mut Backward<'a>) -> Result<&'b mut Backward<'a>> {
+    let y = &backward.forward().output[0];
+    ensure!(!backward.forward().input.contains(y), "it needs `{y}`, which the operator overwrites");
+    Ok(backward)
+}
 
 /// Makes the first output equal to the first input, of any type and on any device.
 fn pass_on(io: &mut Io) -> Result<()> {

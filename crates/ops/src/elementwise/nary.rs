@@ -21,7 +21,8 @@ function_operators! { [inputs: 1.., in_place_if: |_, _| true]
     /// `x0, x1, ... → y`: the smallest at each position of tensors of one shape.
     Min, gradient: choice_gradient;
     /// `x0, w0, x1, w1, ... → y`: the sum of each tensor times its weight, which has one element.
-    WeightedSum, inputs: 2.., in_place: [(0, 0)], args: keys::WEIGHTED_SUM, gradient: weighted_sum_gradient;
+    WeightedSum, inputs: 2.., in_place: [(0, 0)], args: keys::WEIGHTED_SUM,
+        gradient: weighted_sum_gradient;
 }
 
 function_operators! { [outputs: 1..]

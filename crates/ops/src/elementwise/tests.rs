@@ -9,8 +9,9 @@ use crate::testing::{Run, tensor};
 
 #[test]
 fn unary_gradients_match_finite_differences() {
-    let anywhere = "Abs Atan Clip Cos Cosh Cube Elu Erf Exp Gelu HardSigmoid LeakyRelu Mish NanCheck Negative \
-        Relu ReluN Scale Selu Sigmoid Sin Sinh Softplus Softsign Sqr Swish Tanh ThresholdedRelu";
+    let anywhere = "Abs Atan Clip Cos Cosh Cube Elu Erf Exp Gelu HardSigmoid LeakyRelu Mish \
+        NanCheck Negative Relu ReluN Scale Selu Sigmoid Sin Sinh Softplus Softsign Sqr Swish \
+        Tanh ThresholdedRelu";
     for op in anywhere.split(' ') {
         Run::new(op, [distinct(&[5, 9])]).arg("scale", 1.5).arg("max", 0.5).check_gradient(&[0]);
     }
@@ -53,6 +54,16 @@ fn no_gradient_overwrites_the_one_that_it_is_given() {
         let forward = OperatorDef::new(op, ["x"], ["y"]);
         let (ops, _) = Backward::of(&forward, &[Some(Gradient::Dense("dy".into()))]).unwrap();
         assert!(ops.iter().all(|op| op.output == ["x_grad"]), "{op}");
+    }
+}
+
+#[test]
+fn a_gradient_that_needs_an_overwritten_input_is_refused() {
+    for op in ["Sin", "Gelu", "Swish", "Log", "Sqr", "Pow", "PRelu"] {
+        let inputs = if op.starts_with('P') { &["x", "w"][..] } else { &["x"] };
+        let forward = OperatorDef::new(op, inputs, ["x"]);
+        let error = Backward::of(&forward, &[Some(Gradient::Dense("dy".into()))]).unwrap_err();
+        assert!(format!("{error:#}").contains("needs `x`"), "{error:#}");
     }
 }
 

@@ -3,9 +3,9 @@
 use anyhow::Result;
 use doppio_function_registry::signatures::elementwise::keys;
 use doppio_net::gradient::Role::{Input, Output, OutputGrad};
-use doppio_net::gradient::{Backward, calls, from_input, from_output};
+use doppio_net::gradient::{Backward, calls, from_output};
 
-use super::function_operators;
+use super::{function_operators, inputs_survive};
 
 function_operators! { [in_place: [(0, 0)]]
     /// `x → y`: the magnitude.
@@ -25,9 +25,9 @@ function_operators! { [in_place: [(0, 0)]]
     /// `x → y`: the cosine.
     Cos, gradient: from_input;
     /// `x → y`: the hyperbolic cosine.
-    Cosh, gradient: calls([OutputGrad(0), Input(0)], [0]);
+    Cosh, gradient: from_input_last;
     /// `x → x³`.
-    Cube, gradient: calls([OutputGrad(0), Input(0)], [0]);
+    Cube, gradient: from_input_last;
     /// `x → y`: `x` from 0 on, and `alpha (eˣ - 1)` below.
     Elu, args: keys::ELU, gradient: from_output;
     /// `x → y`: the error function.
@@ -37,19 +37,19 @@ function_operators! { [in_place: [(0, 0)]]
     /// `x → y`: rounds down.
     Floor;
     /// `x → y`: `x` times the probability that a standard normal variable is below it.
-    Gelu, args: keys::GELU, gradient: calls([OutputGrad(0), Input(0)], [0]);
+    Gelu, args: keys::GELU, gradient: from_input_last;
     /// `x → y`: `alpha x + beta`, limited to `[0, 1]`.
     HardSigmoid, args: keys::HARD_SIGMOID, gradient: from_output;
     /// `x → y`: `x` from 0 on, and `alpha x` below.
     LeakyRelu, args: keys::LEAKY_RELU, gradient: from_output;
     /// `x → ln x`.
-    Log, gradient: |backward| backward.call_by_roles("Div", &[OutputGrad(0), Input(0)], &[0]);
+    Log, gradient: log_gradient;
     /// `x → ln(1 + x)`.
     Log1p, gradient: from_input;
     /// `x → ln(x / (1 - x))`.
     Logit, args: keys::LOGIT, gradient: from_input;
     /// `x → x tanh(ln(1 + eˣ))`.
-    Mish, gradient: calls([Input(0), Output(0), OutputGrad(0)], [0]);
+    Mish, gradient: from_both;
     /// `x → y`: the remainders of integers.
     Mod, args: keys::MOD;
     /// `x → -x`.
@@ -77,7 +77,7 @@ function_operators! { [in_place: [(0, 0)]]
     /// `x → y`: the sine.
     Sin, gradient: from_input;
     /// `x → y`: the hyperbolic sine.
-    Sinh, gradient: calls([OutputGrad(0), Input(0)], [0]);
+    Sinh, gradient: from_input_last;
     /// `x → ln(1 + eˣ)`.
     Softplus, gradient: from_output;
     /// `x → x / (1 + |x|)`.
@@ -87,7 +87,7 @@ function_operators! { [in_place: [(0, 0)]]
     /// `x → √x`.
     Sqrt, gradient: root_gradient;
     /// `x → x / (1 + e⁻ˣ)`.
-    Swish, gradient: calls([Input(0), Output(0), OutputGrad(0)], [0]);
+    Swish, gradient: from_both;
     /// `x → y`: the tangent.
     Tan, gradient: from_input;
     /// `x → y`: the hyperbolic tangent.
@@ -117,6 +117,22 @@ function_operators! { []
     MishGradient | SwishGradient, inputs: 3;
 }
 
+fn from_input(backward: &mut Backward) -> Result<()> {
+    calls([Input(0), OutputGrad(0)], [0])(inputs_survive(backward)?)
+}
+
+fn from_input_last(backward: &mut Backward) -> Result<()> {
+    calls([OutputGrad(0), Input(0)], [0])(inputs_survive(backward)?)
+}
+
+fn from_both(backward: &mut Backward) -> Result<()> {
+    calls([Input(0), Output(0), OutputGrad(0)], [0])(inputs_survive(backward)?)
+}
+
+fn log_gradient(backward: &mut Backward) -> Result<()> {
+    inputs_survive(backward)?.call_by_roles("Div", &[OutputGrad(0), Input(0)], &[0])
+}
+
 /// The operator is its own gradient.
 pub(super) fn linear(backward: &mut Backward) -> Result<()> {
     backward.call_by_roles(backward.forward().r#type(), &[OutputGrad(0)], &[0])
@@ -124,6 +140,7 @@ pub(super) fn linear(backward: &mut Backward) -> Result<()> {
 
 /// Caffe2 doubles `dy` in place, which spoils it for any other operator that shares it.
 fn square_gradient(backward: &mut Backward) -> Result<()> {
+    inputs_survive(backward)?;
     let (dy, dx) = (backward.output_grad(0)?, backward.input_grad(0));
     backward.call_without_args("Mul", &[dy, backward.input(0)], &[&dx]);
     backward.call_without_args("Scale", &[&dx], &[&dx]).set_arg("scale", 2.0);

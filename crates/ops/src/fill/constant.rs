@@ -9,11 +9,13 @@ use super::dtype_arg;
 use super::shape::{FillShape, SHAPE_ARGS};
 
 register_operator! {
-    /// `[like], [value] → y`: a tensor whose elements are all `value`, or the one element of the second input.
-    ConstantFill = ConstantFill::new, inputs: 0..=2, pure: true, in_place: [(0, 0)], gradient: none, args: SHAPE_ARGS,
+    /// `[like], [value] → y`: a tensor whose elements are all `value`, or the one element of the
+    /// second input.
+    ConstantFill = ConstantFill::new, inputs: 0..=2, pure: true, in_place: [(0, 0)], gradient: none,
+        args: SHAPE_ARGS,
         args: [
             ("value", "The value. Default: 0, false or the empty string."),
-            ("dtype", "The type. Default: `int64` if `value` is an integer, and otherwise `float32`."),
+            ("dtype", "The type. Default: `int64` for an integer `value`, and otherwise `float32`."),
         ];
 }
 

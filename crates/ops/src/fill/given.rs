@@ -19,7 +19,8 @@ macro_rules! given_fills {
 }
 
 given_fills! {
-    /// `[like] → y`: a tensor of `values`. They are `float32` unless the argument `dtype` says otherwise.
+    /// `[like] → y`: a tensor of `values`. They are `float32` unless the argument `dtype` says
+    /// otherwise.
     GivenTensorFill = |cx| listed(cx, dtype_arg(cx.def(), "dtype")?.unwrap_or(DType::F32));
     /// `[like] → y`: a `float64` tensor of `values`.
     GivenTensorDoubleFill = |cx| listed(cx, DType::F64);

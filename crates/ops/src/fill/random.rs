@@ -23,15 +23,20 @@ const LIMIT_ARGS: [(&str, &str); 2] = [
 
 register_operator! {
     /// `[like], [min, max] → y`: uniform floats. Limits from inputs that cross give no rows.
-    UniformFill = uniform::<f32>, inputs: 0..=3, gradient: none, args: LIMIT_ARGS, args: SHAPE_ARGS;
+    UniformFill = uniform::<f32>, inputs: 0..=3, gradient: none,
+        args: LIMIT_ARGS, args: SHAPE_ARGS;
     /// `[like], [min, max] → y`: uniform `int32`. Limits from inputs that cross give no rows.
-    UniformIntFill = uniform::<i32>, inputs: 0..=3, gradient: none, args: LIMIT_ARGS, args: SHAPE_ARGS;
+    UniformIntFill = uniform::<i32>, inputs: 0..=3, gradient: none,
+        args: LIMIT_ARGS, args: SHAPE_ARGS;
     /// `[like] → y`: normally distributed floats.
     GaussianFill = gaussian, inputs: 0..=1, gradient: none,
-        args: [("mean", "The mean. Default: 0."), ("std", "The standard deviation. Default: 1.")], args: SHAPE_ARGS;
-    /// `[like] → y`: uniform floats within `±√(3 / n)`, where `n` is the product of all dimensions but the first.
+        args: [("mean", "The mean. Default: 0."), ("std", "The standard deviation. Default: 1.")],
+        args: SHAPE_ARGS;
+    /// `[like] → y`: uniform floats within `±√(3 / n)`, where `n` is the product of all dimensions
+    /// but the first.
     XavierFill = xavier, inputs: 0..=1, gradient: none, args: SHAPE_ARGS;
-    /// `[like] → y`: normal floats of variance `2 / n`, where `n` is the product of all dimensions but the second.
+    /// `[like] → y`: normal floats of variance `2 / n`, where `n` is the product of all dimensions
+    /// but the second.
     MSRAFill = msra, inputs: 0..=1, gradient: none, args: SHAPE_ARGS;
 }
 

@@ -26,7 +26,8 @@ pub struct Binary {
     dtypes: &'static [DType],
 }
 
-/// `dy, a, b → da, db` of a [`Binary`], with the inputs in the order of [`operands`](Self::operands).
+/// `dy, a, b → da, db` of a [`Binary`], with the inputs in the order of
+/// [`operands`](Self::operands).
 pub struct BinaryGradient(pub Binary);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +55,8 @@ const FLAGS: &[DType] = &[DType::Bool];
 macro_rules! functions {
     ($outputs:literal; $($(#[doc = $doc:literal])+ $name:ident($inputs:expr) = $parse:expr;)+) => {
         register_signature! {
-            $($(#[doc = $doc])+ $name = $parse, inputs: $inputs, outputs: $outputs, keys: keys::BROADCAST;)+
+            $($(#[doc = $doc])+ $name = $parse,
+                inputs: $inputs, outputs: $outputs, keys: keys::BROADCAST;)+
         }
     };
 }
@@ -70,7 +72,8 @@ functions! { 1;
     Div(2) = |keys| Binary::new(keys, BinaryOp::Div, NUMBERS);
     /// `a, b → aᵇ`. Without `broadcast`, the shapes must be equal.
     Pow(2) = |keys| {
-        Ok(Binary { op: BinaryOp::Pow, broadcast: Broadcast::new(keys, Broadcast::Never)?, dtypes: FLOAT })
+        let broadcast = Broadcast::new(keys, Broadcast::Never)?;
+        Ok(Binary { op: BinaryOp::Pow, broadcast, dtypes: FLOAT })
     };
     /// `a, b → y`: whether both flags are set.
     And(2) = |keys| Binary::new(keys, BinaryOp::And, FLAGS);
@@ -113,7 +116,8 @@ register_signature! {
     /// `x, slopes → y`: `x` from 0 on, and below that `x` times one slope or its channel's.
     PRelu = Binary::prelu, inputs: 2, keys: keys::PRELU;
     /// `y, dy, x, slopes → dx, dslopes` of `PRelu`.
-    PReluGradient = |keys| Binary::prelu(keys).map(BinaryGradient), inputs: 4, outputs: 2, keys: keys::PRELU;
+    PReluGradient = |keys| Binary::prelu(keys).map(BinaryGradient),
+        inputs: 4, outputs: 2, keys: keys::PRELU;
     /// `a, b → y`: sums `a` over the axes along which legacy broadcasting would repeat `b`.
     SumReduceLike = |keys| Broadcast::legacy(keys).map(SumReduceLike), inputs: 2, keys: keys::AXIS;
 }
@@ -159,7 +163,8 @@ impl Signature for Binary {
 }
 
 impl BinaryGradient {
-    /// `dy`, `a`, `b` and `y`, or `dy` again if `y` is no input. A quotient's gradient uses only the shape of `a`.
+    /// `dy`, `a`, `b` and `y`, or `dy` again if `y` is no input. A quotient's gradient uses only
+    /// the shape of `a`.
     pub fn operands<'i, 'a>(&self, inputs: &'i [BufferArg<'a>]) -> [&'i BufferArg<'a>; 4] {
         let indices = match (self.0.op, inputs.len()) {
             (BinaryOp::PRelu, _) => [1, 2, 3, 0],

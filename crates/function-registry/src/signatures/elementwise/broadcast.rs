@@ -115,7 +115,8 @@ fn legacy_run<'a>(
 }
 
 impl Layout {
-    /// The layout of two shapes of one rank, unless they disagree or the result is too large to count.
+    /// The layout of two shapes of one rank, unless they disagree or the result is too large to
+    /// count.
     fn new(a: &[usize], b: &[usize]) -> Option<Self> {
         let larger = |(&a, &b): (&usize, &usize)| match (a, b) {
             (1, size) | (size, 1) => Some(size),
@@ -158,7 +159,8 @@ impl Layout {
         layout
     }
 
-    /// Whether operand `side` has one element for a whole run of [`for_each_run`](Self::for_each_run).
+    /// Whether operand `side` has one element for a whole run of
+    /// [`for_each_run`](Self::for_each_run).
     #[inline]
     pub fn repeats_in_run(&self, side: usize) -> bool {
         self.strides[side].last() == Some(&0)

@@ -20,7 +20,8 @@ register_signature! {
     /// `x → y`: converts each element to another type.
     Cast = Cast::new, keys: [("to", "NumPy's name for the type of the result.")];
     /// `x → y`: rounds `float32` to `float16`.
-    FloatToHalf = |keys| Ok(Cast { from: &[F32], to: F16, clip: keys.get_or("clip", false)? }), keys: keys::HALF;
+    FloatToHalf = |keys| Ok(Cast { from: &[F32], to: F16, clip: keys.get_or("clip", false)? }),
+        keys: keys::HALF;
     /// `x → y`: widens `float16` to `float32`.
     HalfToFloat = |_| Ok(Cast { from: &[F16], to: F32, clip: false });
 }

@@ -22,9 +22,11 @@ pub struct DropoutGrad {
 
 register_signature! {
     /// `x → y, mask`: zeroes elements at random, and divides the others by `1 - ratio`.
-    Dropout = Dropout::new, outputs: 2, keys: keys::DROPOUT, keys: [("seed", "Chooses the masks. Default: 0.")];
+    Dropout = Dropout::new, outputs: 2, keys: keys::DROPOUT,
+        keys: [("seed", "Chooses the masks. Default: 0.")];
     /// `dy, mask → dx` of `Dropout`.
-    DropoutGrad = |keys| Ok(DropoutGrad { scale: Dropout::new(keys)?.scale }), inputs: 2, keys: keys::DROPOUT;
+    DropoutGrad = |keys| Ok(DropoutGrad { scale: Dropout::new(keys)?.scale }),
+        inputs: 2, keys: keys::DROPOUT;
 }
 
 impl Dropout {

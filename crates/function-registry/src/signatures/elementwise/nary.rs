@@ -46,7 +46,8 @@ register_signature! {
     /// `y, dy, x0, x1, ... → dx0, dx1, ...` of `Min`. Inputs that tie each get the gradient.
     MinGradient = |_| Ok(NaryGradient::Choice), inputs: 3.., outputs: 1..;
     /// `dy, x0, w0, x1, w1, ... → dx0, dx1, ..., [dw0, dw1, ...]` of `WeightedSum`.
-    WeightedSumGradient = |keys| Ok(NaryGradient::WeightedSum { of_weights: keys.get_or("grad_on_w", false)? }),
+    WeightedSumGradient =
+        |keys| Ok(NaryGradient::WeightedSum { of_weights: keys.get_or("grad_on_w", false)? }),
         inputs: 3.., outputs: 1.., keys: keys::WEIGHTED_SUM;
 }
 

@@ -106,7 +106,8 @@ functions! {
     /// `x³`.
     Cube(NONE) = |_| Ok(Unary::Cube), gradient: CubeGradient(dy, x);
     /// `x` from 0 on, and `alpha (eˣ - 1)` below.
-    Elu(ELU) = |keys| Ok(Unary::Elu { alpha: keys.get_or("alpha", 1.0)? }), gradient: EluGradient(y, dy);
+    Elu(ELU) = |keys| Ok(Unary::Elu { alpha: keys.get_or("alpha", 1.0)? }),
+        gradient: EluGradient(y, dy);
     /// The error function.
     Erf(NONE) = |_| Ok(Unary::Erf), gradient: ErfGradient(x, dy);
     /// `eˣ`.
