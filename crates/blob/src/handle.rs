@@ -5,34 +5,51 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-
-use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::Blob;
+use crate::sync::{AtomicU64, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 /// A shared, lockable [`Blob`]. Clones refer to the same blob, and compare equal.
 ///
 /// Code that holds several locks at once must take them in the order of `Ord`, and each only
 /// once. That one global order is what rules out deadlock.
 #[derive(Clone, Default)]
-pub struct BlobHandle(Arc<RwLock<Blob>>);
+pub struct BlobHandle(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    blob: RwLock<Blob>,
+    version: AtomicU64,
+}
 
 impl BlobHandle {
     /// A handle to a new blob.
     pub fn new(blob: Blob) -> Self {
-        Self(Arc::new(RwLock::new(blob)))
+        Self(Arc::new(Shared { blob: RwLock::new(blob), version: AtomicU64::new(0) }))
     }
 
     /// Waits until nothing writes the blob, and locks it for reading.
     #[inline]
     pub fn read(&self) -> BlobRead<'_> {
-        BlobRead(self.0.read())
+        BlobRead(self.0.blob.read())
     }
 
     /// Waits until nothing uses the blob, and locks it for writing.
     #[inline]
     pub fn write(&self) -> BlobWrite<'_> {
-        BlobWrite(self.0.write())
+        let guard = self.0.blob.write();
+        self.0.version.store(self.version() + 1, Relaxed);
+        BlobWrite(guard)
+    }
+
+    /// How often it has been locked for writing.
+    ///
+    /// While that stays the same, so do the contents. Threads that all read a blob can check this
+    /// without the cost of sharing its lock.
+    #[inline]
+    pub fn version(&self) -> u64 {
+        self.0.version.load(Relaxed)
     }
 
     fn address(&self) -> usize {

@@ -13,6 +13,7 @@
 
 mod blob;
 mod handle;
+mod sync;
 
 pub use blob::Blob;
 pub use handle::{BlobHandle, BlobRead, BlobWrite};

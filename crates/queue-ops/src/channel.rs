@@ -1,0 +1,230 @@
+//! Waiting, counting and recycling, for a ring of records.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Error, Result, ensure};
+use doppio_blob::Blob;
+use doppio_net::__private::Limit;
+use doppio_net::Wait;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use crate::ring::{Epoch, Outcome, Ring};
+use crate::stats::Meter;
+use crate::{Closed, ProducerFailed, QueueStats};
+
+static CAPACITY: Limit = Limit::new("DOPPIO_MAX_QUEUE_CAPACITY", 1 << 26, "records of capacity");
+
+/// Empty until it is first used. Two fields fit in the slot's own cache lines.
+pub(crate) type Record = SmallVec<[Blob; 2]>;
+
+pub(crate) struct Channel {
+    pub(crate) name: String,
+    pub(crate) fields: usize,
+    /// What waits are called when no operator has a name of its own for the queue.
+    pub(crate) pushing: String,
+    pub(crate) popping: String,
+    pub(crate) ring: Ring<Record>,
+    meter: Meter,
+    scratch: Mutex<Vec<Vec<Record>>>,
+}
+
+/// The circumstances of one push or pop.
+#[derive(Clone, Copy)]
+pub(crate) struct Call<'a> {
+    pub(crate) epoch: Epoch,
+    pub(crate) wait: Wait<'a>,
+    pub(crate) reason: &'a str,
+}
+
+pub(crate) fn pushing(queue: &str) -> String {
+    format!("enqueue to `{queue}`")
+}
+
+pub(crate) fn popping(queue: &str) -> String {
+    format!("dequeue from `{queue}`")
+}
+
+impl Call<'_> {
+    #[cold]
+    pub(crate) fn closed(self) -> Error {
+        Error::new(Closed).context(self.reason.to_owned())
+    }
+
+    #[inline]
+    fn conclude(self, outcome: Outcome) -> Result<bool> {
+        match outcome {
+            Outcome::Done => Ok(true),
+            Outcome::Closed => Ok(false),
+            Outcome::Failed(failure) => Err(failure).with_context(|| self.reason.to_owned()),
+        }
+    }
+}
+
+impl Channel {
+    pub(crate) fn new(
+        name: &str,
+        capacity: usize,
+        fields: usize,
+        slots: usize,
+        fills_after_close: bool,
+    ) -> Result<Arc<Self>> {
+        ensure!(capacity > 0, "a queue needs a capacity of at least 1");
+        ensure!(fields > 0, "a queue needs at least one field");
+        CAPACITY.check(capacity)?;
+        Ok(Arc::new(Self {
+            name: name.to_owned(),
+            fields,
+            pushing: pushing(name),
+            popping: popping(name),
+            ring: Ring::new(capacity, slots, fills_after_close),
+            meter: Meter::default(),
+            scratch: Mutex::default(),
+        }))
+    }
+
+    pub(crate) fn stats(&self) -> QueueStats {
+        self.meter.read(&self.name, &self.ring)
+    }
+
+    #[inline]
+    pub(crate) fn call<'a>(&self, wait: Wait<'a>, reason: &'a str) -> Call<'a> {
+        Call { epoch: self.ring.epoch(), wait, reason }
+    }
+
+    #[inline]
+    pub(crate) fn check_fields(&self, found: usize) -> Result<()> {
+        let Self { name, fields, .. } = self;
+        ensure!(found == *fields, "queue `{name}`: expected {fields} fields, found {found}");
+        Ok(())
+    }
+
+    pub(crate) fn close(&self, error: Option<Error>) {
+        self.close_epoch(self.ring.epoch(), error);
+    }
+
+    pub(crate) fn close_epoch(&self, epoch: Epoch, error: Option<Error>) {
+        self.ring.close(epoch, error.map(|error| ProducerFailed(Arc::new(error))));
+    }
+
+    /// The blobs of a record, made if it is new.
+    #[inline]
+    pub(crate) fn blobs_of<'a>(&self, record: &'a mut Record) -> &'a mut [Blob] {
+        if record.is_empty() {
+            record.resize_with(self.fields, Blob::default);
+        }
+        record
+    }
+
+    #[inline]
+    pub(crate) fn try_push(
+        &self,
+        call: Call,
+        exchange: impl FnOnce(&mut [Blob]),
+    ) -> Option<Outcome> {
+        self.ring.try_push(call.epoch, |record| {
+            exchange(self.blobs_of(record));
+            self.meter.count_push(record, &self.ring);
+        })
+    }
+
+    #[inline]
+    pub(crate) fn try_pop(
+        &self,
+        call: Call,
+        exchange: impl FnOnce(&mut [Blob]),
+    ) -> Option<Outcome> {
+        self.ring.try_pop(call.epoch, |record| exchange(record))
+    }
+
+    /// Repeats a [`try_push`](Self::try_push) as room appears. `false` means closed.
+    #[inline]
+    pub(crate) fn push(
+        &self,
+        call: Call,
+        mut attempt: impl FnMut() -> Option<Outcome>,
+    ) -> Result<bool> {
+        let wait = |attempt| self.ring.has_room.wait_for(call.wait, call.reason, attempt);
+        call.conclude(attempt().map_or_else(|| self.meter.producers.time(|| wait(attempt)), Ok)?)
+    }
+
+    /// Repeats a [`try_pop`](Self::try_pop) as records appear. `false` means closed and empty.
+    #[inline]
+    pub(crate) fn pop(
+        &self,
+        call: Call,
+        mut attempt: impl FnMut() -> Option<Outcome>,
+    ) -> Result<bool> {
+        let wait = |attempt| self.ring.has_values.wait_for(call.wait, call.reason, attempt);
+        call.conclude(attempt().map_or_else(|| self.meter.consumers.time(|| wait(attempt)), Ok)?)
+    }
+
+    pub(crate) fn push_record(&self, call: Call, record: &mut [Blob]) -> Result<()> {
+        let pushed =
+            self.push(call, || self.try_push(call, |slot| slot.swap_with_slice(record)))?;
+        if pushed { Ok(()) } else { Err(call.closed()) }
+    }
+
+    pub(crate) fn pop_with(
+        &self,
+        call: Call,
+        mut exchange: impl FnMut(&mut [Blob]),
+    ) -> Result<bool> {
+        self.pop(call, || self.try_pop(call, &mut exchange))
+    }
+
+    /// Pushes a record that `fill` writes, outside any lock, into recycled buffers.
+    pub(crate) fn push_copy(
+        &self,
+        call: Call,
+        fill: impl FnOnce(&mut [Blob]) -> Result<()>,
+    ) -> Result<()> {
+        self.with_scratch(|records| {
+            let record = self.blobs_of(nth(records, 0));
+            fill(record)?;
+            self.push_record(call, record)
+        })
+    }
+
+    /// Pops `count` records, or fewer at the end, for `merge` to read; and says how many.
+    ///
+    /// If the wait or `merge` fails, the records go back into the queue.
+    pub(crate) fn pop_many(
+        &self,
+        call: Call,
+        count: usize,
+        merge: impl FnOnce(&[Record]) -> Result<()>,
+    ) -> Result<usize> {
+        self.with_scratch(|records| {
+            let mut taken = 0;
+            let gather = || {
+                while taken < count {
+                    let record = self.blobs_of(nth(records, taken));
+                    match self.pop_with(call, |slot| slot.swap_with_slice(record)) {
+                        Ok(true) => taken += 1,
+                        Ok(false) => break,
+                        // The records come first; the next call gets the failure.
+                        Err(error) if taken > 0 && error.is::<ProducerFailed>() => break,
+                        Err(error) => return Err(error),
+                    }
+                }
+                if taken > 0 { merge(&records[..taken]) } else { Ok(()) }
+            };
+            let outcome = gather();
+            outcome.inspect_err(|_| self.ring.put_back(call.epoch, &mut records[..taken]))?;
+            Ok(taken)
+        })
+    }
+
+    fn with_scratch<T>(&self, work: impl FnOnce(&mut Vec<Record>) -> T) -> T {
+        let mut records = self.scratch.lock().pop().unwrap_or_default();
+        let result = work(&mut records);
+        self.scratch.lock().push(records);
+        result
+    }
+}
+
+fn nth(records: &mut Vec<Record>, index: usize) -> &mut Record {
+    records.resize_with(records.len().max(index + 1), Record::new);
+    &mut records[index]
+}

@@ -1,0 +1,87 @@
+//! What a feed queue's batches must look like.
+
+use anyhow::{Context, Result, ensure};
+use doppio_tensor::{DType, Device, Tensor};
+
+use super::{FeedQueue, FeedSource};
+
+/// Declares a [`FeedQueue`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct FeedQueueBuilder {
+    pub(super) name: String,
+    pub(super) capacity: usize,
+    pub(super) device: Device,
+    pub(super) fields: Vec<Field>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Field {
+    shape: Vec<i64>,
+    dtype: Option<DType>,
+}
+
+impl FeedQueueBuilder {
+    /// Adds a field. A dimension of -1 is free, and a type of `None` is too.
+    pub fn field(mut self, shape: &[i64], dtype: impl Into<Option<DType>>) -> Self {
+        self.fields.push(Field { shape: shape.to_vec(), dtype: dtype.into() });
+        self
+    }
+
+    /// What messages call the queue.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Where pushes copy their batches to. The default is the CPU.
+    pub fn device(self, device: Device) -> Self {
+        Self { device, ..self }
+    }
+
+    /// An open queue.
+    pub fn build(self) -> Result<FeedQueue> {
+        for (index, Field { shape, .. }) in self.fields.iter().enumerate() {
+            let valid = shape.iter().all(|&size| size >= -1);
+            ensure!(valid, "field {index}: a dimension must be -1 or more, found {shape:?}");
+        }
+        // Fails here, rather than at the first push, if there is no such device.
+        Tensor::default().resize_on(self.device, DType::U8, &[1])?;
+        FeedQueue::new(self)
+    }
+
+    pub(super) fn check(&self, batch: &[&dyn FeedSource]) -> Result<()> {
+        let (expected, found) = (self.fields.len(), batch.len());
+        ensure!(expected == found, "expected {expected} fields, found {found}");
+        let mut first_sized = None;
+        for (index, (field, source)) in self.fields.iter().zip(batch).enumerate() {
+            field.check(*source).with_context(|| format!("field {index}"))?;
+            let Some(size) = batch_size(*source) else { continue };
+            let (first, expected) = *first_sized.get_or_insert((index, size));
+            ensure!(
+                size == expected,
+                "field {index} has a batch size of {size} (shape {:?}), but field {first} has {expected} (shape {:?})",
+                source.shape(),
+                batch[first].shape()
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Field {
+    fn check(&self, source: &dyn FeedSource) -> Result<()> {
+        let (expected, found) = (&self.shape, source.shape());
+        let fits = |(&declared, &size): (&i64, &usize)| declared == -1 || declared == size as i64;
+        ensure!(
+            expected.len() == found.len() && expected.iter().zip(found).all(fits),
+            "expected shape {expected:?}, found {found:?}"
+        );
+        Ok(self.dtype.map_or(Ok(()), |dtype| source.dtype().expect(&[dtype]))?)
+    }
+}
+
+/// The number of outermost sequences, or else of rows. A scalar has neither.
+fn batch_size(source: &dyn FeedSource) -> Option<usize> {
+    let sequences = source.offsets().first().map(|starts| starts.len().saturating_sub(1));
+    sequences.or(source.shape().first().copied())
+}
