@@ -1,0 +1,119 @@
+//! Choosing between nets, and between rows.
+
+use anyhow::{Context, Result};
+use doppio_blob::BlobHandle;
+use doppio_net::gradient::none;
+use doppio_net::{ControlOperator, Io, Net, OpContext, RunContext, register_operator};
+use doppio_proto::NetDef;
+use doppio_tensor::Tensor;
+
+register_operator! {
+    /// Runs one of two nets, in this workspace, as its first input (one `bool`) is true or false.
+    ///
+    /// Its other inputs, and its outputs, declare the blobs that the nets use.
+    If = If::new, inputs: 1.., outputs: 0.., args: [
+        ("then_net", "The net to run if the condition is true."),
+        ("else_net", "The net to run otherwise. Default: none."),
+    ];
+    /// Runs a net, in this workspace, for as long as its first input (one `bool`) is true.
+    ///
+    /// Its other inputs, and its outputs, declare the blobs that the nets use.
+    While = While::new, inputs: 1.., outputs: 0.., args: [
+        ("loop_net", "The body."),
+        ("cond_net", "A net that updates the condition before each check. Default: none."),
+    ];
+    /// `condition, a, b → y`: each row of `a` where a `bool` vector is true, and of `b` elsewhere.
+    Conditional = |_| Ok(conditional), inputs: 3, outputs: 1, pure: true, gradient: none;
+}
+
+struct Condition {
+    name: String,
+    blob: BlobHandle,
+}
+
+impl Condition {
+    fn new(cx: &OpContext) -> Self {
+        Self { name: cx.def().input[0].clone(), blob: cx.inputs()[0].clone() }
+    }
+
+    fn holds(&self) -> Result<bool> {
+        let value = self.blob.read().tensor().and_then(Tensor::item);
+        value.with_context(|| format!("the condition `{}`", self.name))
+    }
+}
+
+/// The definition in the argument `name`, borrowed since it may be large.
+pub(super) fn net_def<'a>(cx: &OpContext<'a>, name: &str) -> Result<&'a NetDef> {
+    let argument = cx.def().argument(name).with_context(|| format!("argument `{name}` is missing"));
+    argument?.n.as_ref().with_context(|| format!("argument `{name}`: expected a net"))
+}
+
+fn net(cx: &OpContext, name: &str) -> Result<Net> {
+    Net::new(cx.workspace(), net_def(cx, name)?)
+}
+
+fn optional_net(cx: &OpContext, name: &str) -> Result<Option<Net>> {
+    cx.def().argument(name).map(|_| net(cx, name)).transpose()
+}
+
+struct If {
+    condition: Condition,
+    then: Net,
+    otherwise: Option<Net>,
+}
+
+impl If {
+    fn new(cx: &OpContext) -> Result<Self> {
+        let (then, otherwise) = (net(cx, "then_net")?, optional_net(cx, "else_net")?);
+        Ok(Self { condition: Condition::new(cx), then, otherwise })
+    }
+}
+
+impl ControlOperator for If {
+    fn run(&mut self, cx: &RunContext) -> Result<()> {
+        let chosen =
+            if self.condition.holds()? { Some(&self.then) } else { self.otherwise.as_ref() };
+        chosen.map_or(Ok(()), |net| net.run(cx))
+    }
+}
+
+struct While {
+    condition: Condition,
+    body: Net,
+    update: Option<Net>,
+}
+
+impl While {
+    fn new(cx: &OpContext) -> Result<Self> {
+        let (body, update) = (net(cx, "loop_net")?, optional_net(cx, "cond_net")?);
+        Ok(Self { condition: Condition::new(cx), body, update })
+    }
+}
+
+impl ControlOperator for While {
+    fn run(&mut self, cx: &RunContext) -> Result<()> {
+        loop {
+            self.update.as_ref().map_or(Ok(()), |net| net.run(cx))?;
+            if !self.condition.holds()? {
+                return Ok(());
+            }
+            self.body.run(cx)?;
+        }
+    }
+}
+
+fn conditional(io: &mut Io) -> Result<()> {
+    let [condition, if_true, if_false] = io.inputs()?;
+    let ([rows], choices) = (condition.dims()?, condition.data::<bool>()?);
+    if if_true.shape().first() != Some(&rows) {
+        return Err(if_true.mismatch(format_args!("{rows} rows, as the condition has")));
+    }
+    if_false.expect_dtype(&[if_true.dtype()])?;
+    if_false.expect_shape(if_true.shape())?;
+    let (output, width) = (io.output(0), if_true.len() / rows.max(1));
+    output.resize_on(if_true.device(), if_true.dtype(), if_true.shape())?;
+    choices.iter().enumerate().try_for_each(|(row, &choice)| {
+        let source = if choice { &if_true } else { &if_false };
+        output.copy_range(row * width, source, row * width, width)
+    })
+}
