@@ -2,16 +2,26 @@
 
 mod cache;
 pub mod conv;
+pub mod distance;
+pub mod elementwise;
+pub mod embedding;
 pub mod gemm;
+pub mod normalization;
+pub mod optimizer;
 mod peak;
 pub mod pool;
+pub mod pool3d;
+pub mod reduce;
 mod scratch;
 pub mod simd;
+pub mod softmax;
+mod span;
+pub mod sparse;
 #[cfg(test)]
 mod testing;
 pub mod threads;
 pub mod transpose;
 
 pub use peak::peak_loop;
-pub use scratch::with_scratch;
+pub use scratch::{with_scratch, with_scratches};
 pub use threads::{num_threads, set_num_threads};

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use doppio_function_registry::register_cases;
 use doppio_function_registry::testing::Role::{Input, OutputGrad};
-use doppio_function_registry::testing::{Case, uniform};
+use doppio_function_registry::testing::{Case, integers, uniform};
 use doppio_tensor::ndarray::{ArrayD, Axis, Slice, concatenate};
 use doppio_tensor::{DType, Tensor, with_dtype};
 
@@ -11,6 +11,8 @@ register_cases!(transposes);
 register_cases!(shuffles);
 register_cases!(slices_and_repeats);
 register_cases!(joins);
+register_cases!(gathers);
+register_cases!(resamplings);
 
 /// A case of one `float32` input, whose reference may leave its result in any shape.
 fn moving(
@@ -122,4 +124,77 @@ fn joins() -> Vec<Case> {
         if small { case.backward("Split", &[OutputGrad(0)], &differentiated) } else { case }
     };
     table.map(case).into()
+}
+
+fn gathers() -> Vec<Case> {
+    let table: [(&str, usize, &[usize], usize); 5] = [
+        ("Gather", 0, &[5, 3], 4),
+        ("Gather", 0, &[5, 70], 600),
+        ("Gather", 2, &[2, 3, 5], 7),
+        ("Gather", 0, &[5, 3], 0),
+        ("BatchGather", 1, &[3, 5, 2], 6),
+    ];
+    let case = |(function, axis, shape, count): (&str, usize, &[usize], usize)| {
+        let reference = move |inputs: &[Tensor], outputs: &mut [Tensor]| {
+            let indices = Vec::from_iter(inputs[1].data::<i32>()?.iter().map(|&at| at as usize));
+            outputs[0].assign_array(&inputs[0].view::<f32>()?.select(Axis(axis), &indices))
+        };
+        let case = Case::new(function, [uniform(shape), integers::<i32>(&[count], 5)], reference)
+            .key("axis", axis);
+        let operands = [Input(0), Input(1), OutputGrad(0)];
+        if count < 10 { case.backward("BatchGatherGradient", &operands, &[0]) } else { case }
+    };
+    table.map(case).into()
+}
+
+fn resamplings() -> Vec<Case> {
+    let mut cases = Vec::new();
+    for (order, shape, height) in [("NCHW", [2, 2, 3, 4], 2), ("NHWC", [2, 3, 4, 2], 1)] {
+        let picking = |function, rows: &'static [usize], columns: &'static [usize]| {
+            let pick = move |x: ArrayD<f32>| {
+                Ok(x.select(Axis(height), rows).select(Axis(height + 1), columns))
+            };
+            moving(function, &shape, pick).key("order", order)
+        };
+        let framed = move |x: ArrayD<f32>| {
+            let mut shape = x.shape().to_vec();
+            (shape[height], shape[height + 1]) = (5, 6);
+            let mut y = ArrayD::from_elem(shape, 0.5);
+            let mut rows = y.slice_axis_mut(Axis(height), Slice::from(1..4));
+            rows.slice_axis_mut(Axis(height + 1), Slice::from(1..5)).assign(&x);
+            Ok(y)
+        };
+        let pads = [
+            moving("PadImage", &shape, framed).key("order", order).key("pad", 1).key("value", 0.5),
+            picking("PadImage", &[0, 0, 0, 1, 2], &[1, 2, 3, 3])
+                .key("mode", "edge")
+                .key("pads", [2, -1, 0, 1]),
+            picking("PadImage", &[1, 0, 1, 2, 1, 0, 1], &[2, 1, 0, 1, 2, 3])
+                .key("mode", "reflect")
+                .key("pads", [1, 2, 3, 0]),
+        ];
+        cases.extend(pads.map(|case| case.backward("PadImageGradient", &[OutputGrad(0)], &[0])));
+        cases.push(
+            picking("ResizeNearest", &[0, 0, 1, 1, 2, 2], &[0, 0, 1, 2, 2, 3])
+                .key("height_scale", 2.0)
+                .key("width_scale", 1.5)
+                .backward("ResizeNearestGradient", &[OutputGrad(0), Input(0)], &[0]),
+        );
+    }
+    // Two rows become three, and then three columns five, by putting means between neighbours.
+    let halfway = |mut x: ArrayD<f32>| {
+        for (axis, low, high) in
+            [(2, &[0, 0, 1][..], &[0, 1, 1][..]), (3, &[0, 0, 1, 1, 2], &[0, 1, 1, 2, 2])]
+        {
+            x = (x.select(Axis(axis), low) + x.select(Axis(axis), high)) / 2.0;
+        }
+        Ok(x)
+    };
+    cases.push(
+        moving("UpsampleBilinear", &[2, 2, 2, 3], halfway)
+            .key("height_scale", 1.5)
+            .key("width_scale", 1.7)
+            .backward("UpsampleBilinearGradient", &[OutputGrad(0), Input(0)], &[0]),
+    );
+    cases
 }

@@ -50,8 +50,8 @@ fn copy_rows(
         parallel_chunks(&mut to[..width], CACHE_LINE, TASK_BYTES / CACHE_LINE, |line, to| {
             to.copy_from_slice(&from[line * CACHE_LINE..][..to.len()]);
         });
-    } else if width > 0 {
-        parallel_chunks(to, to_stride, TASK_BYTES / width, |first, to| {
+    } else if let Some(min_rows) = TASK_BYTES.checked_div(width) {
+        parallel_chunks(to, to_stride, min_rows, |first, to| {
             let from = from[first * from_stride..].chunks(from_stride);
             for (to, from) in to.chunks_mut(to_stride).zip(from) {
                 to[..width].copy_from_slice(&from[..width]);

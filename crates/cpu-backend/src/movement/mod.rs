@@ -1,12 +1,27 @@
-//! Functions that move elements to other positions. They copy bits, whatever the type.
+//! Functions that move elements to other positions.
 
 #[cfg(any(test, feature = "testing"))]
 mod cases;
+mod gather;
 mod join;
 mod rearrange;
+mod resample;
+
+use anyhow::Result;
+use doppio_function_registry::{BufferArg, BufferMut, Function, Signature};
 
 /// The least that is worth handing to another thread.
 const TASK_BYTES: usize = 64 << 10;
+
+type TableFunction<S, T> = fn(&S, &[BufferArg], &mut BufferMut, &mut Vec<T>) -> Result<()>;
+
+/// A function of one output that keeps the memory of a lookup table between calls.
+fn with_table<S: Signature, T: Send + 'static>(calc: TableFunction<S, T>) -> impl Function<S> {
+    let mut table = Vec::new();
+    move |signature: &S, inputs: &[BufferArg], outputs: &mut [BufferMut]| {
+        calc(signature, inputs, &mut outputs[0], &mut table)
+    }
+}
 
 /// Calls `$copy(.., from, to)` with bytes cast to unsigned integers as wide as `$dtype`.
 macro_rules! by_width {

@@ -1,1 +1,6 @@
-//! The reduction family.
+//! Operators that reduce a tensor over some of its axes.
+
+mod reduce;
+mod summarize;
+#[cfg(test)]
+mod tests;

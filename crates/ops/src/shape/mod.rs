@@ -4,7 +4,10 @@ mod copy;
 mod join;
 mod movement_op;
 mod rearrange;
+mod resample;
 mod reshape;
+#[cfg(test)]
+mod tests;
 
 use anyhow::Result;
 use doppio_net::Input;

@@ -1,0 +1,137 @@
+//! Writing and adding rows by index. Every index is checked before anything changes.
+
+use anyhow::{Result, ensure};
+use doppio_net::gradient::{Backward, Role, calls};
+use doppio_net::{Input, Io, OpContext, Operator, register_operator};
+use doppio_tensor::{DType, Element, Shape, Tensor, with_dtype};
+
+use super::positions;
+use crate::FunctionOp;
+
+register_operator! {
+    /// `x, indices, rows → x`: overwrites rows of `x`, in place. Of repeated indices the last wins.
+    ScatterAssign = |_| Ok(scatter_assign), inputs: 3, must_be_in_place: |input, _| input == 0;
+    /// `x, weight, indices, (rows, weight)... → x`: scales the indexed rows of `x`, in place, and adds
+    /// weighted rows to them. Both steps happen once for each repetition of an index.
+    ScatterWeightedSum = scatter_weighted_sum, inputs: 3.., must_be_in_place: |input, _| input == 0;
+    /// `indices, rows, like? → y`: adds each row to the indexed row of a tensor of zeros.
+    ///
+    /// `y` has as many rows as `like`, or else just enough.
+    SparseToDense = sparse_to_dense, inputs: 2..=3, pure: true, gradient: sparse_to_dense_gradient,
+        args: [("output_first_dim", "The number of rows of `y`, instead of `like`.")];
+    /// `rows, segment_ids → y`: sums the rows that have each id.
+    UnsortedSegmentSum = unsorted_segment_sum, inputs: 2, pure: true,
+        gradient: calls([Role::OutputGrad(0), Role::Input(1)], [0]),
+        args: [("num_segments", "The number of rows of `y`. Default: just enough.")];
+    /// `dy, segment_ids → dx` of `UnsortedSegmentSum`.
+    UnsortedSegmentSumGradient = |cx| FunctionOp::named(cx, "Gather"), inputs: 2, pure: true;
+}
+
+/// The number of rows, and the elements in each.
+fn as_matrix(x: Input) -> Result<(usize, usize)> {
+    let (&rows, row) = x.shape().split_first().ok_or_else(|| x.mismatch("at least 1 dimension"))?;
+    Ok((rows, row.iter().product()))
+}
+
+fn expect_rows(rows: Input, dtype: DType, count: usize, width: usize) -> Result<()> {
+    rows.expect_dtype(&[dtype])?;
+    if count.checked_mul(width) == Some(rows.len()) {
+        return Ok(());
+    }
+    Err(rows.mismatch(format_args!("{count} rows of {width} elements")))
+}
+
+/// Calls `update` on each element of the indexed rows of `y`, with its counterpart in `rows`.
+fn scatter<T: Element + Copy>(
+    y: &mut Tensor,
+    indices: impl Iterator<Item = usize>,
+    rows: Input,
+    width: usize,
+    update: impl Fn(T, T) -> T,
+) -> Result<()> {
+    let y = y.data_mut::<T>()?;
+    for (row, index) in rows.data::<T>()?.chunks_exact(width.max(1)).zip(indices) {
+        y[index * width..].iter_mut().zip(row).for_each(|(y, &x)| *y = update(*y, x));
+    }
+    Ok(())
+}
+
+fn scatter_assign(io: &mut Io) -> Result<()> {
+    let (x, indices, rows) = (io.peek(0)?, io.input(1)?, io.input(2)?);
+    let (len, width) = as_matrix(x)?;
+    expect_rows(rows, x.dtype(), indices.len(), width)?;
+    let (indices, x) = (positions(indices, len)?, io.update(0, 0)?);
+    indices
+        .enumerate()
+        .try_for_each(|(row, to)| x.copy_range(to * width, &rows, row * width, width))
+}
+
+fn scatter_weighted_sum(cx: &OpContext) -> Result<impl Operator + use<>> {
+    ensure!(cx.inputs().len() % 2 == 1, "each tensor of rows needs a weight after it");
+    Ok(|io: &mut Io| {
+        let (x, own_weight, indices) = (io.peek(0)?, io.input(1)?.item::<f32>()?, io.input(2)?);
+        let ((len, width), dtype) = (as_matrix(x)?, x.dtype());
+        x.expect_dtype(&[DType::F32, DType::F64])?;
+        if x.is_empty() {
+            return Ok(());
+        }
+        let mut terms = smallvec::SmallVec::<[_; 4]>::new();
+        for input in (3..io.input_count()).step_by(2) {
+            let rows = io.input(input)?;
+            expect_rows(rows, dtype, indices.len(), width)?;
+            terms.push((rows, io.input(input + 1)?.item::<f32>()?));
+        }
+        let (indices, x) = (positions(indices, len)?, io.update(0, 0)?);
+        with_dtype!(dtype, T in [f32, f64] => {
+            let values = x.data_mut::<T>()?;
+            for index in indices.clone().filter(|_| own_weight != 1.0) {
+                values[index * width..][..width].iter_mut().for_each(|x| *x *= own_weight as T);
+            }
+            terms.into_iter().try_for_each(|(rows, weight)| {
+                scatter(x, indices.clone(), rows, width, |x: T, term| x + weight as T * term)
+            })
+        })
+    })
+}
+
+fn sparse_to_dense(cx: &OpContext) -> Result<impl Operator + use<>> {
+    let fixed = usize::try_from(cx.arg_or("output_first_dim", 0i64)?).ok().filter(|&len| len > 0);
+    ensure!(
+        fixed.is_none() || cx.inputs().len() == 2,
+        "give the number of rows once: as `output_first_dim` or by a third input"
+    );
+    Ok(move |io: &mut Io| {
+        let like = io.optional_input(2)?.map(as_matrix).transpose()?;
+        sum_rows(io.input(0)?, io.input(1)?, like.map(|(len, _)| len).or(fixed), io.output(0))
+    })
+}
+
+fn sparse_to_dense_gradient(backward: &mut Backward) -> Result<()> {
+    backward.call_by_roles("Gather", &[Role::OutputGrad(0), Role::Input(0)], &[1])
+}
+
+fn unsorted_segment_sum(cx: &OpContext) -> Result<impl Operator + use<>> {
+    let len = usize::try_from(cx.arg_or("num_segments", -1i64)?).ok();
+    Ok(move |io: &mut Io| sum_rows(io.input(1)?, io.input(0)?, len, io.output(0)))
+}
+
+fn sum_rows(indices: Input, rows: Input, len: Option<usize>, y: &mut Tensor) -> Result<()> {
+    let Some(row) = rows.shape().strip_prefix(indices.shape()) else {
+        return Err(rows.mismatch(format_args!("a shape that starts {:?}", indices.shape())));
+    };
+    let len = match len {
+        Some(len) => len,
+        None => indices.indices()?.iter().max().map_or(0, |last| last.max(0) as usize + 1),
+    };
+    let (indices, width) = (positions(indices, len)?, row.iter().product());
+    rows.expect_dtype(&[DType::F32, DType::F64, DType::I32, DType::I64])?;
+    y.resize(rows.dtype(), &Shape::from_iter([len].iter().chain(row).copied()))?;
+    y.bytes_mut().unwrap_or_default().fill(0);
+    match rows.dtype() {
+        DType::I32 => scatter(y, indices, rows, width, i32::wrapping_add),
+        DType::I64 => scatter(y, indices, rows, width, i64::wrapping_add),
+        float => {
+            with_dtype!(float, T in [f32, f64] => scatter(y, indices, rows, width, |y: T, x| y + x))
+        }
+    }
+}
