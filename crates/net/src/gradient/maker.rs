@@ -1,9 +1,9 @@
 //! What one operator contributes to a backward pass.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use doppio_proto::OperatorDef;
 
-use crate::find_operator;
+use crate::{Schema, find_operator};
 
 /// The blobs that hold the gradient of a blob.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -41,17 +41,17 @@ impl<'a> Backward<'a> {
             .gradient
             .as_ref()
             .with_context(|| format!("operator `{op_type}` has no gradient"))?;
-        let mut backward = Self {
-            forward,
-            output_grads,
-            input_grads: vec![None; forward.input.len()],
-            ops: Vec::new(),
+        let make = |forward: &OperatorDef| {
+            let input_grads = vec![None; forward.input.len()];
+            let mut backward = Backward { forward, output_grads, input_grads, ops: Vec::new() };
+            maker(&mut backward).map(|()| (backward.ops, backward.input_grads))
         };
         schema
             .check(forward)
-            .and_then(|()| maker(&mut backward))
-            .with_context(|| format!("gradient of `{op_type}`"))?;
-        Ok((backward.ops, backward.input_grads))
+            .context("the operator does not fit its schema")
+            .and_then(|()| check_inputs_survive(schema, forward, |probe| Ok(make(probe)?.0)))
+            .and_then(|()| make(forward))
+            .with_context(|| format!("gradient of `{op_type}`"))
     }
 
     /// The forward operator. Its counts of inputs and outputs are within its schema's.
@@ -143,6 +143,29 @@ impl<'a> Backward<'a> {
         self.call(op_type, &inputs, &outputs);
         Ok(())
     }
+}
+
+/// Refuses an operator that overwrites an input which its gradient reads, unless it is made to
+/// work in place. One name then stands for both values, so the maker is asked with two.
+fn check_inputs_survive(
+    schema: &Schema,
+    forward: &OperatorDef,
+    make: impl Fn(&OperatorDef) -> Result<Vec<OperatorDef>>,
+) -> Result<()> {
+    for (index, input) in forward.input.iter().enumerate() {
+        let Some(output) = forward.output.iter().position(|output| output == input) else {
+            continue;
+        };
+        if !schema.works_in_place(index, output) {
+            let mut probe = forward.clone();
+            probe.input[index].push_str(" (before)");
+            ensure!(
+                !make(&probe)?.iter().any(|op| op.input.contains(&probe.input[index])),
+                "it needs input `{input}`, which it overwrites; give the output another name"
+            );
+        }
+    }
+    Ok(())
 }
 
 /// What a backward operator's input is to the forward operator.

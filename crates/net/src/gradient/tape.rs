@@ -1,0 +1,88 @@
+//! Backward operators over values, which get their blobs only once all their uses are known.
+//!
+//! Gradient makers call every gradient of `x` `x_grad`. A value keeps the name that its maker chose
+//! unless that would overwrite a value that is still needed. This one rule separates the terms of
+//! a sum, and also protects a gradient that two blobs share from an operator that works in place.
+
+use std::collections::HashMap;
+
+use doppio_proto::OperatorDef;
+
+/// Something that a backward operator reads or writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Value(usize);
+
+struct Slot {
+    name: String,
+    /// The first step that may overwrite it.
+    free_from: usize,
+}
+
+struct Step {
+    op: OperatorDef,
+    inputs: Vec<Value>,
+    outputs: Vec<Value>,
+}
+
+#[derive(Default)]
+pub(super) struct Tape {
+    slots: Vec<Slot>,
+    existing: HashMap<String, Value>,
+    steps: Vec<Step>,
+}
+
+impl Tape {
+    /// What a blob holds before the first backward operator.
+    pub(super) fn existing(&mut self, name: &str) -> Value {
+        *self.existing.entry(name.to_owned()).or_insert_with(|| {
+            self.slots.push(Slot { name: name.to_owned(), free_from: 0 });
+            Value(self.slots.len() - 1)
+        })
+    }
+
+    /// The maker's name for a value; after [`finish`](Self::finish), its blob.
+    pub(super) fn name(&self, value: Value) -> &str {
+        &self.slots[value.0].name
+    }
+
+    /// Appends `op`, reading `inputs` in place of its own, and returns its outputs.
+    pub(super) fn push(&mut self, op: OperatorDef, inputs: Vec<Value>) -> Vec<Value> {
+        let step = self.steps.len();
+        for input in &inputs {
+            self.slots[input.0].free_from = step;
+        }
+        let first = self.slots.len();
+        let slots = op.output.iter().map(|name| Slot { name: name.clone(), free_from: step + 1 });
+        self.slots.extend(slots);
+        let outputs: Vec<_> = (first..self.slots.len()).map(Value).collect();
+        self.steps.push(Step { op, inputs, outputs: outputs.clone() });
+        outputs
+    }
+
+    /// The operators, with blobs chosen so that each of `results` survives to the end.
+    pub(super) fn finish(&mut self, results: impl Iterator<Item = Value>) -> Vec<OperatorDef> {
+        results.for_each(|result| self.slots[result.0].free_from = usize::MAX);
+        let mut holders = std::mem::take(&mut self.existing);
+        let steps = std::mem::take(&mut self.steps).into_iter().enumerate();
+        steps
+            .map(|(step, Step { op, inputs, outputs })| {
+                for &output in &outputs {
+                    let name = self.free_name(self.name(output), &holders, step);
+                    holders.insert(name.clone(), output);
+                    self.slots[output.0].name = name;
+                }
+                let names =
+                    |values: &[Value]| values.iter().map(|&v| self.name(v).into()).collect();
+                OperatorDef { input: names(&inputs), output: names(&outputs), ..op }
+            })
+            .collect()
+    }
+
+    fn free_name(&self, wanted: &str, holders: &HashMap<String, Value>, step: usize) -> String {
+        let spares = (0usize..).map(|number| format!("_{wanted}_autosplit_{number}"));
+        std::iter::once(wanted.to_owned())
+            .chain(spares)
+            .find(|name| holders.get(name).is_none_or(|held| self.slots[held.0].free_from <= step))
+            .expect("only finitely many names are taken")
+    }
+}
