@@ -15,6 +15,7 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod arguments;
 mod convolution;
 mod detection;
 mod elementwise;
@@ -28,6 +29,8 @@ mod paddle;
 mod pooling;
 mod quantized;
 mod reduction;
+#[cfg(any(test, feature = "testing"))]
+mod reference;
 
 pub use doppio_kernels::{num_threads, set_num_threads};
 

@@ -32,6 +32,13 @@ pub fn with_scratch<T: Pod, R>(len: usize, work: impl FnOnce(&mut [T]) -> R) -> 
     result
 }
 
+/// Lends `N` arrays of `len` floats each, as [`with_scratch`] does one.
+pub fn with_scratches<const N: usize>(len: usize, work: impl FnOnce([&mut [f32]; N])) {
+    with_scratch(len.saturating_mul(N), |mut all: &mut [f32]| {
+        work(std::array::from_fn(|_| all.split_off_mut(..len).expect("there are N arrays")));
+    });
+}
+
 fn take(bytes: usize) -> Vec<CacheLine> {
     let lines = bytes.div_ceil(size_of::<CacheLine>());
     let spare = SPARE.with_borrow_mut(Vec::pop).filter(|buffer| buffer.len() >= lines);

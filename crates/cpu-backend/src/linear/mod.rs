@@ -1,1 +1,6 @@
-//! The linear family.
+//! Products of matrices, and comparisons of their rows.
+
+#[cfg(any(test, feature = "testing"))]
+mod cases;
+mod distance;
+mod product;

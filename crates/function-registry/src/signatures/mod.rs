@@ -4,6 +4,7 @@ pub mod convolution;
 pub mod detection;
 pub mod elementwise;
 pub mod embedding;
+mod floats;
 pub mod linear;
 pub mod loss;
 pub mod movement;

@@ -1,1 +1,119 @@
-//! The embedding family.
+//! Sums of a table's rows, by segment. `lengths` cuts the lookups into consecutive segments.
+
+#[cfg(test)]
+mod tests;
+
+use anyhow::Result;
+use doppio_function_registry::{BoundFunction, BufferArg, FuncConfig};
+use doppio_net::gradient::Role::{Input, OutputGrad};
+use doppio_net::gradient::{Backward, Gradient, none};
+use doppio_net::{Io, OpContext, Operator, register_operator};
+use doppio_tensor::{DType, Device};
+use smallvec::SmallVec;
+
+use crate::FunctionOp;
+
+register_operator! {
+    /// `table, indices, lengths → y`: the sum of each segment's rows of a `float32` or `float16`
+    /// table. `lengths` cuts `indices` into consecutive segments. The table's gradient is sparse.
+    SparseLengthsSum = FunctionOp::new, inputs: 3, outputs: 1, pure: true,
+        gradient: |backward| sparse_gradient(backward, "Sum");
+    /// `table, indices, lengths → y`: like `SparseLengthsSum`, but the mean, which is zero for an
+    /// empty segment.
+    SparseLengthsMean = FunctionOp::new, inputs: 3, outputs: 1, pure: true,
+        gradient: |backward| sparse_gradient(backward, "Mean");
+    /// `table, weights, indices, lengths → y`: like `SparseLengthsSum`, with a weight for each index.
+    SparseLengthsWeightedSum = FunctionOp::new, inputs: 4, outputs: 1, pure: true,
+        args: [("grad_on_weights", "Whether the weights get a gradient. Default: no.")],
+        gradient: |backward| sparse_gradient(backward, "WeightedSum");
+    /// `x, lengths → y`: the sum of each segment of consecutive rows.
+    LengthsSum = FunctionOp::new, inputs: 2, outputs: 1, pure: true,
+        gradient: |backward| dense_gradient(backward, "Sum");
+    /// `x, lengths → y`: the mean of each segment of consecutive rows, or zero if it is empty.
+    LengthsMean = FunctionOp::new, inputs: 2, outputs: 1, pure: true,
+        gradient: |backward| dense_gradient(backward, "Mean");
+
+    /// `dy, lengths, indices → rows`: the gradient of each row that went into a segment. Of
+    /// `indices`, only the first dimension is used.
+    SparseLengthsIndicesInGradientSumGradient | SparseLengthsIndicesInGradientMeanGradient
+        | LengthsIndicesInGradientSumGradient | LengthsIndicesInGradientMeanGradient =
+        |cx| FunctionOp::named(cx, &gradient_function(cx)), inputs: 3, outputs: 1, pure: true;
+    /// `weights, dy, lengths, indices → rows` of `SparseLengthsWeightedSum`.
+    SparseLengthsIndicesInGradientWeightedSumGradient = FunctionOp::new, inputs: 4, outputs: 1, pure: true;
+    /// `weights, dy, lengths, table, indices → rows, dweights` of `SparseLengthsWeightedSum`.
+    SparseLengthsIndicesInGradientWeightedSumWithMainInputGradient = FunctionOp::new,
+        inputs: 5, outputs: 2, pure: true;
+    /// `dy, lengths → rows`: the gradient of each row that went into a segment, as older nets ask for it.
+    SparseLengthsSumGradient | SparseLengthsMeanGradient | LengthsSumGradient | LengthsMeanGradient =
+        CountingGradient::new, inputs: 2, outputs: 1, pure: true;
+    /// `weights, dy, lengths → rows` of `SparseLengthsWeightedSum`, as older nets ask for it.
+    SparseLengthsWeightedSumGradient = CountingGradient::new, inputs: 3, outputs: 1, pure: true;
+
+    /// `x → rows`: maps the range of each vector along the last axis onto the bytes 0 to 255, and
+    /// appends its `float32` scale and offset.
+    FloatToFused8BitRowwiseQuantized = FunctionOp::new, inputs: 1, outputs: 1, pure: true, gradient: none;
+    /// `rows → x`: the reverse of `FloatToFused8BitRowwiseQuantized`.
+    Fused8BitRowwiseQuantizedToFloat = FunctionOp::new, inputs: 1, outputs: 1, pure: true, gradient: none;
+    /// `table, indices, lengths → y`: `SparseLengthsSum` or `SparseLengthsMean` of a table from
+    /// `FloatToFused8BitRowwiseQuantized`.
+    SparseLengthsSumFused8BitRowwise | SparseLengthsMeanFused8BitRowwise = FunctionOp::new,
+        inputs: 3, outputs: 1, pure: true, gradient: none;
+    /// `table, weights, indices, lengths → y`: `SparseLengthsWeightedSum` of a table from
+    /// `FloatToFused8BitRowwiseQuantized`.
+    SparseLengthsWeightedSumFused8BitRowwise = FunctionOp::new, inputs: 4, outputs: 1, pure: true,
+        gradient: none;
+}
+
+/// The one function behind every spelling of a pooling's gradient.
+fn gradient_function(cx: &OpContext) -> String {
+    let name = cx.def().r#type().trim_start_matches("Sparse").trim_start_matches("Lengths");
+    format!("SparseLengthsIndicesInGradient{}", name.trim_start_matches("IndicesInGradient"))
+}
+
+/// A gradient without the indices, which runs on the host to count its rows from the lengths.
+struct CountingGradient(BoundFunction);
+
+impl CountingGradient {
+    fn new(cx: &OpContext) -> Result<Self> {
+        BoundFunction::new(&gradient_function(cx), Device::Cpu, &FuncConfig::new()).map(Self)
+    }
+}
+
+impl Operator for CountingGradient {
+    fn run(&mut self, io: &mut Io) -> Result<()> {
+        let lengths = io.input(io.input_count() - 1)?.data::<i32>()?;
+        // The function reports any negative length.
+        let rows = [lengths.iter().map(|&length| usize::try_from(length).unwrap_or(0)).sum()];
+        let mut arguments = SmallVec::<[BufferArg; 4]>::new();
+        for index in 0..io.input_count() {
+            arguments.push(BufferArg::from(io.input(index)?.tensor()).named(io.input_name(index)));
+        }
+        arguments.push(BufferArg::shape_only(DType::I64, &rows)?);
+        self.0.calc_into(&arguments, &mut [io.output(0)])
+    }
+}
+
+fn dense_gradient(backward: &mut Backward, pooling: &str) -> Result<()> {
+    let op_type = format!("LengthsIndicesInGradient{pooling}Gradient");
+    backward.call_by_roles(&op_type, &[OutputGrad(0), Input(1), Input(0)], &[0])
+}
+
+fn sparse_gradient(backward: &mut Backward, pooling: &str) -> Result<()> {
+    let forward = backward.forward();
+    let (table, last) = (backward.input(0), forward.input.len() - 1);
+    let (indices, values) = (backward.input(last - 1), format!("{table}_grad_values"));
+    let weights = (last == 3).then(|| backward.input(1));
+    let mut inputs = Vec::from_iter(weights);
+    inputs.extend([backward.output_grad(0)?, backward.input(last)]);
+    let (mut op_type, mut outputs) =
+        (format!("SparseLengthsIndicesInGradient{pooling}"), vec![values.clone()]);
+    if weights.is_some() && forward.get_arg("grad_on_weights")? == Some(true) {
+        op_type += "WithMainInput";
+        inputs.push(table);
+        outputs.push(backward.input_grad(1));
+    }
+    inputs.push(indices);
+    backward.call(&(op_type + "Gradient"), &inputs, &outputs);
+    backward.set_input_grad(0, Gradient::Sparse { indices: indices.to_owned(), values });
+    Ok(())
+}

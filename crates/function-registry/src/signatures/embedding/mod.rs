@@ -1,1 +1,7 @@
-//! The embedding family.
+//! Sums of a table's rows, by segment.
+
+mod lookup;
+mod quantize;
+
+pub use lookup::{Lookup, LookupGradient, Pooling};
+pub use quantize::{DequantizeRows, QuantizeRows};

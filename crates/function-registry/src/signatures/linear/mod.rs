@@ -1,1 +1,9 @@
-//! The linear family.
+//! Products of matrices, and comparisons of their rows.
+
+mod distance;
+mod fully_connected;
+mod product;
+
+pub use distance::{Distance, DistanceGradient, Metric};
+pub use fully_connected::{FullyConnected, FullyConnectedGradient};
+pub use product::{BatchMatMul, Batches, MatMul, Product};

@@ -1,1 +1,9 @@
-//! The optimizer family.
+//! Steps of gradient descent, and their learning rates.
+
+mod learning_rate;
+mod method;
+mod step;
+
+pub use learning_rate::LearningRate;
+pub use method::Method;
+pub use step::{Operand, Optimizer};

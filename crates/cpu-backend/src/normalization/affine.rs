@@ -1,0 +1,31 @@
+//! A scale and a bias for each channel.
+
+use anyhow::Result;
+use doppio_function_registry::signatures::normalization::{Affine, AffineGradient};
+use doppio_function_registry::{BufferArg, BufferMut, register_function};
+
+use super::whole_batch;
+use crate::arguments::{floats, floats_mut, unless_held};
+
+register_function!(Affine, Cpu, affine, in_place: true);
+register_function!(AffineGradient, Cpu, affine_gradient);
+
+fn affine(Affine(axis): &Affine, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
+    let (channels, [scale, bias]) = (whole_batch(axis.planes(&inputs[0])?), floats(&inputs[1..])?);
+    channels.affine(unless_held(&inputs[0])?, scale, Some(bias), outputs[0].data_mut()?);
+    Ok(())
+}
+
+fn affine_gradient(
+    AffineGradient(axis): &AffineGradient,
+    inputs: &[BufferArg],
+    outputs: &mut [BufferMut],
+) -> Result<()> {
+    let (channels, dy) = (whole_batch(axis.planes(&inputs[0])?), inputs[0].data()?);
+    let [dx, dscale, dbias] = floats_mut(outputs)?;
+    channels.affine(Some(dy), inputs[inputs.len() - 1].data()?, None, dx);
+    if let [_, x, _] = inputs {
+        channels.sums(dy.into(), x.data()?.into(), dbias, dscale);
+    }
+    Ok(())
+}

@@ -1,0 +1,49 @@
+use super::*;
+use crate::simd::for_each_isa;
+use crate::testing::{Cases, assert_close};
+
+#[test]
+fn every_kind_of_table_sums_at_every_width() {
+    const ROWS: usize = 9;
+    let mut cases = Cases::new(1);
+    for_each_isa(|| {
+        for width in [1, 3, 8, 17, 64, 125, 255] {
+            let halves: Vec<_> =
+                cases.values(ROWS * width).into_iter().map(f16::from_f32).collect();
+            let floats: Vec<_> = halves.iter().map(|half| half.to_f32()).collect();
+            let (mut codes, mut decoded) = (vec![0; ROWS * (width + ROW_TRAILER)], floats.clone());
+            quantize_rows(&floats, width, &mut codes);
+            dequantize_rows(&codes, width, &mut decoded);
+            assert_close(&decoded, &floats, 1.01 / 255.0, width);
+
+            let (starts, weights) = ([0, 0, 5, 6, 6, 40], cases.values(40));
+            let rows: Vec<_> = (0..40).map(|_| cases.size(0..=ROWS - 1) as i64).collect();
+            let (indices, mean) = (Some(Indices::I64(&rows)), cases.flip());
+            let lookup = Lookup { width, indices, weights: Some(&weights), starts: &starts, mean };
+            for (table, values) in [
+                (Table::F32(&floats), &floats),
+                (Table::F16(&halves), &floats),
+                (Table::Quantized(&codes), &decoded),
+            ] {
+                let expected = (0..5 * width).map(|at| {
+                    let segment = starts[at / width]..starts[at / width + 1];
+                    let count = if mean { segment.len().max(1) } else { 1 };
+                    let terms =
+                        segment.map(|i| weights[i] * values[rows[i] as usize * width + at % width]);
+                    terms.sum::<f32>() / count as f32
+                });
+                let mut sums = vec![f32::NAN; 5 * width];
+                lookup.sum(table, &mut sums);
+                assert_close(&sums, &Vec::from_iter(expected), 1e-5, width);
+            }
+        }
+    });
+}
+
+#[test]
+fn the_first_stray_index_is_found() {
+    assert_eq!(Indices::I32(&[0, 2]).find_outside(3), None);
+    assert_eq!(Indices::I32(&[0, 3, -1]).find_outside(3), Some((1, 3)));
+    assert_eq!(Indices::I64(&[1, i64::MIN]).find_outside(3), Some((1, i64::MIN)));
+    assert_eq!(Indices::I64(&[0]).find_outside(0), Some((0, 0)));
+}
