@@ -1,1 +1,4 @@
-//! The convolution family.
+//! Convolutions.
+
+mod conv;
+mod packed;

@@ -1,0 +1,222 @@
+//! Pooling in up to three dimensions and either layout, with its gradient.
+//!
+//! Every function panics if shapes and slices disagree.
+
+mod channels_last;
+mod planes;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+use crate::cache::l2_floats;
+use crate::conv::{Layout, Window, volume};
+use crate::pool::{Pool2d, Reduction, pool2d_nhwc};
+use crate::scratch::with_scratch;
+use crate::simd::dispatch;
+use crate::threads::parallel_chunks;
+use crate::transpose::transpose;
+
+const MIN_TASK_ELEMENTS: usize = 1 << 14;
+
+/// The windows along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Axis {
+    /// The size of the image.
+    pub input: usize,
+    /// The number of windows.
+    pub output: usize,
+    /// The size of a window.
+    pub kernel: usize,
+    /// The distance between two windows.
+    pub stride: usize,
+    /// Where the first window starts: before the image if that is padded.
+    pub start: isize,
+}
+
+impl Axis {
+    /// The part of the image under the window at `position`.
+    #[inline(always)]
+    fn under(&self, position: usize) -> Range<usize> {
+        let clip = |offset: usize| offset.saturating_add_signed(self.start).min(self.input);
+        clip(position * self.stride)..clip(position * self.stride + self.kernel)
+    }
+
+    fn is_global(&self) -> bool {
+        self.output == 1 && self.start == 0 && self.kernel == self.input
+    }
+}
+
+/// A pooling of a batch of images. Those of a lower rank have axes of size one in front.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pool3d {
+    /// The order of both input and output.
+    pub layout: Layout,
+    /// The number of images.
+    pub batch: usize,
+    /// Channels of both input and output.
+    pub channels: usize,
+    /// Depth, height and width.
+    pub axes: [Axis; 3],
+    /// What a window's pixels become.
+    pub reduction: Reduction,
+}
+
+impl Pool3d {
+    /// Pools `x` into `y`.
+    pub fn forward(&self, x: &[f32], y: &mut [f32]) {
+        let [inputs, outputs] = self.checked_pixels(x, y);
+        if y.is_empty() {
+            return;
+        }
+        if self.layout == Layout::Nhwc {
+            return self.forward_channels_last(x, y);
+        }
+        parallel_chunks(y, outputs, MIN_TASK_ELEMENTS.div_ceil(inputs.max(1)), |first, y| {
+            let x = &x[first * inputs..][..y.len() / outputs * inputs];
+            if self.is_global() {
+                return dispatch!(|s| planes::reduce(s, self.reduction, x, y));
+            }
+            if let Some(size) = self.halved_size() {
+                return dispatch!(|_s| planes::halve(size, x, y));
+            }
+            let together = self.planes_together();
+            for (index, y) in y.chunks_mut(together * outputs).enumerate() {
+                let block = self.block_of(y.len() / outputs);
+                let x = &x[index * together * inputs..][..block.channels * inputs];
+                with_scratch(x.len() + y.len(), |scratch| {
+                    let (x_last, y_last) = scratch.split_at_mut(x.len());
+                    transpose(x, block.channels, inputs, x_last);
+                    block.forward_channels_last(x_last, y_last);
+                    transpose(y_last, outputs, block.channels, y);
+                });
+            }
+        });
+    }
+
+    /// Writes the gradient of `x`. All pixels that tie for a maximum get its whole gradient.
+    pub fn backward(&self, x: &[f32], y: &[f32], dy: &[f32], dx: &mut [f32]) {
+        let [inputs, outputs] = self.checked_pixels(x, y);
+        assert!(dx.len() == x.len() && dy.len() == y.len(), "wrong length for a gradient");
+        if dx.is_empty() || dy.is_empty() {
+            return dx.fill(0.0);
+        }
+        // A unit is an image with channels last, and a plane with channels first.
+        let width = if self.layout == Layout::Nhwc { self.channels } else { 1 };
+        let (in_len, out_len) = (inputs * width, outputs * width);
+        parallel_chunks(dx, in_len, MIN_TASK_ELEMENTS.div_ceil(in_len), |first, dx| {
+            let x = &x[first * in_len..][..dx.len()];
+            let [y, dy] = [y, dy].map(|all| &all[first * out_len..][..dx.len() / in_len * out_len]);
+            if self.layout == Layout::Nhwc {
+                dispatch!(|s| channels_last::backward(s, self, [x, y, dy], dx));
+            } else if self.is_global() {
+                dispatch!(|_s| planes::spread(self.reduction, [x, y, dy], dx));
+            } else if let Some(size) = self.halved_size() {
+                dispatch!(|_s| planes::unhalve(size, [x, y, dy], dx));
+            } else {
+                self.backward_transposed([x, y, dy], [inputs, outputs], dx);
+            }
+        });
+    }
+
+    fn forward_channels_last(&self, x: &[f32], y: &mut [f32]) {
+        if let Some(pool) = self.as_2d() {
+            return pool2d_nhwc(&pool, self.reduction, x, y, self.channels);
+        }
+        let (in_len, out_len) = (x.len() / self.batch, y.len() / self.batch);
+        parallel_chunks(y, out_len, MIN_TASK_ELEMENTS.div_ceil(in_len.max(1)), |first, y| {
+            dispatch!(|s| channels_last::forward(s, self, &x[first * in_len..], y));
+        });
+    }
+
+    fn backward_transposed(
+        &self,
+        [x, y, dy]: [&[f32]; 3],
+        [inputs, outputs]: [usize; 2],
+        dx: &mut [f32],
+    ) {
+        let together = self.planes_together();
+        for (index, dx) in dx.chunks_mut(together * inputs).enumerate() {
+            let (first, planes) = (index * together, dx.len() / inputs);
+            with_scratch(2 * planes * (inputs + outputs), |scratch: &mut [f32]| {
+                let (x_last, rest) = scratch.split_at_mut(dx.len());
+                let (dx_last, rest) = rest.split_at_mut(dx.len());
+                let (y_last, dy_last) = rest.split_at_mut(planes * outputs);
+                if self.reduction == Reduction::Max {
+                    transpose(&x[first * inputs..], planes, inputs, x_last);
+                    transpose(&y[first * outputs..], planes, outputs, y_last);
+                }
+                transpose(&dy[first * outputs..], planes, outputs, dy_last);
+                let block = self.block_of(planes);
+                dispatch!(|s| channels_last::backward(
+                    s,
+                    &block,
+                    [x_last, y_last, dy_last],
+                    dx_last
+                ));
+                transpose(dx_last, inputs, planes, dx);
+            });
+        }
+    }
+
+    /// The pixels of an input image and of an output image.
+    fn pixels(&self) -> [usize; 2] {
+        [self.axes.map(|axis| axis.input), self.axes.map(|axis| axis.output)].map(|s| volume(&s))
+    }
+
+    fn checked_pixels(&self, x: &[f32], y: &[f32]) -> [usize; 2] {
+        let lens = self.pixels().map(|pixels| volume(&[self.batch, self.channels, pixels]));
+        assert_eq!([x.len(), y.len()], lens, "wrong lengths for the input and output");
+        self.pixels()
+    }
+
+    /// How many planes to turn into the channels of one image, so that it stays in the cache.
+    fn planes_together(&self) -> usize {
+        (l2_floats() / 4 / self.pixels()[0].max(1) / 8).clamp(1, 8) * 8
+    }
+
+    fn block_of(&self, planes: usize) -> Self {
+        Self { layout: Layout::Nhwc, batch: 1, channels: planes, ..*self }
+    }
+
+    fn is_global(&self) -> bool {
+        self.axes.iter().all(Axis::is_global)
+    }
+
+    fn is_flat(&self) -> bool {
+        self.axes[0].input == 1 && self.axes[0].is_global()
+    }
+
+    /// The height and width of the input, if each output is the maximum of a square of four.
+    fn halved_size(&self) -> Option<[usize; 2]> {
+        let halves = |axis: &Axis| {
+            (axis.kernel, axis.stride, axis.start, axis.output) == (2, 2, 0, axis.input / 2)
+        };
+        (self.reduction == Reduction::Max && self.is_flat() && self.axes[1..].iter().all(halves))
+            .then_some([self.axes[1].input, self.axes[2].input])
+    }
+
+    fn as_2d(&self) -> Option<Pool2d> {
+        let axes = [self.axes[1], self.axes[2]];
+        let [top, left] = axes.map(|axis| axis.start.unsigned_abs());
+        let [bottom, right] = axes.map(|axis| {
+            let covered = (axis.output - 1) * axis.stride + axis.kernel;
+            covered.saturating_sub(axis.input + axis.start.unsigned_abs())
+        });
+        let window = Window {
+            kernel: axes.map(|axis| axis.kernel),
+            stride: axes.map(|axis| axis.stride),
+            dilation: [1, 1],
+            pads: [top, left, bottom, right],
+        };
+        let input = axes.map(|axis| axis.input);
+        let agrees = axes.iter().all(|axis| axis.start <= 0)
+            && window.output(input) == axes.map(|axis| axis.output);
+        (self.is_flat() && agrees).then_some(Pool2d {
+            batch: self.batch,
+            input,
+            channels: self.channels,
+            window,
+        })
+    }
+}
