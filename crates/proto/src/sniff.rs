@@ -39,9 +39,10 @@ pub(crate) fn looks_like_onnx(bytes: &[u8]) -> bool {
     matches!(bytes, [0x08, 1..=20, 0x12 | 0x3a, ..])
 }
 
-/// Field keys and short lengths are control characters, which text does not have.
+/// Field keys and short lengths are control characters, which text does not have, apart from the
+/// escape that starts a terminal's colour code.
 pub(crate) fn looks_like_text(bytes: &[u8]) -> bool {
-    let is_control = |byte: &u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();
+    let is_control = |byte: &u8| byte.is_ascii_control() && !b"\t\n\x0c\r\x1b".contains(byte);
     is_utf16(bytes) || !bytes.iter().take(4096).any(is_control)
 }
 

@@ -1,7 +1,7 @@
 //! The Python bindings and their type stubs.
 //!
 //! protoc's output works only with protobuf runtimes at least as new as that protoc. This module
-//! uses only calls that every runtime since 3.20 has.
+//! uses only calls that every runtime since 3.19 has.
 
 use std::fmt::Write;
 
@@ -16,16 +16,14 @@ use super::NOTICE;
 const MODULE_HEADER: &str = r#""""Caffe2's definitions of operators, nets, plans and stored tensors."""
 
 from google.protobuf import descriptor_pool as _descriptor_pool
-from google.protobuf.internal import builder as _builder
+
+from doppio.proto._classes import define as _define
 
 # A pool of its own lets other bindings of the same messages live in the same process.
 _pool = _descriptor_pool.DescriptorPool()
 "#;
 
-const MODULE_FOOTER: &str = "\
-_builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
-_builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, __name__, globals())
-";
+const MODULE_FOOTER: &str = "_define(DESCRIPTOR, globals())\n";
 
 const STUB_IMPORTS: &str = "
 from collections.abc import Iterable, Mapping

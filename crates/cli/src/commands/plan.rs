@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use doppio::net::PlanOptions;
 use doppio::predictor::retarget;
 use doppio::prelude::*;
+use doppio::queue::{PipelineReport, QueueStats};
 use serde_json::{Value, json};
 
 use crate::files::{self, File, NetOrPlan};
@@ -56,16 +57,35 @@ impl Plan {
         }
 
         let values = self.outputs.is_empty();
+        let report = PipelineReport::of(&workspace);
         if global.json {
             let blobs = fetched.iter().map(|(name, tensor)| outputs::to_json(name, tensor, values));
-            return terminal::print_json(
-                &json!({"seconds": seconds, "outputs": blobs.collect::<Result<Value>>()?}),
-            );
+            return terminal::print_json(&json!({
+                "seconds": seconds,
+                "outputs": blobs.collect::<Result<Value>>()?,
+                "queues": report.queues().iter().map(queue_to_json).collect::<Value>(),
+            }));
         }
         eprintln!("finished in {seconds:.3} s");
+        if !report.queues().is_empty() {
+            eprintln!("{}", terminal::printable(report.to_string().trim_end()));
+        }
         let blobs = fetched.iter().map(|(name, tensor)| outputs::to_text(name, tensor, values));
         terminal::print(blobs.collect::<Result<String>>()?)
     }
+}
+
+fn queue_to_json(queue: &QueueStats) -> Value {
+    json!({
+        "name": queue.name,
+        "capacity": queue.capacity,
+        "mean_length": queue.mean_len,
+        "enqueued": queue.enqueued,
+        "dequeued": queue.dequeued,
+        "bytes": queue.bytes,
+        "producer_wait_seconds": queue.producer_wait.as_secs_f64(),
+        "consumer_wait_seconds": queue.consumer_wait.as_secs_f64(),
+    })
 }
 
 /// How a plan is run, by this command and by `doppio profile`.

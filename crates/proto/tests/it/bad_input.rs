@@ -52,6 +52,7 @@ fn syntax_errors_give_line_and_column() {
         ("name: 'a\n'", "line 1, column 7: this string is not closed"),
         (r"name: 'C:\models'", "line 1, column 10: invalid escape"),
         (r"name: '\377'", "line 1, column 7: this `name` is not UTF-8"),
+        ("name: \u{1b}[32m'net'", "line 1, column 7: expected a string"),
         ("op { }\n}", "line 2, column 1: expected a field name, found `}`"),
     ];
     for (text, message) in cases {
