@@ -66,10 +66,14 @@ def _start(engine: str, peers: Path, folder: Path, threads: int) -> Iterator[Cal
 
 def compare(folder: Path, rivals: Sequence[str], peers: Path, threads: int, rounds: int) -> Result:
     with ExitStack() as stack:
-        running = {e: stack.enter_context(_start(e, peers, folder, threads)) for e in ("doppio", *rivals)}
+        running = {
+            e: stack.enter_context(_start(e, peers, folder, threads)) for e in ("doppio", *rivals)
+        }
         results = {engine: np.array(json.loads(ask())) for engine, ask in running.items()}
         for rival in rivals:
-            error = np.linalg.norm(results["doppio"] - results[rival]) / np.linalg.norm(results[rival])
+            error = np.linalg.norm(results["doppio"] - results[rival]) / np.linalg.norm(
+                results[rival]
+            )
             if not error < _TOLERANCE:
                 raise RuntimeError(f"doppio and {rival} differ on {folder.name} by {error:.1e}")
         times: dict[str, list[float]] = {engine: [] for engine in running}

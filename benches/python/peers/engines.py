@@ -76,7 +76,9 @@ def _pytorch(folder: Path, inputs: dict[str, Any], threads: int) -> Step:
     functions, layers = _pytorch_layers(torch), json.loads((folder / "layers.json").read_text())
     weights = {name: torch.from_numpy(w) for name, w in np.load(folder / "weights.npz").items()}
     # Its CPU convolutions are fastest channels-last.
-    weights = {n: w.to(memory_format=torch.channels_last) if w.ndim == 4 else w for n, w in weights.items()}
+    weights = {
+        n: w.to(memory_format=torch.channels_last) if w.ndim == 4 else w for n, w in weights.items()
+    }
     tensors = {name: torch.from_numpy(array) for name, array in inputs.items()}
 
     def forward() -> Any:

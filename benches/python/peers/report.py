@@ -15,8 +15,15 @@ HEADER = (
 
 
 def row(result: Result) -> str:
-    speedups = [f"{result.speedups[peer]:.2f}x" if peer in result.speedups else "" for peer in _NAMES]
-    cells = [result.workload, str(result.threads), f"{result.milliseconds['doppio']:.2f}", *speedups]
+    speedups = [
+        f"{result.speedups[peer]:.2f}x" if peer in result.speedups else "" for peer in _NAMES
+    ]
+    cells = [
+        result.workload,
+        str(result.threads),
+        f"{result.milliseconds['doppio']:.2f}",
+        *speedups,
+    ]
     return f"| {' | '.join(cells)} |"
 
 
@@ -44,5 +51,7 @@ def chart(results: Sequence[Result]) -> str:
         f'<text x="{left + unit:.0f}" y="{bottom + 15}" text-anchor="middle">1x</text>',
     ]
     size = f'width="{left + width + 150}" height="{bottom + 24}"'
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
+    opening = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
+    )
     return "\n".join([opening, *shapes, "</svg>\n"])

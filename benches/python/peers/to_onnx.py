@@ -64,9 +64,14 @@ def convert(model: Model, output: str) -> bytes:
     definition = helper.make_graph(
         graph.nodes,
         "model",
-        [helper.make_tensor_value_info(n, TensorProto.FLOAT, x.shape) for n, x in model.inputs.items()],
+        [
+            helper.make_tensor_value_info(n, TensorProto.FLOAT, x.shape)
+            for n, x in model.inputs.items()
+        ],
         [helper.make_tensor_value_info(latest[output], TensorProto.FLOAT, None)],
         [numpy_helper.from_array(array, name) for name, array in graph.constants.items()],
     )
     opsets = [helper.make_opsetid("", 17)]
-    return bytes(helper.make_model(definition, opset_imports=opsets, ir_version=8).SerializeToString())
+    return bytes(
+        helper.make_model(definition, opset_imports=opsets, ir_version=8).SerializeToString()
+    )

@@ -30,7 +30,10 @@ class Workload:
         if "onnxruntime" in self.peers:
             (folder / "model.onnx").write_bytes(to_onnx.convert(model, output.name))
         if "pytorch" in self.peers:
-            layers = [(op.type, list(op.input), op.output[0], to_onnx.arguments(op)) for op in model.net.op]
+            layers = [
+                (op.type, list(op.input), op.output[0], to_onnx.arguments(op))
+                for op in model.net.op
+            ]
             (folder / "layers.json").write_text(json.dumps(layers))
             np.savez(folder / "weights.npz", **model.weights)
         if self.trains:
@@ -40,7 +43,9 @@ class Workload:
             model.net.external_output.append(output.name)
         np.savez(folder / "inputs.npz", **model.inputs)
         (folder / "init.pb").write_bytes(model.init_net().SerializeToString())
-        (folder / ("train.pb" if self.trains else "predict.pb")).write_bytes(model.net.SerializeToString())
+        (folder / ("train.pb" if self.trains else "predict.pb")).write_bytes(
+            model.net.SerializeToString()
+        )
 
 
 def _add_training(model: Model, logits: Value) -> None:
@@ -49,12 +54,16 @@ def _add_training(model: Model, logits: Value) -> None:
     labels = model.feed(model.random.integers(10, size=batch, dtype=np.int32))
     net = core.Net(model.net)
     net.SoftmaxWithLoss([logits.name, labels.name], ["probabilities", "loss"])
-    gradients = {str(blob): gradient for blob, gradient in net.AddGradientOperators(["loss"]).items()}
+    gradients = {
+        str(blob): gradient for blob, gradient in net.AddGradientOperators(["loss"]).items()
+    }
     parameters = list(model.weights)
     rate = model.weight(np.array([LEARNING_RATE]))
     for name in parameters:
         gradient, velocity = gradients[name], model.weight(np.zeros_like(model.weights[name]))
-        net.MomentumSGDUpdate([gradient, velocity, rate, name], [gradient, velocity, name], momentum=MOMENTUM)
+        net.MomentumSGDUpdate(
+            [gradient, velocity, rate, name], [gradient, velocity, name], momentum=MOMENTUM
+        )
     model.net = net.Proto()
     model.net.name = "train"
 

@@ -3,10 +3,11 @@
 use std::fmt;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use doppio_tensor::{Device, Tensor};
+use doppio_tensor::{DType, Device, Shape, Tensor};
 use smallvec::SmallVec;
 
 use crate::adapt::Temporaries;
+use crate::buffer::Source;
 use crate::function::Callable;
 use crate::{
     ArgSpec, BufferArg, BufferMut, DeviceKind, FuncConfig, FunctionSchema, Implementation, Mode,
@@ -20,6 +21,7 @@ pub struct BoundFunction {
     device: Device,
     callable: Box<dyn Callable>,
     inferred: OutputSpecs,
+    output_shapes: Vec<(usize, Shape)>,
     temporaries: Temporaries,
 }
 
@@ -36,8 +38,16 @@ impl BoundFunction {
         };
         let (schema, implementation) = registry::find(name, device.into())?;
         let callable = (implementation.attach)((schema.parse)(config)?);
-        let (inferred, temporaries) = Default::default();
-        Ok(Self { schema, implementation, device, callable, inferred, temporaries })
+        let (inferred, output_shapes, temporaries) = Default::default();
+        Ok(Self { schema, implementation, device, callable, inferred, output_shapes, temporaries })
+    }
+
+    /// States the shape of an output that the inputs do not determine, such as `Crop`'s, for
+    /// [`infer`](Self::infer) and [`calc_into`](Self::calc_into).
+    #[must_use]
+    pub fn with_output_shape(mut self, output: usize, shape: &[usize]) -> Self {
+        self.output_shapes.push((output, shape.into()));
+        self
     }
 
     /// The function's name, without a device.
@@ -58,6 +68,10 @@ impl BoundFunction {
     /// The types and shapes of the first `count` outputs for these inputs. It reads no elements.
     pub fn infer(&mut self, inputs: &[BufferArg], count: usize) -> Result<&OutputSpecs> {
         self.inferred.reset(count);
+        for (output, shape) in self.output_shapes.iter().filter(|&&(output, _)| output < count) {
+            self.inferred.set(*output, DType::F32, shape);
+            self.inferred.0[*output].given = true;
+        }
         self.infer_remaining(inputs)?;
         Ok(&self.inferred)
     }
@@ -86,6 +100,9 @@ impl BoundFunction {
         for (index, output) in outputs.iter().enumerate() {
             self.inferred.set_like(index, output);
             self.inferred.0[index].given = true;
+            if let Structure::Sparse(pattern) = output.structure {
+                self.inferred.0[index].sparse_len = Some(pattern.indices().len());
+            }
         }
         self.infer_remaining(inputs)?;
         outputs.iter().zip(&self.inferred.0).enumerate().try_for_each(|(index, (output, spec))| {
@@ -145,7 +162,7 @@ impl BoundFunction {
     #[inline]
     fn check_inputs_are_usable(&self, inputs: &[BufferArg]) -> Result<()> {
         for (index, input) in inputs.iter().enumerate() {
-            if input.device != self.device {
+            if input.device != self.device && !matches!(input.source, Source::Absent) {
                 check_device(input, self.input_device(index))?;
             }
             if let Some(output) = input.held_by() {
@@ -179,8 +196,7 @@ impl BoundFunction {
 
 fn check_device(argument: &ArgSpec, expected: Device) -> Result<()> {
     let found = argument.device;
-    let no_memory = matches!(argument.structure, Structure::SequenceStarts(_));
-    if found == expected || (found.is_host() && expected.is_host()) || no_memory {
+    if found == expected || (found.is_host() && expected.is_host()) {
         return Ok(());
     }
     Err(argument.error(anyhow!("expected a tensor on {expected}, found one on {found}")))

@@ -63,6 +63,14 @@ macro_rules! describing_methods {
             self.spec.structure = Structure::Sequence(starts);
             Ok(self)
         }
+
+        /// Makes a vector, on any device, the stored values of a sparse matrix.
+        pub fn with_pattern(mut self, pattern: &'a SparsePattern<'a>) -> Result<Self> {
+            self.expect_shape(&[pattern.indices().len()])?;
+            self.spec.shape = ArgSpec::new(self.dtype, &pattern.shape)?.shape;
+            self.spec.structure = Structure::Sparse(pattern);
+            Ok(self)
+        }
     };
 }
 

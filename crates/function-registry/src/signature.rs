@@ -41,6 +41,7 @@ pub(crate) struct OutputSpec {
     pub(crate) shape: Shape,
     /// Whether `shape` is the caller's own, before `infer`.
     pub(crate) given: bool,
+    pub(crate) sparse_len: Option<usize>,
     pub(crate) starts_from: Option<usize>,
 }
 
@@ -54,12 +55,13 @@ impl OutputSpecs {
                     dtype: DType::F32,
                     shape: Shape::new(),
                     given: false,
+                    sparse_len: None,
                     starts_from: None,
                 },
             );
         }
         for spec in &mut self.0 {
-            (spec.given, spec.starts_from) = (false, None);
+            (spec.given, spec.sparse_len, spec.starts_from) = (false, None, None);
         }
     }
 
@@ -98,6 +100,11 @@ impl OutputSpecs {
     /// The shape that the caller allocated, for an output that the inputs do not determine.
     pub fn given(&self, output: usize) -> Option<Shape> {
         self.0.get(output).filter(|spec| spec.given).map(|spec| spec.shape.clone())
+    }
+
+    /// How many elements an output stores, if the caller made it sparse.
+    pub fn given_sparse_len(&self, output: usize) -> Option<usize> {
+        self.0.get(output)?.sparse_len
     }
 
     /// The type of an output.

@@ -2,6 +2,8 @@
 
 mod cache;
 pub mod conv;
+pub mod conv_backward;
+pub mod conv_planar;
 pub mod distance;
 pub mod elementwise;
 pub mod embedding;

@@ -30,8 +30,11 @@ impl FunctionOp {
 
     /// Binds the function `name`, with keys that the operator worked out.
     pub fn with_config(cx: &OpContext, name: &str, config: &FuncConfig) -> Result<Self> {
-        let function = BoundFunction::new(name, cx.device(), config)?;
-        Ok(Self { function, held_shapes: vec![Shape::new(); cx.inputs().len()] })
+        Ok(Self::from_bound(cx, BoundFunction::new(name, cx.device(), config)?))
+    }
+
+    pub(crate) fn from_bound(cx: &OpContext, function: BoundFunction) -> Self {
+        Self { function, held_shapes: vec![Shape::new(); cx.inputs().len()] }
     }
 
     /// Calls the function with the operator's inputs numbered in `inputs`, in that order, and its

@@ -4,6 +4,7 @@
 //! arithmetic call functions, so a back end such as `doppio-cpu-backend` must be named too.
 #![forbid(unsafe_code)]
 
+mod any_function;
 mod control;
 mod convolution;
 mod detection;
@@ -16,7 +17,6 @@ mod linear;
 mod loss;
 mod normalization;
 mod optimizer;
-mod paddle;
 mod pooling;
 mod quantized;
 mod reduction;

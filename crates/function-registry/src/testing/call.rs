@@ -5,12 +5,14 @@ use doppio_tensor::{DType, Device, Tensor, f16, with_dtype};
 use rand::RngExt;
 
 use super::random::generate;
+use super::sparse::Sparse;
 use crate::{BoundFunction, BufferArg, BufferMut, FuncConfig, Mode};
 
 pub(super) struct Call<'a> {
     pub(super) name: &'a str,
     pub(super) config: &'a FuncConfig,
     pub(super) inputs: &'a [Tensor],
+    pub(super) sparse: Option<Sparse>,
 }
 
 impl Call<'_> {
@@ -80,7 +82,12 @@ impl Call<'_> {
             mode_runs.chain(in_place.iter().map(|&pair| (&patterns[0], Some(pair))))
         {
             let modes: Vec<_> = pattern.iter().copied().cycle().take(expected.len()).collect();
-            let outputs = self.run(device, &before, &modes, pair)?;
+            let outputs = match self.sparse {
+                Some(sparse) => {
+                    vec![sparse.run(self, device, &before[0], modes[0], &expected[0])?]
+                }
+                None => self.run(device, &before, &modes, pair)?,
+            };
             for (index, output) in outputs.iter().enumerate() {
                 let added = (modes[index] == Mode::Add).then(|| &before[index]);
                 compare(output, &expected[index], added).with_context(|| {

@@ -5,7 +5,8 @@ use doppio_tensor::{Device, Tensor};
 
 use super::call::Call;
 use super::gradient::{Backward, Role};
-use crate::{ConfigValue, FuncConfig, Mode, functions};
+use super::sparse::Sparse;
+use crate::{ConfigValue, FuncConfig, Mode, SparseFormat, functions};
 
 type Reference = Box<dyn Fn(&[Tensor], &mut [Tensor]) -> Result<()>>;
 
@@ -17,6 +18,7 @@ pub struct Case {
     pub(super) inputs: Vec<Tensor>,
     output_shapes: Vec<Option<Vec<usize>>>,
     in_place: Vec<(usize, usize)>,
+    sparse: Option<Sparse>,
     reference: Reference,
     backward: Vec<Backward>,
 }
@@ -35,6 +37,7 @@ impl Case {
             inputs: inputs.into(),
             output_shapes: vec![None],
             in_place: Vec::new(),
+            sparse: None,
             reference: Box::new(reference),
             backward: Vec::new(),
         }
@@ -49,7 +52,7 @@ impl Case {
     ) -> Self {
         let (other, other_config) = (other.to_owned(), config.clone());
         let reference = move |inputs: &[Tensor], outputs: &mut [Tensor]| {
-            let call = Call { name: &other, config: &other_config, inputs };
+            let call = Call { name: &other, config: &other_config, inputs, sparse: None };
             outputs.clone_from_slice(&call.run(
                 Device::Cpu,
                 outputs,
@@ -80,6 +83,16 @@ impl Case {
         Self { output_shapes: shapes.iter().map(|shape| Some(shape.to_vec())).collect(), ..self }
     }
 
+    /// Passes a matrix input as sparse: its non-zero elements, or without values only their places.
+    pub fn sparse_input(self, input: usize, format: SparseFormat, values: bool) -> Self {
+        Self { sparse: Some(Sparse::Input { input, format, values }), ..self }
+    }
+
+    /// Makes the only output sparse, with elements where the reference gives non-zero ones.
+    pub fn sparse_output(self, format: SparseFormat) -> Self {
+        Self { sparse: Some(Sparse::Output(format)), ..self }
+    }
+
     /// Also runs with this input held by this output.
     pub fn in_place(mut self, input: usize, output: usize) -> Self {
         self.in_place.push((input, output));
@@ -107,7 +120,12 @@ impl Case {
             device.is_host()
                 || functions().any(|f| f.name() == name && f.devices().contains(&device.into()))
         };
-        let call = Call { name: &self.name, config: &self.config, inputs: &self.inputs };
+        let call = Call {
+            name: &self.name,
+            config: &self.config,
+            inputs: &self.inputs,
+            sparse: self.sparse,
+        };
         let expected = self.expected(&self.inputs).with_context(|| describe(&self.name))?;
         if available(&self.name) {
             call.check(device, &expected, &self.in_place).with_context(|| describe(&self.name))?;
@@ -119,7 +137,7 @@ impl Case {
     }
 
     pub(super) fn expected(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let mut outputs = Call { name: &self.name, config: &self.config, inputs }
+        let mut outputs = Call { name: &self.name, config: &self.config, inputs, sparse: None }
             .allocate(&self.output_shapes)?;
         (self.reference)(inputs, &mut outputs).context("the reference failed")?;
         Ok(outputs)

@@ -37,7 +37,7 @@ impl Backward {
             .iter()
             .map(|&role| self.input(role, case, outputs))
             .collect::<Result<Vec<_>>>()?;
-        let call = Call { name: &self.name, config: &case.config, inputs: &inputs };
+        let call = Call { name: &self.name, config: &case.config, inputs: &inputs, sparse: None };
         let shapes: Vec<_> =
             self.of.iter().map(|&input| Some(case.inputs[input].shape().to_vec())).collect();
         let gradients = call.run(

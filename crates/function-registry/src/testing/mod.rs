@@ -12,6 +12,7 @@ mod call;
 mod case;
 mod gradient;
 mod random;
+mod sparse;
 
 use std::collections::BTreeSet;
 

@@ -1,0 +1,65 @@
+//! `doppio._doppio`, the native half of the Python package.
+//!
+//! One rule rules out deadlock: no thread waits for a blob while it holds the GIL.
+
+mod arrays;
+mod blob;
+mod error;
+mod feed_queue;
+mod function;
+mod gradient;
+mod graph;
+mod interrupt;
+mod predictor;
+mod python_op;
+mod storage;
+mod value;
+mod workspace;
+
+use pyo3::prelude::*;
+
+/// The names of the operator types that are linked in, sorted.
+#[pyfunction]
+fn registered_operators() -> Vec<&'static str> {
+    doppio::net::operators().map(|schema| schema.name()).collect()
+}
+
+/// How many threads the CPU kernels use.
+#[pyfunction]
+fn num_threads() -> usize {
+    doppio::num_threads()
+}
+
+/// Sets how many threads the CPU kernels use.
+#[pyfunction]
+fn set_num_threads(py: Python, count: usize) {
+    py.detach(|| doppio::set_num_threads(count));
+}
+
+/// The native half of doppio. Use it through the package's public modules.
+#[pymodule]
+fn _doppio(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_function(wrap_pyfunction!(registered_operators, module)?)?;
+    module.add_function(wrap_pyfunction!(num_threads, module)?)?;
+    module.add_function(wrap_pyfunction!(set_num_threads, module)?)?;
+    module.add_function(wrap_pyfunction!(feed_queue::queue_stats, module)?)?;
+    module.add_function(wrap_pyfunction!(gradient::backward_pass, module)?)?;
+    module.add_function(wrap_pyfunction!(gradient::operator_gradient, module)?)?;
+    module.add_function(wrap_pyfunction!(storage::decode_tensor, module)?)?;
+    module.add_function(wrap_pyfunction!(storage::encode_tensor, module)?)?;
+    module.add_function(wrap_pyfunction!(storage::read_safetensors, module)?)?;
+    module.add_function(wrap_pyfunction!(storage::write_safetensors, module)?)?;
+    module.add_class::<arrays::Sequence>()?;
+    module.add_class::<blob::PyBlob>()?;
+    module.add_class::<feed_queue::FeedQueue>()?;
+    module.add_class::<feed_queue::Producer>()?;
+    module.add_class::<feed_queue::QueueStats>()?;
+    module.add_class::<function::PyFunction>()?;
+    module.add_class::<graph::PyGraph>()?;
+    module.add_class::<predictor::PyPredictor>()?;
+    module.add_class::<storage::DbCursor>()?;
+    module.add_class::<storage::DbWriter>()?;
+    module.add_class::<workspace::PyWorkspace>()?;
+    Ok(())
+}
