@@ -1,5 +1,6 @@
 //! Filters in the forms that kernels read, kept for as long as they stay the same.
 
+use std::any::TypeId;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use anyhow::{Result, ensure};
@@ -25,18 +26,19 @@ impl<'a> Weights<'a> {
     }
 
     /// Calls `work` with the `len` elements that `fill` makes of the filter. Together with `shape`,
-    /// `kind` must tell this form from all others.
+    /// the type and value of `kind` must tell this form from all others.
     ///
     /// A filter that has changed since its last use, as in training, is prepared in scratch memory.
-    pub(super) fn with_form(
+    pub(super) fn with_form<Kind: Hash + 'static>(
         self,
         shape: &FilterShape,
-        kind: impl Hash,
+        kind: Kind,
         len: usize,
         fill: impl Fn(&mut [f32]),
         work: impl FnOnce(&[f32]),
     ) -> Result<()> {
         let mut key = DefaultHasher::new();
+        TypeId::of::<Kind>().hash(&mut key);
         (kind, shape.out_channels, shape.in_channels, shape.groups, shape.kernel).hash(&mut key);
         let kept = self.derived.and_then(|derived| {
             derived.get_if_stable(key.finish(), |Form(form)| match form.resized(&[len]) {

@@ -5,7 +5,7 @@ use doppio_function_registry::signatures::convolution::{Conv, Geometry};
 use doppio_function_registry::{BufferArg, BufferMut, Function, register_function};
 use doppio_kernels::conv::{Conv2d, Filter, Layout, conv2d_nchw, conv2d_nhwc};
 use doppio_kernels::gemm::{Bias, Epilogue};
-use doppio_kernels::with_scratch;
+use doppio_kernels::{conv_planar, with_scratch};
 
 use super::filters::Weights;
 use super::folding::{Folded, Swap, flat, fold_input};
@@ -56,6 +56,10 @@ fn convolve_flat(
     epilogue: &Epilogue,
     y: &mut [f32],
 ) -> Result<()> {
+    if layout == Layout::Nchw && conv_planar::suits(conv) {
+        conv_planar::convolve(conv, x, filter.data, y, epilogue);
+        return Ok(());
+    }
     let (shape, winograd) = (conv.filter(), conv.winograd());
     let len = winograd.map_or(shape.packed_len(), |winograd| winograd.filter_len(&shape));
     let prepare = |form: &mut [f32]| match winograd {
@@ -77,6 +81,7 @@ fn convolve_flat(
 #[cfg(any(test, feature = "testing"))]
 mod cases {
     use doppio_function_registry::register_cases;
+    use doppio_function_registry::testing::Role::{Input, OutputGrad};
     use doppio_function_registry::testing::{Case, uniform};
     use doppio_tensor::Tensor;
 
@@ -89,7 +94,11 @@ mod cases {
         let reference = move |inputs: &[Tensor], outputs: &mut [Tensor]| {
             layer.convolve(&inputs[0], &inputs[1], inputs.get(2), &mut outputs[0])
         };
-        layer.with_keys(Case::new("Conv", inputs, reference))
+        layer.with_keys(Case::new("Conv", inputs, reference)).backward(
+            "ConvGradient",
+            &[Input(0), Input(1), OutputGrad(0)],
+            &[1, 2, 0],
+        )
     }
 
     fn conv_relu(layer: Layer) -> Case {

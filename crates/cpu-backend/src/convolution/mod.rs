@@ -1,9 +1,12 @@
 //! Convolutions. Those of every rank and spelling run on the same two-dimensional kernels.
 
+mod backward;
+mod blocks;
 mod filters;
 mod folding;
 mod forward;
 mod packed;
+mod paddle;
 #[cfg(any(test, feature = "testing"))]
 pub(crate) mod reference;
 

@@ -121,7 +121,7 @@ mod cases {
     fn fused(layer: Layer) -> Case {
         let ([inputs, outputs], filter) = (layer.channels, layer.filter());
         let packed = pack(&layer, &filter).expect("the layer is valid");
-        let residual = uniform(&layer.shape(layer.batch, outputs, &layer.output_size()));
+        let residual = layer.output();
         let reference = move |inputs: &[Tensor], outputs: &mut [Tensor]| {
             layer.convolve(&inputs[0], &filter, Some(&inputs[2]), &mut outputs[0])?;
             for (y, residual) in

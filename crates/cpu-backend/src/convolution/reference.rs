@@ -54,6 +54,7 @@ pub(crate) fn layers() -> impl Iterator<Item = Layer> {
         volume,
         Layer { batch: 0, ..PLAIN },
         Layer { kernel: &[1, 1], ..PLAIN },
+        Layer { channels: [1, 3], size: &[4, 10], ..PLAIN },
         Layer { channels: [4, 6], groups: 2, dilation: &[2, 3], ..strided },
         Layer { channels: [3, 3], groups: 3, ..strided },
     ];
@@ -75,6 +76,10 @@ impl Layer {
 
     pub(crate) fn filter(&self) -> Tensor {
         uniform(&self.shape(self.channels[1], self.channels[0] / self.groups, self.kernel))
+    }
+
+    pub(crate) fn output(&self) -> Tensor {
+        uniform(&self.shape(self.batch, self.channels[1], &self.output_size()))
     }
 
     /// What is left of an axis after the first window.
@@ -151,8 +156,22 @@ impl Layer {
         Ok(())
     }
 
+    /// The transpose of [`convolve`](Self::convolve), from `y` to `x`.
+    pub(crate) fn spread(
+        &self,
+        y: &Tensor,
+        filter: &Tensor,
+        bias: Option<&Tensor>,
+        x: &mut Tensor,
+    ) -> Result<()> {
+        *x = self.filled_with(bias, &self.shape(self.batch, self.channels[0], self.size))?;
+        let (x, filter, y) = (x.data_mut::<f32>()?, filter.data::<f32>()?, y.data::<f32>()?);
+        self.for_each_product(|input, weight, output| x[input] += y[output] * filter[weight]);
+        Ok(())
+    }
+
     /// Images that hold the bias of each channel.
-    pub(crate) fn filled_with(&self, bias: Option<&Tensor>, shape: &[usize]) -> Result<Tensor> {
+    fn filled_with(&self, bias: Option<&Tensor>, shape: &[usize]) -> Result<Tensor> {
         let bias = bias.map_or(Ok(&[0.0f32][..]), Tensor::data)?;
         let repeats = if self.channels_last { 1 } else { shape[2..].iter().product() };
         let values =

@@ -11,6 +11,10 @@ register_signature! {
     Conv = |config| Conv::new(config, false), inputs: 2..=3, keys: Window::KEYS, keys: ConvKeys::KEYS;
     /// `Conv`, with negative results set to zero.
     ConvRelu = |config| Conv::new(config, true), inputs: 2..=3, keys: Window::KEYS, keys: ConvKeys::KEYS;
+    /// `x, filter[, bias] → y`: spreads each pixel over a window. The filter is that of the `Conv`
+    /// from `y` to `x`.
+    ConvTranspose = |config| ConvKeys::new(config).map(ConvTranspose), inputs: 2..=3,
+        keys: Window::KEYS, keys: ConvKeys::KEYS, keys: [ConvTranspose::ADJ_KEY];
 }
 
 /// What every convolution is told.
@@ -123,5 +127,26 @@ impl Signature for Conv {
 
     fn flops(&self, inputs: &[BufferArg], _: &OutputSpecs) -> u64 {
         flops(self.keys.geometry(&inputs[0], &inputs[1]), 1)
+    }
+}
+
+pub struct ConvTranspose(pub ConvKeys);
+
+impl ConvTranspose {
+    pub const ADJ_KEY: (&str, &str) =
+        ("adj", "Pixels added to the end of each axis, spelled like `kernel`. Less than `stride`.");
+}
+
+impl Signature for ConvTranspose {
+    fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
+        expect_floats(inputs)?;
+        let geometry = self.0.transposed_geometry(&inputs[0], &inputs[1])?;
+        inputs.get(2).map_or(Ok(()), |bias| bias.expect_len(geometry.in_channels))?;
+        outputs.set(0, DType::F32, &geometry.input_shape());
+        Ok(())
+    }
+
+    fn flops(&self, inputs: &[BufferArg], _: &OutputSpecs) -> u64 {
+        flops(self.0.transposed_geometry(&inputs[0], &inputs[1]), 1)
     }
 }

@@ -1,11 +1,17 @@
 //! Convolutions, and the sliding window that they share with pooling.
 
+mod blocks;
 mod conv;
 mod geometry;
+mod gradient;
 mod packed;
+mod paddle;
 mod window;
 
-pub use conv::{Conv, ConvKeys};
+pub use blocks::{BlockExpand, BlockExpandGrad};
+pub use conv::{Conv, ConvKeys, ConvTranspose};
 pub use geometry::{Axis, Geometry, Order};
+pub use gradient::ConvGradient;
 pub use packed::{PackConvFilter, PackedConv};
+pub use paddle::{ConvGradFilter, ConvGradInput};
 pub use window::Window;

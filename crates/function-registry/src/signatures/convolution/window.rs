@@ -31,6 +31,8 @@ enum Padding {
     Same,
     /// The leading pad counts for both ends, and the output size rounds up.
     Caffe,
+    /// The same, even if the last window then holds only padding.
+    Blocks,
 }
 
 /// A number for each spatial axis.
@@ -153,19 +155,26 @@ impl Window {
     }
 
     /// Reads Paddle's keys `strides`, `paddings` and `dilations`. The kernel comes later.
-    pub fn paddle(config: &FuncConfig) -> Result<Self> {
-        let pair = |key, default| Sizes::each(&config.get_or(key, [default; 2])?, key);
+    pub(super) fn paddle(config: &FuncConfig) -> Result<Self> {
+        let pair = |key| Sizes::each(&config.get::<[usize; 2]>(key)?, key);
         Self {
             order: Order::Nchw,
             global: false,
             kernel: None,
-            stride: pair("strides", 1)?,
-            dilation: pair("dilations", 1)?,
-            pads: [pair("paddings", 0)?; 2],
+            stride: pair("strides")?,
+            dilation: if config.contains("dilations") { pair("dilations")? } else { Sizes::all(1) },
+            pads: [pair("paddings")?; 2],
             adj: Sizes::all(0),
             padding: Padding::Explicit,
         }
         .checked()
+    }
+
+    /// Reads Paddle's keys `strides`, `paddings` and `blocks`.
+    pub(super) fn blocks(config: &FuncConfig) -> Result<Self> {
+        let window =
+            Self { padding: Padding::Blocks, dilation: Sizes::all(1), ..Self::paddle(config)? };
+        window.or_kernel(&config.get::<[usize; 2]>("blocks")?).context("`blocks`")
     }
 
     fn checked(self) -> Result<Self> {
@@ -177,7 +186,7 @@ impl Window {
     }
 
     /// The window with this kernel, unless it has one.
-    pub fn or_kernel(self, kernel: &[usize]) -> Result<Self> {
+    pub(super) fn or_kernel(self, kernel: &[usize]) -> Result<Self> {
         if self.kernel.is_some() {
             return Ok(self);
         }
@@ -254,11 +263,12 @@ impl Window {
                 let skip = input.saturating_sub(covered(output)) / 2;
                 Ok(Axis { output, pads: [missing / 2, missing.div_ceil(2)], skip, ..axis })
             }
-            Padding::Caffe => {
+            Padding::Caffe | Padding::Blocks => {
                 let slack = (input + 2 * before + stride - 1).checked_sub(span);
                 let mut output = slack.ok_or_else(too_wide)? / stride + 1;
                 // The last window must start before the trailing pad.
-                if before > 0 && input > 0 && (output - 1) * stride >= input + before {
+                let trims = self.padding == Padding::Caffe && before > 0 && input > 0;
+                if trims && (output - 1) * stride >= input + before {
                     output -= 1;
                 }
                 let after = covered(output).saturating_sub(input + before);
@@ -275,6 +285,7 @@ impl Window {
         let Axis { output, kernel, stride, dilation, pads: [before, after], .. } = axis;
         let adj = self.adj.values[index];
         ensure!(self.padding != Padding::Caffe, "`legacy_pad` 3 cannot be transposed");
+        ensure!(!self.global, "`global_pooling` cannot be transposed");
         ensure!(adj < stride, "`adj` is {adj}, but must be less than the stride of {stride}");
         let steps = output.checked_sub(1).context("there is nothing to spread")?;
         let covered = steps

@@ -1,0 +1,139 @@
+//! The gradient of the filter: that of the output, channels by pixels, times the patches.
+
+use std::ops::Range;
+
+use super::channels::read_channels_last;
+use super::patches::Patches;
+use super::{Sizes, depthwise, sparse};
+use crate::cache::l2_floats;
+use crate::conv::{Conv2d, Layout};
+use crate::gemm::schedule::{MIN_TASK_PRODUCTS, pieces};
+use crate::gemm::{Epilogue, Matrix, gemm};
+use crate::scratch::with_scratch;
+use crate::simd::dispatch;
+use crate::threads::{free_threads, parallel_chunks, share};
+use crate::transpose::transpose;
+
+/// Enough pixels to repay reading and writing the sums.
+const MIN_BLOCK_PIXELS: usize = 256;
+const MAX_PARTS: usize = 16;
+/// The memory for all partial sums together, in elements.
+const MAX_PARTIAL_SUMS: usize = 1 << 21;
+
+/// Writes the gradient of the raw filter. All three operands have `layout`.
+pub fn filter_gradient(conv: &Conv2d, layout: Layout, x: &[f32], dy: &[f32], dw: &mut [f32]) {
+    let sizes = &Sizes::new(conv, layout);
+    sizes.check_images(x, dy);
+    assert_eq!(dw.len(), sizes.filter_len(), "wrong length for the filter");
+    if x.is_empty() || dy.is_empty() {
+        return dw.fill(0.0);
+    }
+    read_channels_last(layout, [conv.in_channels, sizes.in_pixels], x, |x| {
+        if sizes.is_depthwise() {
+            return read_channels_last(layout, [conv.out_channels, sizes.out_pixels], dy, |dy| {
+                let add = |pixels: Range<usize>, sums: &mut [f32]| {
+                    dispatch!(|s| depthwise::add_filter_gradient(s, sizes, [x, dy], pixels, sums));
+                };
+                sum_over_pixels(sizes, dw.len(), &add, |sums| {
+                    transpose(sums, sizes.taps, conv.groups, dw);
+                });
+            });
+        }
+        let sparse = sparse::is_faster(dy, sizes.patch_len);
+        let add = |pixels, sums: &mut [f32]| add_products(sizes, sparse, [x, dy], pixels, sums);
+        let stride = sizes.stride(sparse);
+        sum_over_pixels(sizes, conv.out_channels * stride, &add, |sums| {
+            for (sums, dw) in sums.chunks(stride).zip(dw.chunks_mut(sizes.patch_len)) {
+                sizes.copy_to_filter_order(sums, dw);
+            }
+        });
+    });
+}
+
+/// Calls `finish` with the `len` sums that `add` makes over all output pixels.
+///
+/// Threads sum parts of the pixels. The parts depend on the shape alone, and so does the result.
+fn sum_over_pixels(
+    sizes: &Sizes,
+    len: usize,
+    add: &(dyn Fn(Range<usize>, &mut [f32]) + Sync),
+    finish: impl FnOnce(&[f32]),
+) {
+    let pixels = sizes.conv.batch * sizes.out_pixels;
+    let worthwhile = pixels.saturating_mul(sizes.filter_len()) / MIN_TASK_PRODUCTS;
+    let most = worthwhile.min(pixels / MIN_BLOCK_PIXELS / 2).min(MAX_PARTIAL_SUMS / len);
+    let parts = 1 << most.clamp(1, MAX_PARTS).ilog2();
+    with_scratch(parts * len, |sums: &mut [f32]| {
+        // With too few parts, the threads share each product instead.
+        let min_parts = if 2 * parts > free_threads() { 1 } else { parts };
+        parallel_chunks(sums, len, min_parts, |first, sums| {
+            for (part, sums) in (first..).zip(sums.chunks_mut(len)) {
+                sums.fill(0.0);
+                add(share(pixels, parts, part), sums);
+            }
+        });
+        let (total, others) = sums.split_at_mut(len);
+        for other in others.chunks(len) {
+            total.iter_mut().zip(other).for_each(|(total, other)| *total += other);
+        }
+        finish(total);
+    });
+}
+
+/// Adds the products of `pixels` to `sums`, which has a row like a patch for each output channel.
+fn add_products(
+    sizes: &Sizes,
+    sparse: bool,
+    [x, dy]: [&[f32]; 2],
+    pixels: Range<usize>,
+    sums: &mut [f32],
+) {
+    let (columns, stride, rows) =
+        (sizes.columns(sparse), sizes.stride(sparse), sizes.group_outputs);
+    let most =
+        if sparse { sparse::block_depth() } else { MIN_BLOCK_PIXELS.max(l2_floats() / 4 / stride) };
+    let most = most.min(pixels.len());
+    with_scratch(most * (stride + sizes.conv.out_channels), |scratch: &mut [f32]| {
+        let (patches, by_channel) = scratch.split_at_mut(most * stride);
+        // The spare columns are multiplied too, which leftover subnormal numbers would slow.
+        patches.chunks_mut(stride).for_each(|row| row[sizes.patch_len..].fill(0.0));
+        for pixels in pieces(pixels, most, 1) {
+            let depth = pixels.len();
+            copy_by_channel(sizes, dy, pixels.clone(), by_channel);
+            for (group, sums) in sums.chunks_mut(rows * stride).enumerate() {
+                Patches { sizes, group, pixels: pixels.clone(), stride }.gather(x, patches);
+                let left = &by_channel[group * rows * depth..];
+                if sparse {
+                    sparse::Product {
+                        rows,
+                        depth,
+                        columns,
+                        left_stride: depth,
+                        stride,
+                        accumulate: true,
+                    }
+                    .compute(left, patches, sums);
+                } else {
+                    let right = Matrix::strided(patches, depth, columns, stride, 1);
+                    gemm(Matrix::new(left, rows, depth), right, sums, stride, &Epilogue::ADD);
+                }
+            }
+        }
+    });
+}
+
+/// Copies `pixels` of the output's gradient to a matrix with a row for each channel.
+fn copy_by_channel(sizes: &Sizes, dy: &[f32], pixels: Range<usize>, to: &mut [f32]) {
+    let (channels, plane) = (sizes.conv.out_channels, sizes.out_pixels);
+    if sizes.layout == Layout::Nhwc {
+        return transpose(&dy[pixels.start * channels..], pixels.len(), channels, to);
+    }
+    for image in pixels.start / plane..pixels.end.div_ceil(plane) {
+        let start = pixels.start.max(image * plane);
+        let len = pixels.end.min((image + 1) * plane) - start;
+        for (channel, row) in to.chunks_mut(pixels.len()).take(channels).enumerate() {
+            let from = &dy[(image * channels + channel) * plane + start % plane..];
+            row[start - pixels.start..][..len].copy_from_slice(&from[..len]);
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! The gradient of the input, which is also the transposed convolution.
+
+use std::ops::Range;
+
+use super::channels::{fill_channels, read_channels_last, write_channels_last};
+use super::patches::Patches;
+use super::{Sizes, depthwise, sparse};
+use crate::cache::l2_floats;
+use crate::conv::{Conv2d, Filter, Layout, Window, Winograd, conv2d_nchw, conv2d_nhwc};
+use crate::conv_planar;
+use crate::gemm::schedule::MIN_TASK_PRODUCTS;
+use crate::gemm::{Bias, Epilogue, Matrix, gemm_packed, pack};
+use crate::scratch::with_scratch;
+use crate::simd::dispatch;
+use crate::threads::parallel_chunks;
+use crate::transpose::{transpose, transpose_strided};
+
+/// Enough pixels to repay fetching the filter.
+const MIN_BLOCK_PIXELS: usize = 96;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Method {
+    /// The output's gradient times the filter gives patches, which are added to the image.
+    Dense,
+    /// The same, skipping zeros.
+    Sparse,
+    /// The same, with channels first throughout.
+    Planar,
+    Depthwise,
+    /// A forward convolution with the filter turned around.
+    Winograd(Winograd),
+}
+
+/// A plan for the gradient of a convolution's input.
+#[derive(Clone, Copy, Debug)]
+pub struct InputGradient {
+    pub(super) sizes: Sizes,
+    pub(super) method: Method,
+}
+
+impl InputGradient {
+    /// Chooses the fastest way for this shape and a gradient like `dy`. All operands have `layout`.
+    pub fn new(conv: &Conv2d, layout: Layout, dy: &[f32]) -> Self {
+        let sizes = Sizes::new(conv, layout);
+        let method = if sizes.is_depthwise() {
+            Method::Depthwise
+        } else if let Some(winograd) = turned_around(&sizes).and_then(|conv| conv.winograd()) {
+            Method::Winograd(winograd)
+        } else if sparse::is_faster(dy, sizes.patch_len) {
+            Method::Sparse
+        } else if layout == Layout::Nchw && conv_planar::suits_gradient(conv) {
+            Method::Planar
+        } else {
+            Method::Dense
+        };
+        Self { sizes, method }
+    }
+
+    /// Plans whose kinds and filter shapes are equal can share a prepared filter.
+    pub fn kind(&self) -> impl std::hash::Hash + use<> {
+        (self.method, self.sizes.layout == Layout::Nchw)
+    }
+
+    /// The length of the prepared filter.
+    pub fn filter_len(&self) -> usize {
+        let (sizes, outputs) = (&self.sizes, self.sizes.conv.out_channels);
+        match self.method {
+            Method::Dense => outputs * sizes.columns(false),
+            Method::Sparse => outputs * sizes.stride(true),
+            Method::Planar | Method::Depthwise => sizes.filter_len(),
+            Method::Winograd(winograd) => winograd.filter_len(&self.forward_conv().filter()),
+        }
+    }
+
+    /// Prepares the raw filter into [`Self::filter_len`] elements, best aligned to 64 bytes.
+    pub fn prepare(&self, raw: &[f32], prepared: &mut [f32]) {
+        let Sizes { conv, patch_len, group_outputs, .. } = self.sizes;
+        assert_eq!([raw.len(), prepared.len()], [self.sizes.filter_len(), self.filter_len()]);
+        if raw.is_empty() {
+            return;
+        }
+        match self.method {
+            Method::Planar | Method::Depthwise => {
+                transpose(raw, conv.out_channels, patch_len, prepared);
+            }
+            Method::Sparse => self.copy_as_patches(raw, prepared),
+            Method::Dense => with_scratch(raw.len(), |rows| {
+                self.copy_as_patches(raw, rows);
+                let packed = prepared.chunks_mut(prepared.len() / conv.groups);
+                for (rows, packed) in rows.chunks(group_outputs * patch_len).zip(packed) {
+                    pack(Matrix::new(rows, group_outputs, patch_len), packed);
+                }
+            }),
+            Method::Winograd(winograd) => {
+                let shape = self.forward_conv().filter();
+                with_scratch(shape.packed_len(), |packed: &mut [f32]| {
+                    with_scratch(raw.len(), |turned| {
+                        self.turn_around(raw, &mut packed[..raw.len()], turned);
+                        shape.pack(turned, Layout::Nhwc, packed);
+                    });
+                    winograd.transform_filter(&shape, packed, prepared);
+                });
+            }
+        }
+    }
+
+    /// Writes the gradient, plus a `bias` for each channel, into `dx`.
+    pub fn compute(&self, dy: &[f32], prepared: &[f32], bias: Option<&[f32]>, dx: &mut [f32]) {
+        let Sizes { ref conv, layout, in_pixels, out_pixels, .. } = self.sizes;
+        self.sizes.check_images(dx, dy);
+        assert_eq!(prepared.len(), self.filter_len(), "wrong length for the prepared filter");
+        if dx.is_empty() || dy.is_empty() {
+            return fill_channels(layout, in_pixels, bias, dx);
+        }
+        match self.method {
+            Method::Planar => conv_planar::input_gradient(conv, dy, prepared, bias, dx),
+            Method::Winograd(winograd) => {
+                let (turned, filter) = (self.forward_conv(), Filter::Winograd(winograd, prepared));
+                let epilogue =
+                    Epilogue { bias: bias.map_or(Bias::None, Bias::Columns), ..Epilogue::ASSIGN };
+                match layout {
+                    Layout::Nchw => conv2d_nchw(&turned, dy, filter, dx, &epilogue),
+                    Layout::Nhwc => {
+                        conv2d_nhwc(&turned, dy, filter, dx, conv.in_channels, &epilogue)
+                    }
+                }
+            }
+            _ => read_channels_last(layout, [conv.out_channels, out_pixels], dy, |dy| {
+                write_channels_last(layout, [conv.in_channels, in_pixels], dx, |dx| {
+                    self.compute_channels_last(dy, prepared, bias, dx);
+                });
+            }),
+        }
+    }
+
+    fn forward_conv(&self) -> Conv2d {
+        turned_around(&self.sizes).expect("Winograd is chosen only for such a convolution")
+    }
+
+    /// Fills a row for each output channel, whatever the length of the rows.
+    fn copy_as_patches(&self, raw: &[f32], rows: &mut [f32]) {
+        let (len, stride) = (self.sizes.patch_len, rows.len() / self.sizes.conv.out_channels);
+        for (raw, row) in raw.chunks(len).zip(rows.chunks_mut(stride)) {
+            self.sizes.copy_to_patch_order(raw, row);
+            row[len..].fill(0.0);
+        }
+    }
+
+    /// Swaps the input and output channels and reverses the taps, giving an NHWC filter.
+    fn turn_around(&self, raw: &[f32], spare: &mut [f32], turned: &mut [f32]) {
+        let Sizes { taps, patch_len, group_inputs: inputs, group_outputs: outputs, .. } =
+            self.sizes;
+        self.copy_as_patches(raw, spare);
+        for tap in 0..taps {
+            let (from, to) = (&spare[tap * inputs..], &mut turned[(taps - 1 - tap) * outputs..]);
+            transpose_strided(from, patch_len, outputs, inputs, to, taps * outputs);
+        }
+    }
+
+    /// Each task owns some lines of the input, and computes all the patches that reach them.
+    fn compute_channels_last(
+        &self,
+        dy: &[f32],
+        prepared: &[f32],
+        bias: Option<&[f32]>,
+        dx: &mut [f32],
+    ) {
+        let sizes = &self.sizes;
+        let [height, width] = sizes.conv.input;
+        let min_pixels = MIN_BLOCK_PIXELS.max(MIN_TASK_PRODUCTS / sizes.filter_len());
+        // Two tasks both compute the patches across their border, unless that is between images.
+        let min_lines = height
+            .min(sizes.conv.window.span(0).saturating_mul(8))
+            .max(min_pixels.saturating_mul(height) / sizes.out_pixels);
+        let line_len = width * sizes.conv.in_channels;
+        parallel_chunks(dx, line_len, min_lines, |first, dx| {
+            fill_channels(Layout::Nhwc, sizes.in_pixels, bias, dx);
+            let lines = first..first + dx.len() / line_len;
+            let pixels = self.pixels_reaching(&lines);
+            if self.method == Method::Depthwise {
+                dispatch!(|s| depthwise::add_input_gradient(
+                    s,
+                    sizes,
+                    [prepared, dy],
+                    pixels,
+                    lines,
+                    dx
+                ));
+            } else {
+                self.add_patches([prepared, dy], pixels, lines, dx);
+            }
+        });
+    }
+
+    /// The output pixels whose windows may reach these input lines, through the whole batch.
+    fn pixels_reaching(&self, lines: &Range<usize>) -> Range<usize> {
+        let Sizes { conv: Conv2d { input: [height, _], window, .. }, output, .. } = self.sizes;
+        let first_at_or_below = |line: usize, padded_y: usize| {
+            (line / height * output[0] + output[0].min(padded_y.div_ceil(window.stride[0])))
+                * output[1]
+        };
+        let (first, last) = (lines.start, lines.end - 1);
+        let top = (first % height + window.pads[0] + 1).saturating_sub(window.span(0));
+        first_at_or_below(first, top)..first_at_or_below(last, last % height + window.pads[0] + 1)
+    }
+
+    fn add_patches(
+        &self,
+        [prepared, dy]: [&[f32]; 2],
+        pixels: Range<usize>,
+        lines: Range<usize>,
+        dx: &mut [f32],
+    ) {
+        let (sizes, sparse) = (&self.sizes, self.method == Method::Sparse);
+        let (columns, stride) = (sizes.columns(sparse), sizes.stride(sparse));
+        let (depth, left_stride) = (sizes.group_outputs, sizes.conv.out_channels);
+        let most = MIN_BLOCK_PIXELS.max(l2_floats() / 4 / stride);
+        with_scratch(most.min(pixels.len()) * stride, |patches| {
+            // Blocks start at the same pixels in any task, so sums keep their order.
+            for block in pixels.start / most..pixels.end.div_ceil(most) {
+                let pixels = pixels.start.max(block * most)..pixels.end.min((block + 1) * most);
+                let groups = prepared.chunks(prepared.len() / sizes.conv.groups).enumerate();
+                for (group, filter) in groups.filter(|_| !pixels.is_empty()) {
+                    let (left, rows) =
+                        (&dy[pixels.start * left_stride + group * depth..], pixels.len());
+                    if sparse {
+                        sparse::Product {
+                            rows,
+                            depth,
+                            columns,
+                            left_stride,
+                            stride,
+                            accumulate: false,
+                        }
+                        .compute(left, filter, patches);
+                    } else {
+                        let left = Matrix::strided(left, rows, depth, left_stride, 1);
+                        gemm_packed(left, filter, columns, patches, stride, &Epilogue::ASSIGN);
+                    }
+                    let block = Patches { sizes, group, pixels: pixels.clone(), stride };
+                    block.scatter(patches, lines.clone(), dx);
+                }
+            }
+        });
+    }
+}
+
+/// The forward convolution that gives the gradient, if the window moves one pixel at a time.
+pub(super) fn turned_around(sizes: &Sizes) -> Option<Conv2d> {
+    let (conv, window) = (&sizes.conv, sizes.conv.window);
+    if window.stride != [1, 1] || sizes.out_pixels == 0 {
+        return None;
+    }
+    let pad = |side: usize| (window.span(side % 2) - 1).checked_sub(window.pads[side]);
+    Some(Conv2d {
+        input: sizes.output,
+        in_channels: conv.out_channels,
+        out_channels: conv.in_channels,
+        window: Window { pads: [pad(0)?, pad(1)?, pad(2)?, pad(3)?], ..window },
+        ..*conv
+    })
+}
