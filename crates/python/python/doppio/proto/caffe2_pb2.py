@@ -4,7 +4,8 @@
 """Caffe2's definitions of operators, nets, plans and stored tensors."""
 
 from google.protobuf import descriptor_pool as _descriptor_pool
-from google.protobuf.internal import builder as _builder
+
+from doppio.proto._classes import define as _define
 
 # A pool of its own lets other bindings of the same messages live in the same process.
 _pool = _descriptor_pool.DescriptorPool()
@@ -147,8 +148,7 @@ DESCRIPTOR = _pool.AddSerializedFile(
     b"\n\tPROTO_MLC\x10\n\x12\'\n#PROTO_COMPILE_TIME_MAX_"
     b"DEVICE_TYPES\x10\x0b"
 )
-_builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
-_builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, __name__, globals())
+_define(DESCRIPTOR, globals())
 
 CPU = 0
 CUDA = 1

@@ -1,0 +1,38 @@
+"""`python -m doppio`: runs a Caffe2 script or module on doppio."""
+
+from __future__ import annotations
+
+import os
+import runpy
+import sys
+
+from doppio import compat
+
+USAGE = """\
+usage: python -m doppio SCRIPT [ARGUMENT ...]
+       python -m doppio -m MODULE [ARGUMENT ...]
+
+Runs Python code with `caffe2.python` and `caffe2.proto` standing for doppio's modules."""
+
+
+def main(arguments: list[str]) -> None:
+    """Runs what `arguments` name, as `python` itself would."""
+    if arguments[:1] in (["-h"], ["--help"]):
+        print(USAGE)
+        return
+    if arguments in ([], ["-m"]):
+        sys.exit(USAGE)
+    compat.install()
+    if arguments[0] == "-m":
+        sys.argv = arguments[1:]
+        runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
+    elif os.path.exists(arguments[0]):
+        sys.argv = arguments
+        sys.path.insert(0, os.path.dirname(os.path.realpath(arguments[0])))
+        runpy.run_path(arguments[0], run_name="__main__")
+    else:
+        sys.exit(f"python -m doppio: there is no file {arguments[0]}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,58 @@
+"""Makes `import caffe2.python...` and `import caffe2.proto...` give doppio's modules."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+# These stay packages of their own, so that a missing member is looked for, and reported, here.
+_PACKAGES = {
+    "caffe2",
+    "caffe2.proto",
+    "caffe2.python",
+    "caffe2.python.modeling",
+    "caffe2.python.predictor",
+}
+
+
+def _counterpart(name: str) -> str | None:
+    if name == "caffe2.python._import_c_extension":
+        return "doppio._c_api"
+    for old, new in (("caffe2.python.", "doppio."), ("caffe2.proto.", "doppio.proto.")):
+        if name.startswith(old):
+            return new + name.removeprefix(old)
+    return None
+
+
+class _Alias(MetaPathFinder, Loader):
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name.partition(".")[0] != "caffe2":
+            return None
+        if name in _PACKAGES:
+            return ModuleSpec(name, self, is_package=True)
+        counterpart = _counterpart(name)
+        if counterpart is None or importlib.util.find_spec(counterpart) is None:
+            # With `name=`, `from package import module` would replace this message with its own.
+            raise ModuleNotFoundError(
+                f"doppio stands in for Caffe2 here, and has no `{name}`; "
+                "docs/python.md lists the modules that it has"
+            )
+        return ModuleSpec(name, self)
+
+    def exec_module(self, module: ModuleType) -> None:
+        name = module.__name__
+        if name not in _PACKAGES and (counterpart := _counterpart(name)):
+            sys.modules[name] = importlib.import_module(counterpart)
+
+
+def install() -> None:
+    """Redirects Caffe2's imports for the rest of the process. Call it before any of them."""
+    if any(isinstance(finder, _Alias) for finder in sys.meta_path):
+        return
+    if "caffe2" in sys.modules:
+        raise RuntimeError("Caffe2 is already imported; call doppio.compat.install() first")
+    sys.meta_path.insert(0, _Alias())

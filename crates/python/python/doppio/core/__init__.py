@@ -1,0 +1,71 @@
+"""Building operators, nets and plans, with Caffe2's names."""
+
+from doppio.core._blobs import BlobReference, ScopedBlobReference, ScopedName, output_to_list
+from doppio.core._devices import (
+    DeviceOption,
+    InferBlobDevices,
+    IsGPUDeviceType,
+    device_option_equal,
+)
+from doppio.core._gradients import IR, GradientRegistry, GradientSlice
+from doppio.core._net import Net, get_net_name
+from doppio.core._operators import (
+    _REGISTERED_OPERATORS,
+    CreateOperator,
+    CreatePythonOperator,
+    DataType,
+    IsOperator,
+    IsOperatorWithEngine,
+    SetEnginePref,
+    SetGlobalEnginePref,
+    SetOpEnginePref,
+    SetPerOpEnginePref,
+)
+from doppio.core._plan import (
+    ExecutionStep,
+    Plan,
+    execution_step,
+    scoped_execution_step,
+    to_execution_step,
+)
+from doppio.core._ssa import get_op_ids_in_path, get_output_producers, get_ssa, get_undefined_blobs
+from doppio.scope import DeviceScope, NameScope
+from doppio.workspace import GlobalInit
+
+__all__ = [
+    "IR",
+    "_REGISTERED_OPERATORS",
+    "BlobReference",
+    "CreateOperator",
+    "CreatePythonOperator",
+    "DataType",
+    "DeviceOption",
+    "DeviceScope",
+    "ExecutionStep",
+    "GlobalInit",
+    "GradientRegistry",
+    "GradientSlice",
+    "InferBlobDevices",
+    "IsGPUDeviceType",
+    "IsOperator",
+    "IsOperatorWithEngine",
+    "NameScope",
+    "Net",
+    "Plan",
+    "ScopedBlobReference",
+    "ScopedName",
+    "SetEnginePref",
+    "SetGlobalEnginePref",
+    "SetOpEnginePref",
+    "SetPerOpEnginePref",
+    "device_option_equal",
+    "execution_step",
+    "get_net_name",
+    "get_op_ids_in_path",
+    "get_output_producers",
+    "get_ssa",
+    "get_undefined_blobs",
+    "output_to_list",
+    "scoped_execution_step",
+    "to_execution_step",
+]

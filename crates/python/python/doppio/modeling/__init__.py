@@ -1,0 +1,1 @@
+"""How parameters are described and initialised."""

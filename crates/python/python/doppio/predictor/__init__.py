@@ -1,0 +1,1 @@
+"""Exporting trained nets for `workspace.Predictor`."""

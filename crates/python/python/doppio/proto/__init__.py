@@ -1,0 +1,1 @@
+"""The protobuf messages that define operators, nets and plans."""

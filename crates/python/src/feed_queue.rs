@@ -1,0 +1,264 @@
+//! `doppio.FeedQueue`, but for its `start`, and the stats of queues.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use doppio::queue::{self, Bottleneck, Closed, FeedSource, PipelineReport, TimedOut, Wait};
+use doppio::tensor::{DType, Device, Tensor};
+use numpy::PyArrayDescr;
+use pyo3::exceptions::{PyBaseException, PyTimeoutError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyList, PyTuple};
+
+use crate::arrays::{ArraySource, Recycler, dtype_of, into_python_recycling};
+use crate::error::{Error, Result};
+use crate::interrupt::run_interruptibly;
+use crate::workspace::PyWorkspace;
+
+/// A bounded queue of batches of arrays.
+#[pyclass(module = "doppio._doppio", frozen, subclass)]
+pub(crate) struct FeedQueue {
+    pub(crate) queue: queue::FeedQueue,
+    /// For each field, the memory of popped arrays that Python has finished with.
+    recyclers: Vec<Arc<Recycler>>,
+}
+
+#[pymethods]
+impl FeedQueue {
+    #[new]
+    #[pyo3(signature = (capacity, shapes, dtypes=None, place="cpu"))]
+    fn new(
+        capacity: i64,
+        shapes: Vec<Vec<Option<i64>>>,
+        dtypes: Option<Vec<Option<Bound<PyAny>>>>,
+        place: &str,
+    ) -> PyResult<Self> {
+        let dtypes = dtypes.unwrap_or_else(|| vec![None; shapes.len()]);
+        if dtypes.len() != shapes.len() {
+            let (shapes, dtypes) = (shapes.len(), dtypes.len());
+            return Err(PyValueError::new_err(format!(
+                "found {shapes} shapes, but {dtypes} dtypes"
+            )));
+        }
+        let mut builder = queue::FeedQueue::builder(usize::try_from(capacity).unwrap_or(0))
+            .device(place.parse().map_err(value_error)?);
+        for (shape, dtype) in shapes.iter().zip(dtypes) {
+            let shape: Vec<_> = shape.iter().map(|size| size.unwrap_or(-1)).collect();
+            let dtype = dtype.map(|dtype| dtype_of(&PyArrayDescr::new(dtype.py(), &dtype)?));
+            builder = builder.field(&shape, dtype.transpose()?);
+        }
+        let recyclers = shapes.iter().map(|_| Arc::default()).collect();
+        Ok(Self { queue: builder.build().map_err(value_error)?, recyclers })
+    }
+
+    /// Copies a batch in, waiting for room. Returns false if the queue is closed.
+    ///
+    /// A batch that does not fit the declared fields raises `ValueError`, and a wait of more than
+    /// `timeout` seconds `TimeoutError`.
+    #[pyo3(signature = (batch, timeout=None))]
+    fn push(&self, batch: &Bound<PyAny>, timeout: Option<f64>) -> Result<bool> {
+        push(
+            batch,
+            timeout,
+            |batch| self.queue.check(batch),
+            |batch, wait| self.queue.push(batch, wait),
+        )
+    }
+
+    /// Waits for a batch, as a list of arrays. Returns `None` once the queue is closed and empty.
+    #[pyo3(signature = (timeout=None))]
+    fn pop<'py>(
+        &self,
+        py: Python<'py>,
+        timeout: Option<f64>,
+    ) -> Result<Option<Vec<Bound<'py, PyAny>>>> {
+        let mut batch: Vec<_> = self.recyclers.iter().map(|recycler| recycler.take()).collect();
+        if !waiting(py, timeout, |wait| self.queue.pop_into(&mut batch, wait))? {
+            return Ok(None);
+        }
+        let fields = batch.into_iter().zip(&self.recyclers);
+        let arrays = fields
+            .map(|(tensor, recycler)| into_python_recycling(py, tensor, Arc::downgrade(recycler)));
+        arrays.collect::<Result<_>>().map(Some)
+    }
+
+    /// Refuses further pushes. Consumers get the queued batches, and then `error` if there is one.
+    #[pyo3(signature = (error=None))]
+    fn close(&self, error: Option<&Bound<PyAny>>) {
+        match error {
+            Some(error) => self.queue.close_with_error(failure(error)),
+            None => self.queue.close(),
+        }
+    }
+
+    /// Starts a new epoch, open and empty. A thread from an earlier `start` pushes no more.
+    fn reopen(&self) {
+        self.queue.reopen();
+    }
+
+    /// What has passed through the queue, and who waited.
+    fn stats(&self) -> QueueStats {
+        QueueStats::from(&self.queue.stats())
+    }
+
+    /// How many batches it can hold.
+    #[getter]
+    fn capacity(&self) -> usize {
+        self.queue.capacity()
+    }
+
+    /// Whether it is closed. It may still hold batches.
+    #[getter]
+    fn closed(&self) -> bool {
+        self.queue.is_closed()
+    }
+
+    fn __len__(&self) -> usize {
+        self.queue.len()
+    }
+
+    fn _producer(&self) -> Producer {
+        Producer(self.queue.producer())
+    }
+}
+
+/// Pushes one epoch of a queue, without keeping it open for a consumer that is gone.
+#[pyclass(module = "doppio._doppio", frozen)]
+pub(crate) struct Producer(queue::Producer);
+
+#[pymethods]
+impl Producer {
+    fn push(&self, batch: &Bound<PyAny>) -> Result<bool> {
+        push(batch, None, |batch| self.0.check(batch), |batch, wait| self.0.push(batch, wait))
+    }
+
+    fn finish(&self, error: Option<&Bound<PyAny>>) {
+        self.0.finish(error.map(failure).map_or(Ok(()), Err));
+    }
+}
+
+fn push(
+    batch: &Bound<PyAny>,
+    timeout: Option<f64>,
+    check: impl Fn(&[&dyn FeedSource]) -> anyhow::Result<()>,
+    push: impl Fn(&[&dyn FeedSource], Wait) -> anyhow::Result<()> + Sync,
+) -> Result<bool> {
+    // Anything else would be taken apart by rows, as if they were fields.
+    if !batch.is_instance_of::<PyList>() && !batch.is_instance_of::<PyTuple>() {
+        let found = batch.get_type().name()?;
+        let message =
+            format!("a batch is a list or tuple with an array for each field, found {found}");
+        return Err(PyTypeError::new_err(message).into());
+    }
+    let arrays =
+        batch.try_iter()?.map(|field| ArraySource::new(&field?)).collect::<PyResult<Vec<_>>>()?;
+    let sources = || arrays.iter().map(|array| array as &dyn FeedSource).collect::<Vec<_>>();
+    check(&sources()).map_err(value_error)?;
+    waiting(batch.py(), timeout, |wait| match push(&sources(), wait) {
+        Err(error) if error.is::<Closed>() => Ok(false),
+        outcome => outcome.map(|()| true),
+    })
+}
+
+/// Does `work` without the GIL, with a wait that Ctrl-C and the timeout end.
+fn waiting<T: Send>(
+    py: Python,
+    seconds: Option<f64>,
+    work: impl FnOnce(Wait) -> anyhow::Result<T> + Send,
+) -> Result<T> {
+    if seconds.is_some_and(|seconds| seconds < 0.0 || seconds.is_nan()) {
+        return Err(PyValueError::new_err("a timeout must be None or at least 0").into());
+    }
+    let timeout = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    run_interruptibly(py, |cancel| work(Wait::until_cancelled(&cancel).with_timeout(timeout)))
+        .map_err(|Error(error)| match error.is::<TimedOut>() {
+            true => PyTimeoutError::new_err(format!("{error:#}")).into(),
+            false => Error(error),
+        })
+}
+
+fn failure(error: &Bound<PyAny>) -> anyhow::Error {
+    if error.is_instance_of::<PyBaseException>() {
+        PyErr::from_value(error.clone()).into()
+    } else {
+        anyhow::Error::msg(error.to_string())
+    }
+}
+
+fn value_error(error: anyhow::Error) -> PyErr {
+    PyValueError::new_err(format!("{error:#}"))
+}
+
+impl FeedSource for ArraySource {
+    fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn offsets(&self) -> &[Vec<usize>] {
+        &self.offsets
+    }
+
+    fn copy_into(&self, target: &mut Tensor, device: Device) -> anyhow::Result<()> {
+        self.copy_into(target, device)
+    }
+}
+
+/// A queue's history. `str` gives it as one line.
+#[pyclass(module = "doppio", frozen, get_all)]
+pub(crate) struct QueueStats {
+    name: String,
+    capacity: usize,
+    /// The records that it holds now.
+    size: usize,
+    /// The records that a new one found ahead of it, on average.
+    mean_size: f64,
+    enqueued: u64,
+    dequeued: u64,
+    /// The size of the tensors that went in.
+    bytes: u64,
+    /// Seconds that producers waited for room.
+    producer_wait: f64,
+    /// Seconds that consumers waited for records.
+    consumer_wait: f64,
+    /// `"producer"`, `"consumer"` or `None`.
+    bottleneck: Option<&'static str>,
+    summary: String,
+}
+
+impl From<&queue::QueueStats> for QueueStats {
+    fn from(stats: &queue::QueueStats) -> Self {
+        Self {
+            name: stats.name.clone(),
+            capacity: stats.capacity,
+            size: stats.len,
+            mean_size: stats.mean_len,
+            enqueued: stats.enqueued,
+            dequeued: stats.dequeued,
+            bytes: stats.bytes,
+            producer_wait: stats.producer_wait.as_secs_f64(),
+            consumer_wait: stats.consumer_wait.as_secs_f64(),
+            bottleneck: stats.bottleneck().map(|side| match side {
+                Bottleneck::Producer => "producer",
+                Bottleneck::Consumer => "consumer",
+            }),
+            summary: stats.to_string(),
+        }
+    }
+}
+
+#[pymethods]
+impl QueueStats {
+    fn __repr__(&self) -> &str {
+        &self.summary
+    }
+}
+
+/// The stats of every queue that a workspace sees.
+#[pyfunction]
+pub(crate) fn queue_stats(py: Python, workspace: &PyWorkspace) -> Vec<QueueStats> {
+    py.detach(|| PipelineReport::of(&workspace.0).queues().iter().map(QueueStats::from).collect())
+}

@@ -1,0 +1,78 @@
+"""The examples, the code in the docs, and the alias for Caffe2, each in a process of its own."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[3]
+EXAMPLES = ROOT / "docs/examples"
+
+
+def python(*arguments, cwd=None):
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def code_blocks():
+    for page in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]:
+        blocks = re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+        for number, code in enumerate(blocks, 1):
+            yield pytest.param(code, id=f"{page.name}-{number}")
+
+
+@pytest.mark.parametrize("code", list(code_blocks()))
+def test_the_docs_run(code, tmp_path):
+    (tmp_path / "docs").symlink_to(ROOT / "docs")
+    python("-c", code, cwd=tmp_path)
+
+
+# What Caffe2 (from PyTorch 1.10.2) prints for the same commands.
+RECORDED = {
+    "lenet.py --batch-size 8": [2.32839, 2.49, 2.54084, 2.69332, 2.43721],
+    "recommender.py --optimizer adagrad": [0.6941, 0.63567, 0.60843, 0.56879, 0.46493],
+    "recommender.py --optimizer adam": [0.6941, 0.68152, 0.67391, 0.67002, 0.6531],
+    "recommender.py --optimizer momentum": [0.6941, 0.6789, 0.66958, 0.66861, 0.64309],
+    "recommender.py --optimizer sgd": [0.6941, 0.64444, 0.64779, 0.66762, 0.63753],
+}
+
+
+@pytest.mark.parametrize("command", RECORDED)
+def test_caffe2_scripts_give_caffe2s_losses(command):
+    printed = python("-m", "doppio", *command.split(), "--steps", 5, cwd=EXAMPLES)
+    losses = [float(line.split()[-1]) for line in printed.splitlines()]
+    np.testing.assert_allclose(losses, RECORDED[command], rtol=1e-4)
+
+
+def test_the_training_example_learns():
+    accuracy = re.search(r"([\d.]+)%", python(EXAMPLES / "train_digits.py"))
+    assert float(accuracy[1]) > 95
+
+
+ALIAS = """
+import sys
+
+import caffe2.python.predictor.mobile_exporter
+import doppio.core
+from caffe2.proto.caffe2_pb2 import NetDef
+from caffe2.python import core
+
+assert core is doppio.core and core.__spec__.name == "doppio.core"
+assert isinstance(core.Net("n").Proto(), NetDef) and __name__ == "__main__"
+try:
+    from caffe2.python import missing
+except ImportError as error:
+    print(sys.argv[1:], error)
+"""
+
+
+def test_the_alias_gives_the_same_modules_and_names_what_it_lacks(tmp_path):
+    (tmp_path / "script.py").write_text(ALIAS)
+    for how in (["script.py"], ["-m", "script"]):
+        printed = python("-m", "doppio", *how, "--flag", cwd=tmp_path)
+        assert re.match(r"\['--flag'\] doppio .* has no `caffe2.python.missing`", printed)
