@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod commands;
+mod demo;
 mod files;
 mod inputs;
 mod model;

@@ -14,6 +14,7 @@ use crate::Global;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    Demo(crate::demo::Demo),
     Run(run::Run),
     Plan(plan::Plan),
     Inspect(inspect::Inspect),
@@ -26,6 +27,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         match self {
+            Self::Demo(command) => command.run(global),
             Self::Run(command) => command.run(global),
             Self::Plan(command) => command.run(global),
             Self::Inspect(command) => command.run(global),

@@ -1,6 +1,7 @@
 //! The `doppio` program, run as a user runs it.
 
 mod convert;
+mod demo;
 mod inspect;
 mod pictures;
 mod plan;
