@@ -3,16 +3,12 @@
 use std::any::Any;
 
 use anyhow::{Context, Result, bail};
-use doppio_blob::{Blob, BlobRead, BlobWrite};
+use doppio_blob::{Blob, BlobRead};
 use doppio_tensor::{Device, Tensor};
-use smallvec::SmallVec;
 
 use crate::node::Label;
-use crate::wiring::{Source, Wiring};
+use crate::wiring::{Source, Wiring, Writes};
 use crate::{Input, RunContext};
-
-/// By output position. Every slot is filled before an operator sees it.
-pub(crate) type Writes<'a> = SmallVec<[Option<BlobWrite<'a>>; 8]>;
 
 /// The inputs and outputs of a running [`Operator`](crate::Operator).
 ///

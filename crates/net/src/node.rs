@@ -6,15 +6,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
 use anyhow::{Context, Error, Result, anyhow};
-use doppio_blob::{Blob, BlobHandle, BlobRead};
+use doppio_blob::{Blob, BlobHandle};
 use doppio_proto::{DeviceOption, OperatorDef};
 use doppio_tensor::Device;
 use doppio_workspace::Workspace;
-use smallvec::SmallVec;
 
-use crate::io::Writes;
 use crate::operator::Body;
-use crate::wiring::Wiring;
+use crate::wiring::{Reads, Wiring, Writes};
 use crate::{
     Cancelled, Io, OpContext, Operator, OperatorEvent, RunContext, device_of, find_operator,
 };
@@ -146,17 +144,8 @@ fn run_locked(
     label: &Label,
     cx: &RunContext,
 ) -> Result<Cost> {
-    let mut reads = SmallVec::<[BlobRead; 32]>::new();
-    let mut writes = Writes::new();
-    for _ in 0..wiring.output_count {
-        writes.push(None);
-    }
-    for (blob, output) in &wiring.locks {
-        match *output {
-            None => reads.push(blob.read()),
-            Some(output) => writes[output] = Some(blob.write()),
-        }
-    }
+    let (mut reads, mut writes) = (Reads::new(), Writes::new());
+    wiring.lock(&mut reads, &mut writes);
     for (&output, spare) in wiring.swapped.iter().zip(spares.iter_mut()) {
         std::mem::swap(&mut **writes[output].as_mut().expect("outputs are locked"), spare);
     }

@@ -2,7 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use doppio_blob::BlobHandle;
+use doppio_blob::{BlobHandle, BlobRead, BlobWrite};
+use smallvec::SmallVec;
+
+pub(crate) type Reads<'a> = SmallVec<[BlobRead<'a>; 32]>;
+/// By output position. Every slot is filled before an operator sees it.
+pub(crate) type Writes<'a> = SmallVec<[Option<BlobWrite<'a>>; 8]>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Wiring {
@@ -57,5 +62,19 @@ impl Wiring {
         };
         let inputs = inputs.iter().map(source).collect();
         Self { locks: writers.into_iter().collect(), inputs, swapped, output_count: outputs.len() }
+    }
+
+    /// Takes every lock. The lists start empty, and are passed in because they are large to move.
+    #[inline]
+    pub(crate) fn lock<'a: 'w, 'w>(&'a self, reads: &mut Reads<'a>, writes: &mut Writes<'w>) {
+        for _ in 0..self.output_count {
+            writes.push(None);
+        }
+        for (blob, output) in &self.locks {
+            match *output {
+                None => reads.push(blob.read()),
+                Some(output) => writes[output] = Some(blob.write()),
+            }
+        }
     }
 }

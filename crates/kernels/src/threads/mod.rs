@@ -19,6 +19,9 @@ pub(crate) const TASKS_PER_THREAD: usize = 2;
 /// Zero until it is first needed.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 
+/// The threads inside [`side_by_side`].
+static CALLERS: AtomicUsize = AtomicUsize::new(0);
+
 /// The number of threads that a kernel may use, the caller included.
 ///
 /// Unless set, it is `DOPPIO_NUM_THREADS`, or else the processors that affinity and cgroups allow.
@@ -42,9 +45,26 @@ fn default_threads() -> usize {
         .min(MAX_THREADS)
 }
 
+/// Does `work` as one of several threads that compute at once. Loops leave each of them a core.
+pub fn side_by_side<T>(work: impl FnOnce() -> T) -> T {
+    struct Leave;
+    impl Drop for Leave {
+        fn drop(&mut self) {
+            CALLERS.fetch_sub(1, Relaxed);
+        }
+    }
+    CALLERS.fetch_add(1, Relaxed);
+    let _leave = Leave;
+    work()
+}
+
+fn unclaimed_threads() -> usize {
+    num_threads().saturating_sub(CALLERS.load(Relaxed).saturating_sub(1)).max(1)
+}
+
 /// The threads that a loop started now would probably get: one while the pool is taken.
 pub fn free_threads() -> usize {
-    if Pool::is_taken() { 1 } else { num_threads() }
+    if Pool::is_taken() { 1 } else { unclaimed_threads() }
 }
 
 /// Calls `task` once with each index below `tasks`. A task should take some microseconds.
@@ -53,7 +73,7 @@ pub fn parallel_for(tasks: usize, task: impl Fn(usize) + Sync) {
 }
 
 fn run(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
-    let width = if tasks > 1 { num_threads().min(tasks) } else { 1 };
+    let width = if tasks > 1 { unclaimed_threads().min(tasks) } else { 1 };
     if width == 1 || !Pool::global().try_run(tasks, width, task) {
         (0..tasks).for_each(task);
     }

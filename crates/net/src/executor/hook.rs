@@ -5,7 +5,7 @@ use doppio_tensor::Device;
 
 type Around = fn(&TaskInfo, &mut dyn FnMut() -> Result<()>) -> Result<()>;
 
-/// Surrounds each chain of operators that a parallel net runs. Register one with
+/// Surrounds each chain of computing operators that a parallel net runs. Register one with
 /// `inventory::submit!`.
 ///
 /// A back end uses it to narrow its thread pool, or to pick a stream for the worker. When it
@@ -26,18 +26,12 @@ impl TaskHook {
 #[derive(Clone, Copy, Debug)]
 pub struct TaskInfo {
     pub(super) device: Device,
-    pub(super) side_by_side: usize,
 }
 
 impl TaskInfo {
     /// The device of all of its operators.
     pub fn device(&self) -> Device {
         self.device
-    }
-
-    /// How many chains of the net are computing or about to, this one included.
-    pub fn side_by_side(&self) -> usize {
-        self.side_by_side
     }
 
     pub(super) fn run(&self, chain: &mut dyn FnMut() -> Result<()>) -> Result<()> {

@@ -136,12 +136,9 @@ impl Run {
     fn work(self: &Arc<Self>, state: &mut MutexGuard<State>) {
         while let Some(index) = state.start_next(self.workers) {
             let chain = &self.chains[index];
-            let computing = state.running[COMPUTING] + state.startable(self.workers);
-            let info = TaskInfo { device: chain.device, side_by_side: computing.max(1) };
-            let outcome = self.recruit(state).and_then(|()| {
-                let run = || catching_panics(|| info.run(&mut || chain.task.run(&self.cx)));
-                MutexGuard::unlocked(state, run)
-            });
+            let outcome = self
+                .recruit(state)
+                .and_then(|()| MutexGuard::unlocked(state, || self.run_chain(chain)));
             state.running[usize::from(chain.task.may_wait())] -= 1;
             match outcome {
                 Err(error) => self.fail(state, error),
@@ -149,6 +146,13 @@ impl Run {
                 Ok(()) => self.release_children(state, chain),
             }
         }
+    }
+
+    fn run_chain(&self, Chain { task, device, .. }: &Chain) -> Result<()> {
+        let mut run = || task.run(&self.cx);
+        catching_panics(|| {
+            if task.may_wait() { run() } else { TaskInfo { device: *device }.run(&mut run) }
+        })
     }
 
     fn release_children(&self, state: &mut State, chain: &Chain) {
