@@ -231,6 +231,7 @@ fn to_byte(value: f32) -> u8 {
 
 /// Decodes a picture the right way up: cameras store it sideways, with a note to turn it.
 fn decode(bytes: &[u8]) -> Result<DynamicImage> {
+    ensure!(!is_truncated_jpeg(bytes), "the JPEG is truncated");
     let mut decoder = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?.into_decoder()?;
     let (width, height) = decoder.dimensions();
     ensure!(
@@ -241,6 +242,19 @@ fn decode(bytes: &[u8]) -> Result<DynamicImage> {
     let mut picture = DynamicImage::from_decoder(decoder)?;
     picture.apply_orientation(orientation);
     Ok(picture)
+}
+
+/// The decoder would paint what is missing grey, and say nothing.
+fn is_truncated_jpeg(bytes: &[u8]) -> bool {
+    const START_OF_SCAN: u8 = 0xda;
+    let Some(mut rest) = bytes.strip_prefix(b"\xff\xd8") else { return false };
+    // The segments before the pixels may hold a thumbnail, with an end marker of its own.
+    while let [0xff, marker, high, low, ..] = *rest
+        && !matches!(marker, START_OF_SCAN | 0xff)
+    {
+        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
+    }
+    !rest.windows(2).any(|marker| marker == b"\xff\xd9")
 }
 
 /// The largest centred part whose width is `aspect` times its height.

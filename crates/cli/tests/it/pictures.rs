@@ -51,7 +51,7 @@ fn a_written_picture_undoes_the_options() {
 }
 
 #[test]
-fn a_photograph_is_turned_as_its_camera_says() {
+fn a_photograph_is_turned_as_its_camera_says_and_must_be_whole() {
     let (folder, _) = folder();
     RgbImage::from_pixel(16, 8, Rgb([90; 3])).save(folder.path("flat.jpg")).unwrap();
     let jpeg = folder.read("flat.jpg");
@@ -62,4 +62,7 @@ fn a_photograph_is_turned_as_its_camera_says() {
     let result = folder.json("run copy.pbtxt -i turned.jpg --channels gray");
     assert_eq!(result["outputs"][0]["shape"], json!([1, 1, 16, 8]));
     assert_eq!(result["outputs"][0]["values"][0], json!(90.0));
+
+    folder.write("cut.jpg", &jpeg[..jpeg.len() - 4]);
+    folder.assert_fails("run copy.pbtxt -i cut.jpg", "truncated");
 }
