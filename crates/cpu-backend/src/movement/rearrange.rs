@@ -69,7 +69,9 @@ fn interleave<const ROWS: usize>(from: &[f32], stride: usize, to: &mut [f32]) {
     let (to, _) = to.as_chunks_mut::<ROWS>();
     let rows: [_; ROWS] = std::array::from_fn(|row| &from[row * stride..][..to.len()]);
     for (column, to) in to.iter_mut().enumerate() {
-        *to = std::array::from_fn(|row| rows[row][column]);
+        for row in 0..ROWS {
+            to[row] = rows[row][column];
+        }
     }
 }
 
