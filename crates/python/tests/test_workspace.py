@@ -146,3 +146,15 @@ def test_immediate_mode_runs_operators_as_they_are_defined():
     finally:
         workspace.StopImmediate()
     assert not workspace.HasBlob("x")
+
+
+def test_shapes_are_inferred_without_touching_the_workspace():
+    net = starved()
+    net.Relu("record", "unknown")
+    net.Shape(net.Concat(["x", "x"], ["both", "sizes"], axis=0)[0], "shape")
+    shapes, types = workspace.InferShapesAndTypes([net], {"x": [2, 3]})
+    assert shapes == {"x": [2, 3], "both": [4, 3], "sizes": [2], "shape": [2]}
+    assert (types["both"], types["shape"]) == (core.DataType.FLOAT, core.DataType.INT64)
+    workspace.FeedBlob("x", np.ones(5))
+    assert workspace.InferShapesAndTypes([net])[0]["both"] == [10]
+    assert workspace.Blobs() == ["queue", "x"]

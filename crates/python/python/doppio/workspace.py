@@ -20,6 +20,7 @@ from doppio._definitions import name_of, serialized
 from doppio._objects import Predictor as Predictor
 from doppio._objects import Workspace as Workspace
 from doppio._objects import serialized_plan
+from doppio._shapes import InferShapesAndTypes as InferShapesAndTypes
 from doppio.proto import caffe2_pb2
 
 C = _c_api

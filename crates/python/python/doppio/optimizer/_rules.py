@@ -25,6 +25,11 @@ class SgdOptimizer(ScheduledOptimizer):
         self.nesterov = nesterov
         self._subtracts = momentum > 0
 
+    @property
+    def base_learning_rate(self) -> float:
+        """The rate before any schedule."""
+        return self.alpha
+
     def _update(self, u: Update) -> None:
         if self.momentum > 0:
             velocity = u.zeros("momentum")
