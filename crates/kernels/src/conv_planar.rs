@@ -1,4 +1,4 @@
-//! Convolution that keeps channels first, with vectors that run along the lines of an image.
+//! Convolution with vectors that run along the lines of an image.
 //!
 //! It suits the layers whose products are too small to repay a change of layout: those with very
 //! few input channels, and those with a filter of one pixel.
@@ -7,35 +7,42 @@ use std::ops::Range;
 
 use crate::cache::l2_floats;
 use crate::conv::{Conv2d, Layout, volume};
-use crate::conv_backward::fill_channels;
+use crate::conv_backward::{fill_channels, positions_inside};
 use crate::gemm::schedule::{MIN_TASK_PRODUCTS, pieces};
-use crate::gemm::{Bias, Epilogue, Matrix, gemm};
+use crate::gemm::{Bias, Epilogue, Matrix, extent, gemm};
 use crate::scratch::with_scratch;
 use crate::simd::{Floats, Simd, dispatch};
 use crate::threads::{free_threads, parallel_chunks};
 
 /// Whether [`convolve`] is faster than [`conv2d_nchw`](crate::conv::conv2d_nchw).
 pub fn suits(conv: &Conv2d) -> bool {
-    suits_gradient(conv) && (is_pointwise(conv) || patch_len(conv) <= 64)
+    is_large_pointwise(conv) || (has_thin_patches(conv) && patch_len(conv) <= 64)
 }
 
-/// Whether [`input_gradient`] is faster than going by way of channels last.
-pub(crate) fn suits_gradient(conv: &Conv2d) -> bool {
-    let [height, width] = conv.output();
-    let pays = if is_pointwise(conv) {
-        height.saturating_mul(width) >= 128
+/// Whether [`input_gradient`] is faster than adding patches with channels last.
+pub(crate) fn suits_gradient(conv: &Conv2d, layout: Layout) -> bool {
+    if is_pointwise(conv) {
+        layout == Layout::Nchw && is_large_pointwise(conv)
     } else {
-        // The patches of a single line must not dwarf the image.
-        conv.in_channels < 4 && width >= 8 && patch_len(conv) <= 1024
-    };
-    pays && conv.groups == 1 && conv.window.stride[1] == 1 && conv.in_channels > 0
+        has_thin_patches(conv) && patch_len(conv) <= 1024
+    }
+}
+
+fn is_large_pointwise(conv: &Conv2d) -> bool {
+    is_pointwise(conv) && conv.groups == 1 && conv.in_channels > 0 && volume(&conv.input) >= 128
+}
+
+/// Whether a line of the window, with all its channels, fills only a vector or two.
+fn has_thin_patches(conv: &Conv2d) -> bool {
+    let line_len = conv.window.kernel[1].saturating_mul(conv.in_channels);
+    conv.groups == 1 && (1..20).contains(&line_len) && conv.output()[1] >= 8
 }
 
 /// Convolves NCHW images with a raw NCHW filter. The epilogue may have a bias by channel and limits.
 ///
-/// Panics if shapes and slices disagree, or there are groups or a stride along the width.
+/// Panics if shapes and slices disagree, or there are groups.
 pub fn convolve(conv: &Conv2d, x: &[f32], filter: &[f32], y: &mut [f32], epilogue: &Epilogue) {
-    assert!(conv.groups == 1 && conv.window.stride[1] == 1 && epilogue.residual.is_none());
+    assert!(conv.groups == 1 && epilogue.residual.is_none());
     let (depth, width, pixels) = (patch_len(conv), conv.output()[1], volume(&conv.output()));
     let filter = Matrix::new(filter, conv.out_channels, depth);
     let bias = if let Bias::Columns(bias) = epilogue.bias { Bias::Rows(bias) } else { Bias::None };
@@ -58,6 +65,7 @@ pub fn convolve(conv: &Conv2d, x: &[f32], filter: &[f32], y: &mut [f32], epilogu
 /// Writes the gradient of the input, plus a bias. `filter` is the raw one, transposed.
 pub(crate) fn input_gradient(
     conv: &Conv2d,
+    layout: Layout,
     dy: &[f32],
     filter: &[f32],
     bias: Option<&[f32]>,
@@ -71,12 +79,14 @@ pub(crate) fn input_gradient(
                 Epilogue { bias: bias.map_or(Bias::None, Bias::Rows), ..Epilogue::ASSIGN };
             return gemm(filter, Matrix::new(dy, channels, pixels), dx, pixels, &epilogue);
         }
-        fill_channels(Layout::Nchw, volume(&conv.input), bias, dx);
+        fill_channels(layout, volume(&conv.input), bias, dx);
         for_each_band(conv, &mut |lines, patches| {
             let len = lines.len() * width;
-            let dy = Matrix::strided(&dy[lines.start * width..], channels, len, pixels, 1);
+            let [channel_step, pixel_step] = steps(layout, channels, pixels);
+            let dy = &dy[lines.start * width * pixel_step..];
+            let dy = Matrix::strided(dy, channels, len, channel_step, pixel_step);
             gemm(filter, dy, patches, len, &Epilogue::ASSIGN);
-            dispatch!(|s| scatter(s, conv, lines.clone(), patches, dx));
+            dispatch!(|s| scatter(s, conv, layout, lines.clone(), patches, dx));
         });
     });
 }
@@ -118,23 +128,41 @@ fn for_each_band(conv: &Conv2d, task: &mut dyn FnMut(Range<usize>, &mut [f32])) 
     }
 }
 
-/// Calls `visit` with the offsets, in the image and the patches, and the length of each run.
+/// The distances between the channels, and between the pixels, of an image.
+fn steps(layout: Layout, channels: usize, pixels: usize) -> [usize; 2] {
+    if layout == Layout::Nchw { [pixels, 1] } else { [1, channels] }
+}
+
+/// Calls `visit` with each run of the patches that lies in the image, where it starts in the image,
+/// and the step between its elements there.
 #[inline(always)]
-fn for_each_run(conv: &Conv2d, lines: Range<usize>, mut visit: impl FnMut(usize, usize, usize)) {
-    let Conv2d { input: [height, width], ref window, .. } = *conv;
+fn for_each_run(
+    conv: &Conv2d,
+    layout: Layout,
+    lines: Range<usize>,
+    mut visit: impl FnMut(Range<usize>, usize, usize),
+) {
+    let Conv2d { input: [height, width], in_channels, ref window, .. } = *conv;
     let (out_width, [rows, columns]) = (conv.output()[1], window.kernel);
+    let [channel_step, pixel_step] = steps(layout, in_channels, height * width);
     for patch_row in 0..patch_len(conv) {
-        let (channel, row, column) =
-            (patch_row / columns / rows, patch_row / columns % rows, patch_row % columns);
-        let first_at =
-            |edge: usize| edge.saturating_sub(column * window.dilation[1]).min(out_width);
-        let inside = first_at(window.pads[1])..first_at(window.pads[1] + width);
+        let (channel, tap) = match layout {
+            Layout::Nchw => (patch_row / (rows * columns), patch_row % (rows * columns)),
+            Layout::Nhwc => (patch_row % in_channels, patch_row / in_channels),
+        };
+        let (row, column) = (tap / columns, tap % columns);
+        let inside = positions_inside(window, width, column..column + 1);
+        let inside = inside.start..inside.end.min(out_width);
         for (index, line) in lines.clone().enumerate() {
             let y = window.pixel(0, line, row);
             if y < height && !inside.is_empty() {
-                let image = (channel * height + y) * width + window.pixel(1, inside.start, column);
-                let patches = (patch_row * lines.len() + index) * out_width + inside.start;
-                visit(image, patches, inside.len());
+                let pixel = y * width + window.pixel(1, inside.start, column);
+                let origin = (patch_row * lines.len() + index) * out_width;
+                visit(
+                    origin + inside.start..origin + inside.end,
+                    channel * channel_step + pixel * pixel_step,
+                    window.stride[1].saturating_mul(pixel_step),
+                );
             }
         }
     }
@@ -144,28 +172,64 @@ fn for_each_run(conv: &Conv2d, lines: Range<usize>, mut visit: impl FnMut(usize,
 fn gather<S: Simd>(s: S, conv: &Conv2d, lines: Range<usize>, x: &[f32], patches: &mut [f32]) {
     for_each_run(
         conv,
+        Layout::Nchw,
         lines,
         #[inline(always)]
-        |from, to, len| {
-            let (from, to) = (&x[from..][..len], &mut patches[to..][..len]);
-            for (from, to) in from.chunks(S::LANES).zip(to.chunks_mut(S::LANES)) {
-                s.load_partial(from).store_partial(to);
+        |run, start, step| {
+            let (from, to) = (&x[start..][..extent([run.len(), 1], [step, 1])], &mut patches[run]);
+            match step {
+                1 => combine(s, from, to, false),
+                // A step that the compiler knows becomes shuffles.
+                2 => {
+                    to.iter_mut().zip(from.as_chunks::<2>().0).for_each(|(to, pair)| *to = pair[0]);
+                    to[to.len() - 1] = from[from.len() - 1];
+                }
+                _ => {
+                    to.iter_mut().zip(from.iter().step_by(step)).for_each(|(to, from)| *to = *from)
+                }
             }
         },
     );
 }
 
 #[inline(always)]
-fn scatter<S: Simd>(s: S, conv: &Conv2d, lines: Range<usize>, patches: &[f32], dx: &mut [f32]) {
+fn scatter<S: Simd>(
+    s: S,
+    conv: &Conv2d,
+    layout: Layout,
+    lines: Range<usize>,
+    patches: &[f32],
+    dx: &mut [f32],
+) {
     for_each_run(
         conv,
+        layout,
         lines,
         #[inline(always)]
-        |to, from, len| {
-            let (from, to) = (&patches[from..][..len], &mut dx[to..][..len]);
-            for (from, to) in from.chunks(S::LANES).zip(to.chunks_mut(S::LANES)) {
-                (s.load_partial(from) + s.load_partial(to)).store_partial(to);
+        |run, start, step| {
+            let (to, from) = (&mut dx[start..][..extent([run.len(), 1], [step, 1])], &patches[run]);
+            if step == 1 {
+                return combine(s, from, to, true);
+            }
+            for (index, term) in from.iter().enumerate() {
+                // SAFETY: the slice was cut to cover every element of the run.
+                *unsafe { to.get_unchecked_mut(index * step) } += term;
             }
         },
     );
+}
+
+/// Copies or adds a run, which is too short to repay a call.
+#[inline(always)]
+fn combine<S: Simd>(s: S, from: &[f32], to: &mut [f32], add: bool) {
+    let whole = from.len() / S::LANES * S::LANES;
+    let ((from, from_rest), (to, to_rest)) = (from.split_at(whole), to.split_at_mut(whole));
+    // Adding zero to a copy also keeps the loop from becoming a call to `memcpy`.
+    for (from, to) in from.chunks_exact(S::LANES).zip(to.chunks_exact_mut(S::LANES)) {
+        (s.load(from) + if add { s.load(to) } else { s.zero() }).store(to);
+    }
+    if !from_rest.is_empty() {
+        let old = if add { s.load_partial(to_rest) } else { s.zero() };
+        (s.load_partial(from_rest) + old).store_partial(to_rest);
+    }
 }

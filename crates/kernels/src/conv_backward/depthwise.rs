@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Sizes;
 use super::patches::{Strip, for_each_strip};
+use crate::gemm::extent;
 use crate::simd::{Floats, Simd};
 
 /// Adds what the output `pixels` contribute to the gradient of the weights.
@@ -15,21 +16,87 @@ pub(super) fn add_filter_gradient<S: Simd>(
     pixels: Range<usize>,
     sums: &mut [f32],
 ) {
-    let (channels, stride) = (sizes.conv.in_channels, sizes.conv.window.stride[1]);
+    let (channels, window) = (sizes.conv.in_channels, &sizes.conv.window);
+    let step = window.stride[1].saturating_mul(channels);
     for_each_strip(
         sizes,
         pixels,
         0..usize::MAX,
-        1,
+        if window.dilation[1] == 1 { window.kernel[1] } else { 1 },
         #[inline(always)]
         |Strip { outputs, input, taps }| {
-            let sums = &mut sums[taps.start * channels..][..channels];
-            for (index, output) in outputs.enumerate() {
-                let x = &x[(input + index * stride) * channels..];
-                add_products(s, x, &dy[output * channels..], sums);
+            let dy = &dy[outputs.start * channels..outputs.end * channels];
+            let mut tap = taps.start;
+            while tap < taps.end {
+                let x = &x[(input + tap - taps.start) * channels..];
+                let (line, sums) = (Line { x, dy, channels, step }, &mut sums[tap * channels..]);
+                tap += if tap + 3 <= taps.end {
+                    line.add_taps::<S, 3>(s, sums)
+                } else {
+                    line.add_taps::<S, 1>(s, sums)
+                };
             }
         },
     );
+}
+
+/// Neighbouring pixels of the output, and the input from under the first.
+struct Line<'a> {
+    x: &'a [f32],
+    dy: &'a [f32],
+    channels: usize,
+    /// From what one pixel reads to what the next reads.
+    step: usize,
+}
+
+impl Line<'_> {
+    /// Adds to the sums of `T` neighbouring taps, which share each gradient, and returns `T`.
+    #[inline(always)]
+    fn add_taps<S: Simd, const T: usize>(&self, s: S, sums: &mut [f32]) -> usize {
+        let mut channel = 0;
+        while channel + 2 * S::LANES <= self.channels {
+            self.add_channels::<S, T, 2>(s, channel, S::LANES, sums);
+            channel += 2 * S::LANES;
+        }
+        for channel in (channel..self.channels).step_by(S::LANES) {
+            self.add_channels::<S, T, 1>(s, channel, S::LANES.min(self.channels - channel), sums);
+        }
+        T
+    }
+
+    /// The same for `V` vectors of `count` channels each.
+    #[inline(always)]
+    fn add_channels<S: Simd, const T: usize, const V: usize>(
+        &self,
+        s: S,
+        channel: usize,
+        count: usize,
+        sums: &mut [f32],
+    ) {
+        let (channels, pixels) = (self.channels, self.dy.len() / self.channels);
+        assert!(count <= S::LANES && channel + (V - 1) * S::LANES + count <= channels);
+        let x = self.x[..extent([pixels, T * channels], [self.step, 1])].as_ptr();
+        let mut totals = [[s.zero(); T]; V];
+        for pixel in 0..pixels {
+            for (v, totals) in totals.iter_mut().enumerate() {
+                let channel = channel + v * S::LANES;
+                // SAFETY: the slices were cut to cover all pixels and taps, and the channels checked.
+                unsafe {
+                    let dy = s.read_up_to(self.dy.as_ptr().add(pixel * channels + channel), count);
+                    for (tap, total) in totals.iter_mut().enumerate() {
+                        let x = x.add(pixel * self.step + tap * channels + channel);
+                        *total = s.read_up_to(x, count).mul_add(dy, *total);
+                    }
+                }
+            }
+        }
+        for (v, totals) in totals.iter().enumerate() {
+            for (tap, &total) in totals.iter().enumerate() {
+                let sums = &mut sums[tap * channels + channel + v * S::LANES..][..count];
+                (s.load_partial(sums) + total).store_partial(sums);
+            }
+        }
+    }
 }
 
 /// Adds what the output `pixels` contribute to `dx`, which holds just the input `lines`.

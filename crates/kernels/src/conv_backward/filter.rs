@@ -5,17 +5,20 @@ use std::ops::Range;
 use super::channels::read_channels_last;
 use super::patches::Patches;
 use super::{Sizes, depthwise, sparse};
-use crate::cache::l2_floats;
 use crate::conv::{Conv2d, Layout};
 use crate::gemm::schedule::{MIN_TASK_PRODUCTS, pieces};
-use crate::gemm::{Epilogue, Matrix, gemm};
+use crate::gemm::tile::{Block, Left, Right, Widths};
+use crate::gemm::{Epilogue, Matrix, Target, extent, gemm};
 use crate::scratch::with_scratch;
 use crate::simd::dispatch;
 use crate::threads::{free_threads, parallel_chunks, share};
 use crate::transpose::transpose;
 
-/// Enough pixels to repay reading and writing the sums.
-const MIN_BLOCK_PIXELS: usize = 256;
+/// Enough pixels to repay reading and writing the sums, and few enough for a panel of them to
+/// stay in the first-level cache.
+const BLOCK_PIXELS: usize = 256;
+/// Packing the patches pays only for more output channels than this.
+const MAX_UNPACKED_ROWS: usize = 128;
 const MAX_PARTS: usize = 16;
 /// The memory for all partial sums together, in elements.
 const MAX_PARTIAL_SUMS: usize = 1 << 21;
@@ -61,7 +64,7 @@ fn sum_over_pixels(
 ) {
     let pixels = sizes.conv.batch * sizes.out_pixels;
     let worthwhile = pixels.saturating_mul(sizes.filter_len()) / MIN_TASK_PRODUCTS;
-    let most = worthwhile.min(pixels / MIN_BLOCK_PIXELS / 2).min(MAX_PARTIAL_SUMS / len);
+    let most = worthwhile.min(pixels / BLOCK_PIXELS / 2).min(MAX_PARTIAL_SUMS / len);
     let parts = 1 << most.clamp(1, MAX_PARTS).ilog2();
     with_scratch(parts * len, |sums: &mut [f32]| {
         // With too few parts, the threads share each product instead.
@@ -90,8 +93,7 @@ fn add_products(
 ) {
     let (columns, stride, rows) =
         (sizes.columns(sparse), sizes.stride(sparse), sizes.group_outputs);
-    let most =
-        if sparse { sparse::block_depth() } else { MIN_BLOCK_PIXELS.max(l2_floats() / 4 / stride) };
+    let most = if sparse { sparse::block_depth() } else { BLOCK_PIXELS };
     let most = most.min(pixels.len());
     with_scratch(most * (stride + sizes.conv.out_channels), |scratch: &mut [f32]| {
         let (patches, by_channel) = scratch.split_at_mut(most * stride);
@@ -113,6 +115,8 @@ fn add_products(
                         accumulate: true,
                     }
                     .compute(left, patches, sums);
+                } else if rows <= MAX_UNPACKED_ROWS {
+                    add_without_packing(left, patches, [rows, depth, columns], stride, sums);
                 } else {
                     let right = Matrix::strided(patches, depth, columns, stride, 1);
                     gemm(Matrix::new(left, rows, depth), right, sums, stride, &Epilogue::ADD);
@@ -120,6 +124,32 @@ fn add_products(
             }
         }
     });
+}
+
+/// Adds a product to `sums`, a panel at a time, so that the panel stays in the first-level cache.
+fn add_without_packing(
+    left: &[f32],
+    patches: &[f32],
+    [rows, depth, columns]: [usize; 3],
+    stride: usize,
+    sums: &mut [f32],
+) {
+    let Widths { lanes, panel } = Widths::current();
+    assert!(columns.is_multiple_of(lanes) && left.len() >= rows * depth);
+    let patches = &patches[..extent([depth, columns], [stride, 1])];
+    let target = Target::new(sums, [rows, columns], stride, &Epilogue::ADD);
+    for column in (0..columns).step_by(panel) {
+        let block = Block {
+            left: Left::matrix(left.as_ptr(), depth, depth),
+            right: Right::InPlace { start: patches[column..].as_ptr(), row_stride: stride },
+            target: target.at(0, column),
+            rows: 0..rows,
+            columns: panel.min(columns - column),
+            upcoming: &patches[..0],
+        };
+        // SAFETY: the operands and the target were measured above, and `sums` is borrowed mutably.
+        unsafe { block.multiply() };
+    }
 }
 
 /// Copies `pixels` of the output's gradient to a matrix with a row for each channel.

@@ -24,17 +24,17 @@ pub(super) enum Method {
     Dense,
     /// The same, skipping zeros.
     Sparse,
-    /// The same, with channels first throughout.
+    /// The same, with vectors along the lines of the image.
     Planar,
     Depthwise,
     /// A forward convolution with the filter turned around.
-    Winograd(Winograd),
+    Forward(Option<Winograd>),
 }
 
 /// A plan for the gradient of a convolution's input.
 #[derive(Clone, Copy, Debug)]
 pub struct InputGradient {
-    pub(super) sizes: Sizes,
+    sizes: Sizes,
     pub(super) method: Method,
 }
 
@@ -42,17 +42,20 @@ impl InputGradient {
     /// Chooses the fastest way for this shape and a gradient like `dy`. All operands have `layout`.
     pub fn new(conv: &Conv2d, layout: Layout, dy: &[f32]) -> Self {
         let sizes = Sizes::new(conv, layout);
-        let method = if sizes.is_depthwise() {
-            Method::Depthwise
-        } else if let Some(winograd) = turned_around(&sizes).and_then(|conv| conv.winograd()) {
-            Method::Winograd(winograd)
-        } else if sparse::is_faster(dy, sizes.patch_len) {
-            Method::Sparse
-        } else if layout == Layout::Nchw && conv_planar::suits_gradient(conv) {
-            Method::Planar
-        } else {
-            Method::Dense
-        };
+        let forward = turned_around(&sizes).map(|forward| forward.winograd());
+        // The products of a group are too small to repay making patches.
+        let method =
+            if let Some(winograd) = forward.filter(|form| form.is_some() || conv.groups > 1) {
+                Method::Forward(winograd)
+            } else if sizes.is_depthwise() {
+                Method::Depthwise
+            } else if sparse::is_faster(dy, sizes.patch_len) {
+                Method::Sparse
+            } else if conv_planar::suits_gradient(conv, layout) {
+                Method::Planar
+            } else {
+                Method::Dense
+            };
         Self { sizes, method }
     }
 
@@ -68,7 +71,8 @@ impl InputGradient {
             Method::Dense => outputs * sizes.columns(false),
             Method::Sparse => outputs * sizes.stride(true),
             Method::Planar | Method::Depthwise => sizes.filter_len(),
-            Method::Winograd(winograd) => winograd.filter_len(&self.forward_conv().filter()),
+            Method::Forward(None) => self.forward_conv().filter().packed_len(),
+            Method::Forward(Some(winograd)) => winograd.filter_len(&self.forward_conv().filter()),
         }
     }
 
@@ -91,13 +95,11 @@ impl InputGradient {
                     pack(Matrix::new(rows, group_outputs, patch_len), packed);
                 }
             }),
-            Method::Winograd(winograd) => {
+            Method::Forward(None) => self.pack_turned_around(raw, prepared),
+            Method::Forward(Some(winograd)) => {
                 let shape = self.forward_conv().filter();
-                with_scratch(shape.packed_len(), |packed: &mut [f32]| {
-                    with_scratch(raw.len(), |turned| {
-                        self.turn_around(raw, &mut packed[..raw.len()], turned);
-                        shape.pack(turned, Layout::Nhwc, packed);
-                    });
+                with_scratch(shape.packed_len(), |packed| {
+                    self.pack_turned_around(raw, packed);
                     winograd.transform_filter(&shape, packed, prepared);
                 });
             }
@@ -113,9 +115,11 @@ impl InputGradient {
             return fill_channels(layout, in_pixels, bias, dx);
         }
         match self.method {
-            Method::Planar => conv_planar::input_gradient(conv, dy, prepared, bias, dx),
-            Method::Winograd(winograd) => {
-                let (turned, filter) = (self.forward_conv(), Filter::Winograd(winograd, prepared));
+            Method::Planar => conv_planar::input_gradient(conv, layout, dy, prepared, bias, dx),
+            Method::Forward(winograd) => {
+                let turned = self.forward_conv();
+                let filter = winograd
+                    .map_or(Filter::Packed(prepared), |form| Filter::Winograd(form, prepared));
                 let epilogue =
                     Epilogue { bias: bias.map_or(Bias::None, Bias::Columns), ..Epilogue::ASSIGN };
                 match layout {
@@ -134,7 +138,7 @@ impl InputGradient {
     }
 
     fn forward_conv(&self) -> Conv2d {
-        turned_around(&self.sizes).expect("Winograd is chosen only for such a convolution")
+        turned_around(&self.sizes).expect("the method is chosen only for such a convolution")
     }
 
     /// Fills a row for each output channel, whatever the length of the rows.
@@ -146,15 +150,23 @@ impl InputGradient {
         }
     }
 
-    /// Swaps the input and output channels and reverses the taps, giving an NHWC filter.
-    fn turn_around(&self, raw: &[f32], spare: &mut [f32], turned: &mut [f32]) {
+    /// Packs the filter with its input and output channels swapped, and its taps reversed.
+    fn pack_turned_around(&self, raw: &[f32], packed: &mut [f32]) {
         let Sizes { taps, patch_len, group_inputs: inputs, group_outputs: outputs, .. } =
             self.sizes;
-        self.copy_as_patches(raw, spare);
-        for tap in 0..taps {
-            let (from, to) = (&spare[tap * inputs..], &mut turned[(taps - 1 - tap) * outputs..]);
-            transpose_strided(from, patch_len, outputs, inputs, to, taps * outputs);
-        }
+        with_scratch(raw.len(), |turned| {
+            let rows = &mut packed[..raw.len()];
+            self.copy_as_patches(raw, rows);
+            let len = outputs * patch_len;
+            for (rows, turned) in rows.chunks(len).zip(turned.chunks_mut(len)) {
+                for tap in 0..taps {
+                    let (from, to) =
+                        (&rows[tap * inputs..], &mut turned[(taps - 1 - tap) * outputs..]);
+                    transpose_strided(from, patch_len, outputs, inputs, to, taps * outputs);
+                }
+            }
+            self.forward_conv().filter().pack(turned, Layout::Nhwc, packed);
+        });
     }
 
     /// Each task owns some lines of the input, and computes all the patches that reach them.
@@ -246,7 +258,7 @@ impl InputGradient {
 }
 
 /// The forward convolution that gives the gradient, if the window moves one pixel at a time.
-pub(super) fn turned_around(sizes: &Sizes) -> Option<Conv2d> {
+fn turned_around(sizes: &Sizes) -> Option<Conv2d> {
     let (conv, window) = (&sizes.conv, sizes.conv.window);
     if window.stride != [1, 1] || sizes.out_pixels == 0 {
         return None;

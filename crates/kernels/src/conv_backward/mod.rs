@@ -16,6 +16,7 @@ mod tests;
 pub use channels::{fill_channels, sum_channels};
 pub use filter::filter_gradient;
 pub use input::InputGradient;
+pub(crate) use patches::positions_inside;
 
 use crate::conv::{Conv2d, Layout, volume};
 use crate::gemm::tile::Widths;

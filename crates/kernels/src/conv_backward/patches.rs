@@ -20,7 +20,7 @@ pub(super) struct Strip {
 
 /// The positions at which `taps` of the window, along the width, all lie in an image of `width`.
 #[inline(always)]
-fn positions_inside(window: &Window, width: usize, taps: Range<usize>) -> Range<usize> {
+pub(crate) fn positions_inside(window: &Window, width: usize, taps: Range<usize>) -> Range<usize> {
     let (pad, stride, dilation) = (window.pads[1], window.stride[1], window.dilation[1]);
     let first_at = |edge: usize, tap: usize| edge.saturating_sub(tap * dilation).div_ceil(stride);
     first_at(pad, taps.start)..first_at(pad + width, taps.end - 1)
@@ -146,9 +146,8 @@ impl Patches<'_> {
                         let (from, to) =
                             (from.add(run * runs.image_step), to.add(run * self.stride));
                         for index in (0..whole).step_by(S::LANES) {
-                            s.read(from.add(index)).write(to.add(index));
-                            // Without a barrier, the loop becomes a slower call to `memcpy`.
-                            std::hint::black_box(());
+                            // Adding zero keeps the loop from becoming a slower call to `memcpy`.
+                            (s.read(from.add(index)) + s.zero()).write(to.add(index));
                         }
                         if rest > 0 {
                             s.read_partial(from.add(whole), rest).write(to.add(whole));

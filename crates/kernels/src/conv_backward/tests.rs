@@ -122,7 +122,8 @@ fn gradients_of_any_shape_match_the_reference() {
             (cases.pick(&[Layout::Nchw, Layout::Nhwc]), cases.pick(&[1.0, 0.1]));
         Example::new(&mut cases, &conv, layout, density).check(&mut methods);
     }
-    let expected = [Method::Dense, Method::Sparse, Method::Planar, Method::Depthwise];
+    let expected =
+        [Method::Dense, Method::Sparse, Method::Planar, Method::Depthwise, Method::Forward(None)];
     assert!(expected.iter().all(|method| methods.contains(method)), "{methods:?}");
 }
 
@@ -163,5 +164,5 @@ fn gradients_of_large_layers_match_the_reference_on_any_number_of_threads() {
             crate::threads::parallel_for(2, |_| assert!(example.gradients() == shared, "{conv:?}"));
         }
     }
-    assert!(methods.iter().any(|method| matches!(method, Method::Winograd(_))), "{methods:?}");
+    assert!(methods.iter().any(|method| matches!(method, Method::Forward(Some(_)))), "{methods:?}");
 }

@@ -77,8 +77,10 @@ impl Pool3d {
             if self.is_global() {
                 return dispatch!(|s| planes::reduce(s, self.reduction, x, y));
             }
-            if let Some(size) = self.halved_size() {
-                return dispatch!(|_s| planes::halve(size, x, y));
+            if let Some(halving) = self.as_halving() {
+                return with_scratch(halving.scratch_len(), |scratch| {
+                    dispatch!(|s| halving.forward(s, x, y, scratch));
+                });
             }
             let together = self.planes_together();
             for (index, y) in y.chunks_mut(together * outputs).enumerate() {
@@ -111,8 +113,10 @@ impl Pool3d {
                 dispatch!(|s| channels_last::backward(s, self, [x, y, dy], dx));
             } else if self.is_global() {
                 dispatch!(|_s| planes::spread(self.reduction, [x, y, dy], dx));
-            } else if let Some(size) = self.halved_size() {
-                dispatch!(|_s| planes::unhalve(size, [x, y, dy], dx));
+            } else if let Some(halving) = self.as_halving() {
+                with_scratch(halving.scratch_len(), |scratch| {
+                    dispatch!(|s| halving.backward(s, [x, y, dy], dx, scratch));
+                });
             } else {
                 self.backward_transposed([x, y, dy], [inputs, outputs], dx);
             }
@@ -187,13 +191,12 @@ impl Pool3d {
         self.axes[0].input == 1 && self.axes[0].is_global()
     }
 
-    /// The height and width of the input, if each output is the maximum of a square of four.
-    fn halved_size(&self) -> Option<[usize; 2]> {
+    fn as_halving(&self) -> Option<planes::Halving> {
         let halves = |axis: &Axis| {
             (axis.kernel, axis.stride, axis.start, axis.output) == (2, 2, 0, axis.input / 2)
         };
         (self.reduction == Reduction::Max && self.is_flat() && self.axes[1..].iter().all(halves))
-            .then_some([self.axes[1].input, self.axes[2].input])
+            .then_some(planes::Halving { height: self.axes[1].input, width: self.axes[2].input })
     }
 
     fn as_2d(&self) -> Option<Pool2d> {

@@ -1,5 +1,7 @@
 //! The two poolings that are fastest on whole planes: global ones, and the maximum of each four.
 
+use std::ops::Range;
+
 use crate::pool::Reduction;
 use crate::simd::{Floats, Simd};
 
@@ -34,74 +36,114 @@ pub(super) fn spread(reduction: Reduction, [x, y, dy]: [&[f32]; 3], dx: &mut [f3
     }
 }
 
-/// Outputs that are computed together. Lines are often short, so this is less than a vector.
-const GROUP: usize = 4;
+/// Outputs that go through both passes together, and so stay in the first-level cache.
+const BLOCK: usize = 1 << 10;
 
-/// Takes the maximum of each square of four, in planes of `height` by `width`.
-#[inline(always)]
-pub(super) fn halve([height, width]: [usize; 2], x: &[f32], y: &mut [f32]) {
-    let mut lines = y.chunks_exact_mut(width / 2);
-    for plane in x.chunks_exact(height * width) {
-        for (pair, y) in (0..height / 2).zip(&mut lines) {
-            let (top, bottom) = plane[2 * pair * width..].split_at(width);
-            let mut done = 0;
-            while done + GROUP <= y.len() {
-                halve_group::<GROUP>(&top[2 * done..], &bottom[2 * done..], &mut y[done..]);
-                done += GROUP;
+/// Planes whose pixels are pooled in squares of four.
+///
+/// Lines are often shorter than two vectors. So one pass goes line by line and moves no lane, and
+/// the other, which pairs neighbours, runs over many lines at once.
+#[derive(Clone, Copy)]
+pub(super) struct Halving {
+    pub(super) height: usize,
+    pub(super) width: usize,
+}
+
+impl Halving {
+    /// The room that [`Self::forward`] and [`Self::backward`] need.
+    pub(super) fn scratch_len(self) -> usize {
+        4 * self.block_len()
+    }
+
+    fn block_len(self) -> usize {
+        BLOCK.next_multiple_of(self.width / 2)
+    }
+
+    /// Moves from the first of two lines to the next such, past the odd line at the end of a plane.
+    #[inline(always)]
+    fn advance(self, (offset, line): (usize, usize)) -> (usize, usize) {
+        if line + 3 < self.height {
+            (offset + 2 * self.width, line + 2)
+        } else {
+            (offset + (self.height - line) * self.width, 0)
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn forward<S: Simd>(self, s: S, x: &[f32], y: &mut [f32], scratch: &mut [f32]) {
+        let (len, mut at) = (self.width / 2 * 2, (0, 0));
+        for y in y.chunks_mut(self.block_len()) {
+            let columns = &mut scratch[..2 * y.len()];
+            for line in columns.chunks_exact_mut(len) {
+                let (top, bottom) = (&x[at.0..][..len], &x[at.0 + self.width..][..len]);
+                for_each_vector::<S>(
+                    len,
+                    #[inline(always)]
+                    |part| {
+                        let upper = s.load_partial(&top[part.clone()]).max(s.splat(f32::MIN));
+                        let largest = s.load_partial(&bottom[part.clone()]).max(upper);
+                        largest.store_partial(&mut line[part]);
+                    },
+                );
+                at = self.advance(at);
             }
-            for done in done..y.len() {
-                halve_group::<1>(&top[2 * done..], &bottom[2 * done..], &mut y[done..]);
+            for (y, &[left, right]) in y.iter_mut().zip(columns.as_chunks().0) {
+                *y = if left > right { left } else { right };
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn backward<S: Simd>(
+        self,
+        s: S,
+        [x, y, dy]: [&[f32]; 3],
+        dx: &mut [f32],
+        scratch: &mut [f32],
+    ) {
+        if self.height % 2 == 1 || self.width % 2 == 1 {
+            dx.fill(0.0);
+        }
+        let (len, mut at) = (self.width / 2 * 2, (0, 0));
+        for (y, dy) in y.chunks(self.block_len()).zip(dy.chunks(self.block_len())) {
+            let (maxima, gradients) = scratch[..4 * y.len()].split_at_mut(2 * y.len());
+            repeat_twice(y, maxima);
+            repeat_twice(dy, gradients);
+            for (maxima, gradients) in maxima.chunks_exact(len).zip(gradients.chunks_exact(len)) {
+                for start in [at.0, at.0 + self.width] {
+                    let (x, dx) = (&x[start..][..len], &mut dx[start..][..len]);
+                    for_each_vector::<S>(
+                        len,
+                        #[inline(always)]
+                        |part| {
+                            let largest = s.load_partial(&maxima[part.clone()]);
+                            let ties = s.load_partial(&x[part.clone()]).eq(largest);
+                            let gradient = s.load_partial(&gradients[part.clone()]);
+                            s.select(ties, gradient, s.zero()).store_partial(&mut dx[part]);
+                        },
+                    );
+                }
+                at = self.advance(at);
             }
         }
     }
 }
 
 #[inline(always)]
-fn halve_group<const N: usize>(top: &[f32], bottom: &[f32], y: &mut [f32]) {
-    let (top, bottom) = (&top[..2 * N], &bottom[..2 * N]);
-    let mut largest = [f32::MIN; N];
-    for (index, largest) in largest.iter_mut().enumerate() {
-        for value in [top[2 * index], top[2 * index + 1], bottom[2 * index], bottom[2 * index + 1]]
-        {
-            *largest = if value > *largest { value } else { *largest };
-        }
-    }
-    y[..N].copy_from_slice(&largest);
-}
-
-/// The gradient of [`halve`].
-#[inline(always)]
-pub(super) fn unhalve([height, width]: [usize; 2], [x, y, dy]: [&[f32]; 3], dx: &mut [f32]) {
-    if height % 2 == 1 || width % 2 == 1 {
-        dx.fill(0.0);
-    }
-    let half = width / 2;
-    for plane in 0..x.len() / (height * width) {
-        for line in 0..height / 2 * 2 {
-            let input = (plane * height + line) * width;
-            let output = (plane * (height / 2) + line / 2) * half;
-            let (x, dx) = (&x[input..][..width], &mut dx[input..][..width]);
-            let (y, dy) = (&y[output..][..half], &dy[output..][..half]);
-            let mut done = 0;
-            while done + GROUP <= half {
-                unhalve_group::<GROUP>(done, [x, y, dy], dx);
-                done += GROUP;
-            }
-            for done in done..half {
-                unhalve_group::<1>(done, [x, y, dy], dx);
-            }
-        }
+fn repeat_twice(from: &[f32], to: &mut [f32]) {
+    for (pair, &value) in to.as_chunks_mut().0.iter_mut().zip(from) {
+        *pair = [value; 2];
     }
 }
 
+/// Covers `0..len` with whole vectors, the last of which may overlap, or else with a partial one.
 #[inline(always)]
-fn unhalve_group<const N: usize>(first: usize, [x, y, dy]: [&[f32]; 3], dx: &mut [f32]) {
-    let (x, y, dy) = (&x[2 * first..][..2 * N], &y[first..][..N], &dy[first..][..N]);
-    let mut pairs = [[0.0; 2]; N];
-    for (index, dx) in pairs.as_flattened_mut().iter_mut().enumerate() {
-        // A mask in place of a branch lets the compiler use one vector for the whole group.
-        let mask = u32::from(x[index] == y[index / 2]).wrapping_neg();
-        *dx = f32::from_bits(dy[index / 2].to_bits() & mask);
+fn for_each_vector<S: Simd>(len: usize, mut visit: impl FnMut(Range<usize>)) {
+    let Some(last) = len.checked_sub(S::LANES) else { return visit(0..len) };
+    let mut start = 0;
+    while start < last {
+        visit(start..start + S::LANES);
+        start += S::LANES;
     }
-    dx[2 * first..][..2 * N].copy_from_slice(pairs.as_flattened());
+    visit(last..last + S::LANES);
 }
