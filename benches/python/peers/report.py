@@ -43,7 +43,7 @@ def chart(results: Sequence[Result]) -> str:
         colour = "#6f4e37" if result.threads == 1 else "#c49a6c"
         shapes += [
             f'<text x="{left - 8}" y="{y + 13}" text-anchor="end">{label}</text>',
-            f'<rect x="{left}" y="{y}" width="{end - left:.0f}" height="{pitch - 4}" fill="{colour}"/>',
+            f'<path d="M{left} {y + 8}H{end:.0f}" stroke="{colour}" stroke-width="16"/>',
             f'<text x="{max(end, left + unit) + 6:.0f}" y="{y + 13}">{speedup:.2f}x {peer}</text>',
         ]
     shapes += [

@@ -49,7 +49,7 @@ class _Graph:
         return self.node(_RENAMED.get(kind, kind), inputs, **args)
 
     def _shuffle(self, image: str, groups: int) -> str:
-        # A size of 0 copies the input's, so a new axis goes in first to keep height and width aligned.
+        # A size of 0 copies the input's, so the new axis must be there before the reshape.
         split = self.node("Unsqueeze", [image, self.constant([1], np.int64)])
         split = self.node("Reshape", [split, self.constant([0, groups, -1, 0, 0], np.int64)])
         swapped = self.node("Transpose", [split], perm=[0, 2, 1, 3, 4])

@@ -22,12 +22,17 @@ fn mul(op: &MulOp, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()
         multiply_sparse(a, op.transpose_a, b.data()?, accumulator(c)?, n);
     } else if let Some((b, format)) = sparse_input(b)? {
         // The kernels want the sparse matrix on the left, so this computes the transpose.
-        let (a, c) = (a.data()?, accumulator(c)?);
+        let (a, mode, c) = (a.data()?, c.mode(), c.data_mut()?);
         with_rows(a, [m, k], true, |a| {
             with_scratch(n * m, |product| {
                 product.fill(0.0);
                 multiply_sparse(b, op.transpose_b == (format == SparseFormat::Csc), a, product, m);
-                with_rows(product, [n, m], true, |product| add_scaled(c, 1.0, product));
+                match mode {
+                    Mode::Assign => transpose(product, n, m, c),
+                    Mode::Add => {
+                        with_rows(product, [n, m], true, |product| add_scaled(c, 1.0, product))
+                    }
+                }
             });
         });
     } else if let Some((pattern, format)) = compressed(c) {
