@@ -1,0 +1,17 @@
+//! Runs the Rust examples of the manual as doctests.
+
+macro_rules! pages {
+    ($($page:ident: $path:literal,)*) => {
+        $(#[doc = include_str!(concat!("../../../", $path))] struct $page;)*
+    };
+}
+
+pages! {
+    Readme: "README.md",
+    Checkpoints: "docs/checkpoints.md",
+    Extending: "docs/extending.md",
+    Predictor: "docs/predictor.md",
+    QueuesAndPlans: "docs/queues-and-plans.md",
+    Training: "docs/training.md",
+    WorkspacesAndNets: "docs/workspaces-and-nets.md",
+}
