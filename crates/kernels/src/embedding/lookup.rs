@@ -5,8 +5,8 @@ use std::ops::Range;
 use half::f16;
 
 use super::quantize::scale_and_offset;
-use super::{Indices, ROW_TRAILER, Table, prefetch_row};
-use crate::simd::{Floats, Ints, MAX_LANES, Simd, dispatch};
+use super::{CACHE_LINE, Indices, ROW_TRAILER, Table, prefetch_row};
+use crate::simd::{Floats, Ints, MAX_LANES, Simd, dispatch, prefetch};
 use crate::span::min_task_rows;
 use crate::threads::parallel_chunks;
 
@@ -132,8 +132,14 @@ impl Lookup<'_> {
         let (row_len, count) = (self.width + T::TRAILER, to.len().min(V * S::LANES));
         let (mut sums, mut offsets) = ([s.zero(); V], 0.0);
         for position in self.positions(segment) {
-            if column == 0 {
-                prefetch_row(table, self.row(position + LOOKAHEAD), row_len);
+            let upcoming =
+                table.as_ptr().wrapping_add(self.row(position + LOOKAHEAD).wrapping_mul(row_len));
+            // A constant count unrolls; the same prefetches from a loop are much slower.
+            for line in 0..(V * S::LANES * size_of::<T>()).div_ceil(CACHE_LINE) {
+                prefetch(upcoming.wrapping_add(column).wrapping_byte_add(line * CACHE_LINE));
+            }
+            if !(row_len * size_of::<T>()).is_multiple_of(CACHE_LINE) {
+                prefetch(upcoming.wrapping_add(column + count + T::TRAILER - 1));
             }
             let row = &table[self.row(position) * row_len..][..row_len];
             let mut weight = self.weight(position);

@@ -11,7 +11,7 @@ use half::f16;
 pub use lookup::Lookup;
 pub use quantize::{dequantize_rows, quantize_rows};
 
-use crate::simd::prefetch;
+use crate::simd::{dispatch, prefetch};
 
 /// Bytes after the codes of a quantised row: its scale and its offset, as little-endian `f32`.
 pub const ROW_TRAILER: usize = 8;
@@ -58,9 +58,10 @@ impl Indices<'_> {
         fn find<T: Copy + Into<i64>>(values: &[T], end: i64) -> Option<(usize, i64)> {
             let values = values.iter().map(|&value| value.into());
             // The sign bit marks a stray. Without an early exit, the loop is vectorised.
-            let signs = values
-                .clone()
-                .fold(0, |signs, value| signs | value | (end - 1).wrapping_sub(value));
+            let mut signs = 0;
+            dispatch!(|_s| for value in values.clone() {
+                signs |= value | (end - 1).wrapping_sub(value);
+            });
             if signs >= 0 {
                 return None;
             }

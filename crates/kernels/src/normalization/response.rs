@@ -1,6 +1,7 @@
 //! Local response normalisation across channels.
 
 use super::Channels;
+use crate::elementwise::math::ln;
 use crate::scratch::with_scratch;
 use crate::simd::{Floats, MAX_LANES, Simd, dispatch};
 use crate::span::{for_vectors, min_task_rows};
@@ -65,13 +66,10 @@ impl Response {
     #[inline(always)]
     fn inverse_power<S: Simd>(&self, s: S, base: S::F32) -> S::F32 {
         match self.power {
+            0.0 => s.splat(1.0),
             0.5 => s.splat(1.0) / base.sqrt(),
             0.75 => s.splat(1.0) / (base.sqrt() * base.sqrt().sqrt()),
-            power => {
-                let mut lanes = base.to_array();
-                lanes[..S::LANES].iter_mut().for_each(|lane| *lane = lane.powf(-power));
-                s.load(&lanes)
-            }
+            power => (ln(s, base) * s.splat(-power)).exp(),
         }
     }
 

@@ -62,11 +62,17 @@ impl Simd for Avx2 {
         fn load_u8(self, from: &[u8]) -> I32 = I32(_mm256_cvtepu8_epi32(_mm_loadl_epi64(from[..8].as_ptr().cast())));
         fn load_i8(self, from: &[i8]) -> I32 = I32(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from[..8].as_ptr().cast())));
         fn load_f16(self, from: &[f16]) -> F32 = F32(_mm256_cvtph_ps(_mm_loadu_si128(from[..8].as_ptr().cast())));
+        fn narrow(self, v: [I32; 2]) -> [u8; 32] = {
+            let words = _mm256_permute4x64_epi64::<0xD8>(_mm256_packs_epi32(v[0].0, v[1].0));
+            let bytes = _mm_packus_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256::<1>(words));
+            bytemuck::cast([bytes, _mm_setzero_si128()])
+        };
         fn sum_each(self, v: [F32; 4]) -> F32 = {
             let halves = _mm256_hadd_ps(_mm256_hadd_ps(v[0].0, v[1].0), _mm256_hadd_ps(v[2].0, v[3].0));
             F32(_mm256_add_ps(halves, _mm256_zextps128_ps256(_mm256_extractf128_ps::<1>(halves))))
         };
         fn select(self, mask: F32, yes: F32, no: F32) -> F32 = F32(_mm256_blendv_ps(no.0, yes.0, mask.0));
+        fn mask_bits(self, mask: F32) -> u32 = _mm256_movemask_ps(mask.0) as u32;
     }
 
     #[inline(always)]

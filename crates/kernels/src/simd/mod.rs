@@ -113,8 +113,24 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.load(&lanes)
     }
 
+    /// The lanes of two vectors, which must lie in `0..=255`, as bytes. Zeros follow them.
+    #[inline(always)]
+    fn narrow(self, [first, second]: [Self::I32; 2]) -> [u8; 2 * MAX_LANES] {
+        let mut lanes = [0; 2 * MAX_LANES];
+        first.store(&mut lanes);
+        second.store(&mut lanes[Self::LANES..]);
+        lanes.map(|lane| lane as u8)
+    }
+
     /// Takes each lane from `yes` where `mask` is set, and from `no` elsewhere.
     fn select(self, mask: Self::Mask, yes: Self::F32, no: Self::F32) -> Self::F32;
+
+    /// One bit for each lane, from the lowest, that is set where `mask` is.
+    #[inline(always)]
+    fn mask_bits(self, mask: Self::Mask) -> u32 {
+        let lanes = self.select(mask, self.splat(1.0), self.zero()).to_array();
+        lanes.iter().rev().fold(0, |bits, &lane| bits << 1 | lane as u32)
+    }
 
     /// The sum of each of four vectors, in the first four lanes. The others are unspecified.
     #[inline(always)]

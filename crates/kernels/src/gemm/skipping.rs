@@ -1,0 +1,278 @@
+//! Products that skip the zeros of the left operand, such as a rectifier leaves in activations and
+//! their gradients.
+//!
+//! One row of the result stays in registers, and each element of the left operand that is not zero
+//! adds a row of the right. That takes a load for every multiply-add, so it needs a block of the
+//! right operand in the first-level cache. A zero that is skipped cannot turn an infinity into NaN.
+
+use std::ops::Range;
+
+use super::epilogue::Target;
+use super::matrix::Matrix;
+use super::pack::pack_here;
+use super::schedule::{pieces, with_contiguous_rows};
+use super::tile::{Left, Widths, panel_vectors};
+use crate::cache::{LINE_FLOATS, l2_floats};
+use crate::scratch::with_scratch;
+use crate::simd::{Floats, Simd, dispatch, prefetch};
+use crate::threads::{free_threads, parallel_for, share};
+
+/// Vectors across a block: enough sums to keep two pipelines full.
+const VECTORS: usize = 8;
+/// Rows of a block: one for each bit of a mask.
+const DEPTH: usize = u64::BITS as usize;
+/// Rows of the left operand that repay fetching a block.
+const MIN_ROWS: usize = 48;
+const MIN_PRODUCTS: usize = 1 << 21;
+/// Elements of the left operand that are looked at, and how many of them must be zero.
+const SAMPLES: usize = 256;
+const MIN_ZEROS: usize = SAMPLES * 3 / 8;
+
+/// The right operand.
+#[derive(Clone, Copy)]
+pub(super) enum Source<'a> {
+    Plain(Matrix<'a>),
+    Packed(&'a [f32]),
+}
+
+/// Whether [`multiply`] beats the dense product. Only the operands decide, never the threads.
+pub(super) fn suits(a: Matrix, columns: usize) -> bool {
+    // A block of wider vectors overflows the cache, and narrower ones have too few load ports.
+    let fits = Widths::current().lanes == 8;
+    let large = a.rows >= MIN_ROWS
+        && a.columns >= DEPTH / 2
+        && columns >= block_width()
+        && (a.rows * a.columns).saturating_mul(columns) >= MIN_PRODUCTS;
+    let is_zero = |&sample: &usize| {
+        let scrambled = (sample as u32).wrapping_mul(0x9e37_79b9);
+        let column = (u64::from(scrambled) * a.columns as u64) >> u32::BITS;
+        a.at(sample * a.rows / SAMPLES, column as usize) == 0.0
+    };
+    fits && large && (0..SAMPLES).filter(is_zero).count() >= MIN_ZEROS
+}
+
+fn block_width() -> usize {
+    VECTORS * Widths::current().lanes
+}
+
+/// Stores as many of the product's columns as fill whole blocks, and returns their number.
+///
+/// # Safety
+/// `a` is not empty, `b` has a row for each of its columns, and `target` covers their product and
+/// is this call's alone.
+pub(super) unsafe fn multiply(a: Matrix, b: Source, columns: usize, target: &Target) -> usize {
+    let (threads, bands) = (free_threads(), columns / block_width());
+    let row_parts = if a.rows >= MIN_ROWS * threads { threads } else { 1 };
+    let column_parts = bands.min(threads / row_parts);
+    parallel_for(row_parts * column_parts, |task| {
+        let part = share(a.rows, row_parts, task % row_parts);
+        let bands = share(bands, column_parts, task / row_parts);
+        // The rows of the left operand are read again for each band.
+        for part in pieces(part, (l2_floats() / 2 / a.columns).max(2 * DEPTH), 1) {
+            with_contiguous_rows(a.part(part.clone(), 0..a.columns), &mut |left, rows| {
+                let target = target.at(part.start + rows.start, 0);
+                // SAFETY: the tasks have disjoint parts of what the caller vouches for.
+                unsafe { multiply_bands(left, rows.len(), b, bands.clone(), &target) };
+            });
+        }
+    });
+    bands * block_width()
+}
+
+unsafe fn multiply_bands(left: Left, rows: usize, b: Source, bands: Range<usize>, target: &Target) {
+    let (depth, width, panel) = (left.run_len, block_width(), Widths::current().panel);
+    with_scratch(depth.div_ceil(DEPTH) * rows, |masks: &mut [u64]| {
+        // SAFETY: the caller vouches for the rows.
+        dispatch!(|s| unsafe { find_nonzero(s, left, rows, masks) });
+        with_scratch(DEPTH * width, |copy: &mut [f32]| {
+            for column in bands.map(|band| band * width) {
+                for (top, masks) in (0..depth).step_by(DEPTH).zip(masks.chunks_exact(rows)) {
+                    let bottom = depth.min(top + DEPTH);
+                    let (right, panel_step) = match b {
+                        Source::Packed(packed) => {
+                            (&packed[column * depth + top * panel..], depth * panel)
+                        }
+                        Source::Plain(b) => {
+                            pack_here(b.part(top..bottom, column..column + width), copy);
+                            (&*copy, (bottom - top) * panel)
+                        }
+                    };
+                    let next = if bottom < depth { [bottom, column] } else { [0, column + width] };
+                    let block = Block {
+                        masks,
+                        left: left.start.wrapping_add(top),
+                        row_step: left.row_step,
+                        right: right.as_ptr(),
+                        panel_step,
+                        upcoming: Upcoming::new(b, next, [depth, panel]),
+                        target: target.at(0, column).for_partial_sum(top == 0, bottom == depth),
+                    };
+                    // SAFETY: the block is a part of the product.
+                    dispatch!(|s| unsafe { block.multiply(s) });
+                }
+            }
+        });
+    });
+}
+
+/// Writes a mask for each row of each block of [`DEPTH`] columns, block after block.
+#[inline(always)]
+unsafe fn find_nonzero<S: Simd>(s: S, left: Left, rows: usize, masks: &mut [u64]) {
+    for row in 0..rows {
+        for (block, top) in (0..left.run_len).step_by(DEPTH).enumerate() {
+            let start = left.start.wrapping_add(row * left.row_step + top);
+            // SAFETY: these elements lie in the row.
+            masks[block * rows + row] = unsafe { nonzero(s, start, DEPTH.min(left.run_len - top)) };
+        }
+    }
+}
+
+/// The next block of the right operand, as [`DEPTH`] stretches of [`DEPTH`] elements.
+struct Upcoming {
+    start: *const f32,
+    /// Stretches that follow each other directly, as a power of two.
+    run_bits: u32,
+    run_step: usize,
+}
+
+impl Upcoming {
+    fn new(b: Source, [row, column]: [usize; 2], [depth, panel]: [usize; 2]) -> Self {
+        let (data, offset, run_bits, run_step) = match b {
+            Source::Packed(packed) => {
+                (packed, column * depth + row * panel, panel.ilog2(), depth * panel)
+            }
+            Source::Plain(Matrix { data, row_stride, column_stride, .. }) => {
+                (data, row * row_stride + column * column_stride, 0, row_stride.max(column_stride))
+            }
+        };
+        Self { start: data.as_ptr().wrapping_add(offset), run_bits, run_step }
+    }
+
+    #[inline(always)]
+    fn stretch(&self, index: usize) -> *const f32 {
+        let run = index >> self.run_bits;
+        self.start.wrapping_add(run * self.run_step + (index - (run << self.run_bits)) * DEPTH)
+    }
+}
+
+/// Up to [`DEPTH`] columns of the left operand, times [`VECTORS`] vectors of packed columns.
+struct Block<'a> {
+    /// Which elements of each row are not zero.
+    masks: &'a [u64],
+    left: *const f32,
+    row_step: usize,
+    right: *const f32,
+    panel_step: usize,
+    upcoming: Upcoming,
+    target: Target,
+}
+
+impl Block<'_> {
+    #[inline(always)]
+    unsafe fn multiply<S: Simd>(&self, s: S) {
+        let (target, in_panel) = (self.target, panel_vectors::<S>());
+        let factors = |row: usize| self.left.wrapping_add(row * self.row_step);
+        // SAFETY: the operands and the target cover the block, and a mask has no bit past its depth.
+        unsafe {
+            for (row, mut mask) in self.masks.iter().copied().enumerate() {
+                prefetch_stretch(factors(row + 1));
+                prefetch_stretch(target.out.wrapping_add((row + 1) * target.stride));
+                if row < DEPTH {
+                    prefetch_stretch(self.upcoming.stretch(row));
+                }
+                let mut sums = [s.zero(); VECTORS];
+                while mask != 0 {
+                    let index = mask.trailing_zeros() as usize;
+                    mask &= mask - 1;
+                    let factor = s.splat(*factors(row).add(index));
+                    for (v, sum) in sums.iter_mut().enumerate() {
+                        let panel = self.right.add(v / in_panel * self.panel_step);
+                        let terms = s.read(panel.add((index * in_panel + v % in_panel) * S::LANES));
+                        *sum = factor.mul_add(terms, *sum);
+                    }
+                }
+                target.store_tile(s, row, 0, [sums]);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn prefetch_stretch(start: *const f32) {
+    for line in 0..DEPTH / LINE_FLOATS {
+        prefetch(start.wrapping_add(line * LINE_FLOATS));
+    }
+}
+
+/// A bit for each of `len` readable elements, up to [`DEPTH`], that is not zero.
+#[inline(always)]
+unsafe fn nonzero<S: Simd>(s: S, start: *const f32, len: usize) -> u64 {
+    let mut zeros = 0;
+    // SAFETY: no element past `len` is read.
+    unsafe {
+        if len == DEPTH {
+            for vector in 0..DEPTH / S::LANES {
+                let values = s.read(start.add(vector * S::LANES));
+                zeros |= u64::from(s.mask_bits(values.eq(s.zero()))) << (vector * S::LANES);
+            }
+            return !zeros;
+        }
+        for first in (0..len).step_by(S::LANES) {
+            let values = s.read_up_to(start.add(first), S::LANES.min(len - first));
+            zeros |= u64::from(s.mask_bits(values.eq(s.zero()))) << first;
+        }
+    }
+    !zeros & ((1 << len) - 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Epilogue, gemm, gemm_packed, pack, packed_len};
+    use super::*;
+    use crate::simd::for_each_isa;
+    use crate::testing::{Cases, Terms, assert_close};
+
+    fn rectified(cases: &mut Cases, len: usize) -> Vec<f32> {
+        cases.values(len).iter().map(|value| value.max(0.0)).collect()
+    }
+
+    #[test]
+    fn products_of_rectified_operands_match_the_reference() {
+        let mut cases = Cases::new(3);
+        for [m, k, n] in [[64, 256, 128], [49, 203, 217], [301, 37, 200], [150, 700, 65]].repeat(3)
+        {
+            let (a, b) = (rectified(&mut cases, m * k), cases.values(k * n));
+            let [a, b] = [(&a, m, k), (&b, k, n)].map(|(data, rows, columns)| match cases.flip() {
+                true => Matrix::new(data, rows, columns),
+                false => Matrix::new(data, columns, rows).t(),
+            });
+            let dot = |at: usize| {
+                (0..k).map(|i| f64::from(a.at(at / n, i) * b.at(i, at % n))).sum::<f64>()
+            };
+            let product = Vec::from_iter((0..m * n).map(|at| dot(at) as f32));
+            let (terms, old) = (Terms::new(&mut cases, [m, n], true), cases.values(m * (n + 3)));
+            let expected = terms.apply(&product, &old, n + 3);
+            for_each_isa(|| {
+                assert_eq!(suits(a, n), Widths::current().lanes == 8);
+                let (mut plain, mut prepared) = (old.clone(), old.clone());
+                gemm(a, b, &mut plain, n + 3, &terms.epilogue());
+                let mut packed = vec![f32::NAN; packed_len(k, n)];
+                pack(b, &mut packed);
+                gemm_packed(a, &packed, n, &mut prepared, n + 3, &terms.epilogue());
+                assert_close(&[plain, prepared].concat(), &expected.repeat(2), 1e-4, (m, k, n));
+            });
+        }
+    }
+
+    #[test]
+    fn nan_is_not_skipped_and_dense_operands_are_left_alone() {
+        let mut cases = Cases::new(4);
+        let (mut a, b, mut c) =
+            (rectified(&mut cases, 128 * 128), cases.values(128 * 128), vec![0.0; 128 * 128]);
+        a[5] = f32::NAN;
+        let [a, b] = [&a, &b].map(|data| Matrix::new(data, 128, 128));
+        gemm(a, b, &mut c, 128, &Epilogue::ASSIGN);
+        assert!(c.iter().enumerate().all(|(at, value)| value.is_nan() == (at < 128)));
+        assert!(!suits(b, 128));
+    }
+}
