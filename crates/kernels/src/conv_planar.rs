@@ -14,6 +14,9 @@ use crate::scratch::with_scratch;
 use crate::simd::{Floats, Simd, dispatch};
 use crate::threads::{free_threads, parallel_chunks};
 
+/// The patches of at least one whole line exist at a time, so lines must not be too long.
+const MAX_WIDTH: usize = 1 << 14;
+
 /// Whether [`convolve`] is faster than [`conv2d_nchw`](crate::conv::conv2d_nchw).
 pub fn suits(conv: &Conv2d) -> bool {
     is_large_pointwise(conv) || (has_thin_patches(conv) && patch_len(conv) <= 64)
@@ -35,7 +38,7 @@ fn is_large_pointwise(conv: &Conv2d) -> bool {
 /// Whether a line of the window, with all its channels, fills only a vector or two.
 fn has_thin_patches(conv: &Conv2d) -> bool {
     let line_len = conv.window.kernel[1].saturating_mul(conv.in_channels);
-    conv.groups == 1 && (1..20).contains(&line_len) && conv.output()[1] >= 8
+    conv.groups == 1 && (1..20).contains(&line_len) && (8..=MAX_WIDTH).contains(&conv.output()[1])
 }
 
 /// Convolves NCHW images with a raw NCHW filter. The epilogue may have a bias by channel and limits.
@@ -210,6 +213,14 @@ fn scatter<S: Simd>(
             let (to, from) = (&mut dx[start..][..extent([run.len(), 1], [step, 1])], &patches[run]);
             if step == 1 {
                 return combine(s, from, to, true);
+            }
+            if step == 2 {
+                // Adding to both of a pair lets the compiler use whole vectors.
+                let (pairs, last) = to.as_chunks_mut();
+                for (pair, term) in pairs.iter_mut().zip(from) {
+                    *pair = [pair[0] + term, pair[1] + 0.0];
+                }
+                return last[0] += from[from.len() - 1];
             }
             for (index, term) in from.iter().enumerate() {
                 // SAFETY: the slice was cut to cover every element of the run.

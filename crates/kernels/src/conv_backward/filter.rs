@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::channels::read_channels_last;
 use super::patches::Patches;
 use super::{Sizes, depthwise, sparse};
+use crate::cache::l2_floats;
 use crate::conv::{Conv2d, Layout};
 use crate::gemm::schedule::{MIN_TASK_PRODUCTS, pieces};
 use crate::gemm::tile::{Block, Left, Right, Widths};
@@ -93,7 +94,11 @@ fn add_products(
 ) {
     let (columns, stride, rows) =
         (sizes.columns(sparse), sizes.stride(sparse), sizes.group_outputs);
-    let most = if sparse { sparse::block_depth() } else { BLOCK_PIXELS };
+    let most = match rows {
+        _ if sparse => sparse::block_depth(),
+        ..=MAX_UNPACKED_ROWS => (l2_floats() / 4 / stride).clamp(BLOCK_PIXELS / 3, BLOCK_PIXELS),
+        _ => BLOCK_PIXELS,
+    };
     let most = most.min(pixels.len());
     with_scratch(most * (stride + sizes.conv.out_channels), |scratch: &mut [f32]| {
         let (patches, by_channel) = scratch.split_at_mut(most * stride);
