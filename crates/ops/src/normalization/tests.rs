@@ -99,7 +99,7 @@ fn bad_arguments_and_shapes_are_named() {
             "inputs with `num_batches`",
         ),
         (run("InstanceNorm", &[4], 2), "`x0`: expected a batch and a channel dimension"),
-        (run("InstanceNorm", &[1, 4], 2).arg("order", "CHWN"), "expected NCHW or NHWC"),
+        (run("InstanceNorm", &[1, 4], 2).arg("order", "CHWN"), "`order`: expected"),
         (run("GroupNorm", &[1, 4], 2).arg("group", 3), "channels that fill 3 equal groups"),
         (run("GroupNorm", &[1, 4], 2).arg("group", 0), "`group`: expected at least 1"),
         (run("LRN", &[1, 4], 0).arg("size", 0), "`size`: expected at least 1"),

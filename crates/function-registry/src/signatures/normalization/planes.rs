@@ -1,7 +1,8 @@
 //! Where the channels of an array are.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
+use crate::signatures::convolution::Order;
 use crate::signatures::floats::as_matrix;
 use crate::{ArgSpec, FuncConfig};
 
@@ -32,11 +33,7 @@ impl ChannelAxis {
         ("axis", "The first dimension that counts as columns. Default: 1.");
 
     pub(super) fn from_order(config: &FuncConfig) -> Result<Self> {
-        match config.find::<String>(Self::ORDER.0)?.as_deref() {
-            None | Some("NCHW" | "nchw") => Ok(Self::Second),
-            Some("NHWC" | "nhwc") => Ok(Self::Last),
-            Some(other) => bail!("`order`: expected NCHW or NHWC, found {other:?}"),
-        }
+        Ok(if Order::new(config)? == Order::Nhwc { Self::Last } else { Self::Second })
     }
 
     pub(super) fn from_axis(config: &FuncConfig) -> Result<Self> {
