@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use super::channels::read_channels_last;
 use super::patches::Patches;
-use super::{Sizes, depthwise, sparse};
+use super::{Sizes, depthwise};
 use crate::cache::l2_floats;
 use crate::conv::{Conv2d, Layout};
 use crate::gemm::schedule::{MIN_TASK_PRODUCTS, pieces};
 use crate::gemm::tile::{Block, Left, Right, Widths};
-use crate::gemm::{Epilogue, Matrix, Target, extent, gemm};
+use crate::gemm::{Epilogue, Matrix, Target, extent, gemm, skipping};
 use crate::scratch::with_scratch;
 use crate::simd::dispatch;
 use crate::threads::{free_threads, parallel_chunks, share};
@@ -43,7 +43,7 @@ pub fn filter_gradient(conv: &Conv2d, layout: Layout, x: &[f32], dy: &[f32], dw:
                 });
             });
         }
-        let sparse = sparse::is_faster(dy, sizes.patch_len);
+        let sparse = sizes.skips_zeros(dy);
         let add = |pixels, sums: &mut [f32]| add_products(sizes, sparse, [x, dy], pixels, sums);
         let stride = sizes.stride(sparse);
         sum_over_pixels(sizes, conv.out_channels * stride, &add, |sums| {
@@ -95,7 +95,7 @@ fn add_products(
     let (columns, stride, rows) =
         (sizes.columns(sparse), sizes.stride(sparse), sizes.group_outputs);
     let most = match rows {
-        _ if sparse => sparse::block_depth(),
+        _ if sparse => skipping::DEPTH,
         ..=MAX_UNPACKED_ROWS => (l2_floats() / 4 / stride).clamp(BLOCK_PIXELS / 3, BLOCK_PIXELS),
         _ => BLOCK_PIXELS,
     };
@@ -110,21 +110,16 @@ fn add_products(
             for (group, sums) in sums.chunks_mut(rows * stride).enumerate() {
                 Patches { sizes, group, pixels: pixels.clone(), stride }.gather(x, patches);
                 let left = &by_channel[group * rows * depth..];
+                let (a, b) = (
+                    Matrix::new(left, rows, depth),
+                    Matrix::strided(patches, depth, columns, stride, 1),
+                );
                 if sparse {
-                    sparse::Product {
-                        rows,
-                        depth,
-                        columns,
-                        left_stride: depth,
-                        stride,
-                        accumulate: true,
-                    }
-                    .compute(left, patches, sums);
+                    skipping::gemm_in_place(a, b, sums, stride, &Epilogue::ADD);
                 } else if rows <= MAX_UNPACKED_ROWS {
                     add_without_packing(left, patches, [rows, depth, columns], stride, sums);
                 } else {
-                    let right = Matrix::strided(patches, depth, columns, stride, 1);
-                    gemm(Matrix::new(left, rows, depth), right, sums, stride, &Epilogue::ADD);
+                    gemm(a, b, sums, stride, &Epilogue::ADD);
                 }
             }
         }

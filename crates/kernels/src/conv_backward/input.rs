@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use super::channels::{fill_channels, read_channels_last, write_channels_last};
 use super::patches::Patches;
-use super::{Sizes, depthwise, sparse};
+use super::{Sizes, depthwise};
 use crate::cache::l2_floats;
 use crate::conv::{Conv2d, Filter, Layout, Window, Winograd, conv2d_nchw, conv2d_nhwc};
 use crate::conv_planar;
 use crate::gemm::schedule::MIN_TASK_PRODUCTS;
-use crate::gemm::{Bias, Epilogue, Matrix, gemm_packed, pack};
+use crate::gemm::{Bias, Epilogue, Matrix, gemm_packed, pack, skipping};
 use crate::scratch::with_scratch;
 use crate::simd::dispatch;
 use crate::threads::parallel_chunks;
@@ -49,7 +49,7 @@ impl InputGradient {
                 Method::Forward(winograd)
             } else if sizes.is_depthwise() {
                 Method::Depthwise
-            } else if sparse::is_faster(dy, sizes.patch_len) {
+            } else if sizes.skips_zeros(dy) {
                 Method::Sparse
             } else if conv_planar::suits_gradient(conv, layout) {
                 Method::Planar
@@ -235,18 +235,11 @@ impl InputGradient {
                 for (group, filter) in groups.filter(|_| !pixels.is_empty()) {
                     let (left, rows) =
                         (&dy[pixels.start * left_stride + group * depth..], pixels.len());
+                    let left = Matrix::strided(left, rows, depth, left_stride, 1);
                     if sparse {
-                        sparse::Product {
-                            rows,
-                            depth,
-                            columns,
-                            left_stride,
-                            stride,
-                            accumulate: false,
-                        }
-                        .compute(left, filter, patches);
+                        let filter = Matrix::strided(filter, depth, columns, stride, 1);
+                        skipping::gemm_in_place(left, filter, patches, stride, &Epilogue::ASSIGN);
                     } else {
-                        let left = Matrix::strided(left, rows, depth, left_stride, 1);
                         gemm_packed(left, filter, columns, patches, stride, &Epilogue::ASSIGN);
                     }
                     let block = Patches { sizes, group, pixels: pixels.clone(), stride };

@@ -9,7 +9,6 @@ mod depthwise;
 mod filter;
 mod input;
 mod patches;
-mod sparse;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +18,7 @@ pub use input::InputGradient;
 pub(crate) use patches::positions_inside;
 
 use crate::conv::{Conv2d, Layout, volume};
+use crate::gemm::skipping;
 use crate::gemm::tile::Widths;
 use crate::simd::MAX_LANES;
 use crate::transpose::transpose;
@@ -78,9 +78,25 @@ impl Sizes {
         self.conv.groups > 1 && self.group_inputs == 1 && self.group_outputs == 1
     }
 
+    /// Whether a sample of `dy` has so many zeros that skipping them beats a dense product. Max
+    /// pooling and rectifiers pass no gradient to most of their inputs.
+    fn skips_zeros(&self, dy: &[f32]) -> bool {
+        const SAMPLES: usize = 512;
+        // Both costs are in multiply-adds of a dense product.
+        const PRODUCT_COST: usize = 2;
+        const TEST_COST: usize = 32;
+        if self.patch_len <= TEST_COST || dy.is_empty() {
+            return false;
+        }
+        let sample = dy.iter().step_by((dy.len() / SAMPLES) | 1);
+        let (all, used) = (sample.len(), sample.filter(|&&value| value != 0.0).count());
+        volume(&[used, self.columns(true), PRODUCT_COST])
+            < volume(&[all, self.patch_len - TEST_COST])
+    }
+
     /// The columns that a product computes: those of a patch, and a few that make it regular.
     fn columns(&self, sparse: bool) -> usize {
-        let unit = if sparse { sparse::panel_width() } else { Widths::current().lanes };
+        let unit = if sparse { skipping::block_width() } else { Widths::current().lanes };
         self.patch_len.next_multiple_of(unit)
     }
 

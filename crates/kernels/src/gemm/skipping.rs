@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use super::epilogue::Target;
+use super::epilogue::{Epilogue, Target};
 use super::matrix::Matrix;
 use super::pack::pack_here;
 use super::schedule::{pieces, with_contiguous_rows};
@@ -20,7 +20,7 @@ use crate::threads::{free_threads, parallel_for, share};
 /// Vectors across a block: enough sums to keep two pipelines full.
 const VECTORS: usize = 8;
 /// Rows of a block: one for each bit of a mask.
-const DEPTH: usize = u64::BITS as usize;
+pub(crate) const DEPTH: usize = u64::BITS as usize;
 /// Rows of the left operand that repay fetching a block.
 const MIN_ROWS: usize = 48;
 const MIN_PRODUCTS: usize = 1 << 21;
@@ -33,6 +33,8 @@ const MIN_ZEROS: usize = SAMPLES * 3 / 8;
 pub(super) enum Source<'a> {
     Plain(Matrix<'a>),
     Packed(&'a [f32]),
+    /// Contiguous rows, read where they lie.
+    InPlace(Matrix<'a>),
 }
 
 /// Whether [`multiply`] beats the dense product. Only the operands decide, never the threads.
@@ -51,8 +53,27 @@ pub(super) fn suits(a: Matrix, columns: usize) -> bool {
     fits && large && (0..SAMPLES).filter(is_zero).count() >= MIN_ZEROS
 }
 
-fn block_width() -> usize {
+pub(crate) fn block_width() -> usize {
     VECTORS * Widths::current().lanes
+}
+
+/// [`gemm`](super::gemm) on this thread, for a caller that knows `a` to be mostly zeros. Neither
+/// operand may be empty, and the rows of `b` must be contiguous and fill whole blocks.
+pub(crate) fn gemm_in_place(
+    a: Matrix,
+    b: Matrix,
+    c: &mut [f32],
+    stride: usize,
+    epilogue: &Epilogue,
+) {
+    assert!(a.rows > 0 && a.columns > 0 && a.columns == b.rows);
+    assert!(b.column_stride == 1 && b.columns.is_multiple_of(block_width()));
+    let target = Target::new(c, [a.rows, b.columns], stride, epilogue);
+    with_contiguous_rows(a, &mut |left, rows| {
+        let (bands, target) = (0..b.columns / block_width(), target.at(rows.start, 0));
+        // SAFETY: the operands and the target were measured, and `c` is borrowed mutably.
+        unsafe { multiply_bands(left, rows.len(), Source::InPlace(b), bands, &target) };
+    });
 }
 
 /// Stores as many of the product's columns as fill whole blocks, and returns their number.
@@ -88,13 +109,16 @@ unsafe fn multiply_bands(left: Left, rows: usize, b: Source, bands: Range<usize>
             for column in bands.map(|band| band * width) {
                 for (top, masks) in (0..depth).step_by(DEPTH).zip(masks.chunks_exact(rows)) {
                     let bottom = depth.min(top + DEPTH);
-                    let (right, panel_step) = match b {
+                    let (right, panel_step, right_step) = match b {
                         Source::Packed(packed) => {
-                            (&packed[column * depth + top * panel..], depth * panel)
+                            (&packed[column * depth + top * panel..], depth * panel, panel)
                         }
                         Source::Plain(b) => {
                             pack_here(b.part(top..bottom, column..column + width), copy);
-                            (&*copy, (bottom - top) * panel)
+                            (&*copy, (bottom - top) * panel, panel)
+                        }
+                        Source::InPlace(b) => {
+                            (&b.data[top * b.row_stride + column..], panel, b.row_stride)
                         }
                     };
                     let next = if bottom < depth { [bottom, column] } else { [0, column + width] };
@@ -104,6 +128,7 @@ unsafe fn multiply_bands(left: Left, rows: usize, b: Source, bands: Range<usize>
                         row_step: left.row_step,
                         right: right.as_ptr(),
                         panel_step,
+                        right_step,
                         upcoming: Upcoming::new(b, next, [depth, panel]),
                         target: target.at(0, column).for_partial_sum(top == 0, bottom == depth),
                     };
@@ -141,7 +166,8 @@ impl Upcoming {
             Source::Packed(packed) => {
                 (packed, column * depth + row * panel, panel.ilog2(), depth * panel)
             }
-            Source::Plain(Matrix { data, row_stride, column_stride, .. }) => {
+            Source::Plain(Matrix { data, row_stride, column_stride, .. })
+            | Source::InPlace(Matrix { data, row_stride, column_stride, .. }) => {
                 (data, row * row_stride + column * column_stride, 0, row_stride.max(column_stride))
             }
         };
@@ -163,6 +189,8 @@ struct Block<'a> {
     row_step: usize,
     right: *const f32,
     panel_step: usize,
+    /// From one row of a panel to the next.
+    right_step: usize,
     upcoming: Upcoming,
     target: Target,
 }
@@ -187,7 +215,8 @@ impl Block<'_> {
                     let factor = s.splat(*factors(row).add(index));
                     for (v, sum) in sums.iter_mut().enumerate() {
                         let panel = self.right.add(v / in_panel * self.panel_step);
-                        let terms = s.read(panel.add((index * in_panel + v % in_panel) * S::LANES));
+                        let terms =
+                            s.read(panel.add(index * self.right_step + v % in_panel * S::LANES));
                         *sum = factor.mul_add(terms, *sum);
                     }
                 }
@@ -227,7 +256,7 @@ unsafe fn nonzero<S: Simd>(s: S, start: *const f32, len: usize) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Epilogue, gemm, gemm_packed, pack, packed_len};
+    use super::super::{gemm, gemm_packed, pack, packed_len};
     use super::*;
     use crate::simd::for_each_isa;
     use crate::testing::{Cases, Terms, assert_close};
