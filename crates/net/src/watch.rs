@@ -12,6 +12,8 @@ use parking_lot::Mutex;
 pub(crate) struct Watch {
     /// The threads that have work of the plan to do, whether or not that work is blocked.
     working: AtomicIsize,
+    /// When that last changed. A thread that was just started or woken may have yet to run.
+    shifted: Mutex<Option<Instant>>,
     blocked: Mutex<Vec<Blocked>>,
 }
 
@@ -25,8 +27,13 @@ struct Blocked {
 impl Watch {
     /// Counts this thread as working, or with `-1` no longer, until the result is dropped.
     pub(crate) fn shift(&self, change: isize) -> Shift<'_> {
-        self.working.fetch_add(change, Ordering::SeqCst);
+        self.add_working(change);
         Shift(self, change)
+    }
+
+    fn add_working(&self, change: isize) {
+        *self.shifted.lock() = Some(Instant::now());
+        self.working.fetch_add(change, Ordering::SeqCst);
     }
 
     pub(crate) fn block(&self, who: &Arc<str>, reason: &str, since: Instant) {
@@ -42,8 +49,10 @@ impl Watch {
     /// Who waits for what, if every working thread has been waiting for `at_least` this long.
     pub(crate) fn stall(&self, at_least: Duration) -> Option<Stall> {
         let blocked = self.blocked.lock();
-        let duration = blocked.iter().map(|blocked| blocked.since).max()?.elapsed();
-        if duration < at_least || (blocked.len() as isize) < self.working.load(Ordering::SeqCst) {
+        let latest = blocked.iter().map(|blocked| blocked.since).max()?;
+        let all_blocked = blocked.len() as isize >= self.working.load(Ordering::SeqCst);
+        let duration = self.shifted.lock().map_or(latest, |shifted| shifted.max(latest)).elapsed();
+        if !all_blocked || duration < at_least {
             return None;
         }
         let mut waits: Vec<_> =
@@ -57,7 +66,7 @@ pub(crate) struct Shift<'a>(&'a Watch, isize);
 
 impl Drop for Shift<'_> {
     fn drop(&mut self) {
-        self.0.working.fetch_sub(self.1, Ordering::SeqCst);
+        self.0.add_working(-self.1);
     }
 }
 

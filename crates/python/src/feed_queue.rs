@@ -1,9 +1,9 @@
-//! `doppio.FeedQueue`, but for its `start`, and the stats of queues.
+//! `doppio.FeedQueue`, but for its `start`.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use doppio::queue::{self, Bottleneck, Closed, FeedSource, PipelineReport, TimedOut, Wait};
+use doppio::queue::{self, Closed, FeedSource, TimedOut, Wait};
 use doppio::tensor::{DType, Device, Tensor};
 use numpy::PyArrayDescr;
 use pyo3::exceptions::{PyBaseException, PyTimeoutError, PyTypeError, PyValueError};
@@ -13,7 +13,7 @@ use pyo3::types::{PyList, PyTuple};
 use crate::arrays::{ArraySource, Recycler, dtype_of, into_python_recycling};
 use crate::error::{Error, Result};
 use crate::interrupt::run_interruptibly;
-use crate::workspace::PyWorkspace;
+use crate::queue_stats::QueueStats;
 
 /// A bounded queue of batches of arrays.
 #[pyclass(module = "doppio._doppio", frozen, subclass)]
@@ -47,8 +47,10 @@ impl FeedQueue {
             let dtype = dtype.map(|dtype| dtype_of(&PyArrayDescr::new(dtype.py(), &dtype)?));
             builder = builder.field(&shape, dtype.transpose()?);
         }
-        let recyclers = shapes.iter().map(|_| Arc::default()).collect();
-        Ok(Self { queue: builder.build().map_err(value_error)?, recyclers })
+        let queue = builder.build().map_err(value_error)?;
+        // Beside those queued, the producer and the consumer each hold a batch.
+        let recyclers = shapes.iter().map(|_| Recycler::new(queue.capacity() + 2).into()).collect();
+        Ok(Self { queue, recyclers })
     }
 
     /// Copies a batch in, waiting for room. Returns false if the queue is closed.
@@ -60,6 +62,7 @@ impl FeedQueue {
         push(
             batch,
             timeout,
+            &self.recyclers,
             |batch| self.queue.check(batch),
             |batch, wait| self.queue.push(batch, wait),
         )
@@ -72,10 +75,9 @@ impl FeedQueue {
         py: Python<'py>,
         timeout: Option<f64>,
     ) -> Result<Option<Vec<Bound<'py, PyAny>>>> {
-        let mut batch: Vec<_> = self.recyclers.iter().map(|recycler| recycler.take()).collect();
-        if !waiting(py, timeout, |wait| self.queue.pop_into(&mut batch, wait))? {
+        let Some(batch) = waiting(py, timeout, |wait| self.queue.pop(wait))? else {
             return Ok(None);
-        }
+        };
         let fields = batch.into_iter().zip(&self.recyclers);
         let arrays = fields
             .map(|(tensor, recycler)| into_python_recycling(py, tensor, Arc::downgrade(recycler)));
@@ -118,18 +120,24 @@ impl FeedQueue {
     }
 
     fn _producer(&self) -> Producer {
-        Producer(self.queue.producer())
+        Producer(self.queue.producer(), self.recyclers.clone())
     }
 }
 
 /// Pushes one epoch of a queue, without keeping it open for a consumer that is gone.
 #[pyclass(module = "doppio._doppio", frozen)]
-pub(crate) struct Producer(queue::Producer);
+pub(crate) struct Producer(queue::Producer, Vec<Arc<Recycler>>);
 
 #[pymethods]
 impl Producer {
     fn push(&self, batch: &Bound<PyAny>) -> Result<bool> {
-        push(batch, None, |batch| self.0.check(batch), |batch, wait| self.0.push(batch, wait))
+        push(
+            batch,
+            None,
+            &self.1,
+            |batch| self.0.check(batch),
+            |batch, wait| self.0.push(batch, wait),
+        )
     }
 
     fn finish(&self, error: Option<&Bound<PyAny>>) {
@@ -140,6 +148,7 @@ impl Producer {
 fn push(
     batch: &Bound<PyAny>,
     timeout: Option<f64>,
+    recyclers: &[Arc<Recycler>],
     check: impl Fn(&[&dyn FeedSource]) -> anyhow::Result<()>,
     push: impl Fn(&[&dyn FeedSource], Wait) -> anyhow::Result<()> + Sync,
 ) -> Result<bool> {
@@ -150,9 +159,11 @@ fn push(
             format!("a batch is a list or tuple with an array for each field, found {found}");
         return Err(PyTypeError::new_err(message).into());
     }
-    let arrays =
-        batch.try_iter()?.map(|field| ArraySource::new(&field?)).collect::<PyResult<Vec<_>>>()?;
-    let sources = || arrays.iter().map(|array| array as &dyn FeedSource).collect::<Vec<_>>();
+    let field = |(index, value): (usize, PyResult<Bound<PyAny>>)| {
+        Ok(Field { array: ArraySource::new(&value?)?, recycler: recyclers.get(index) })
+    };
+    let fields = batch.try_iter()?.enumerate().map(field).collect::<PyResult<Vec<_>>>()?;
+    let sources = || fields.iter().map(|field| field as &dyn FeedSource).collect::<Vec<_>>();
     check(&sources()).map_err(value_error)?;
     waiting(batch.py(), timeout, |wait| match push(&sources(), wait) {
         Err(error) if error.is::<Closed>() => Ok(false),
@@ -189,76 +200,28 @@ fn value_error(error: anyhow::Error) -> PyErr {
     PyValueError::new_err(format!("{error:#}"))
 }
 
-impl FeedSource for ArraySource {
+struct Field<'a> {
+    array: ArraySource,
+    recycler: Option<&'a Arc<Recycler>>,
+}
+
+impl FeedSource for Field<'_> {
     fn dtype(&self) -> DType {
-        self.dtype
+        self.array.dtype
     }
 
     fn shape(&self) -> &[usize] {
-        &self.shape
+        &self.array.shape
     }
 
     fn offsets(&self) -> &[Vec<usize>] {
-        &self.offsets
+        &self.array.offsets
     }
 
     fn copy_into(&self, target: &mut Tensor, device: Device) -> anyhow::Result<()> {
-        self.copy_into(target, device)
-    }
-}
-
-/// A queue's history. `str` gives it as one line.
-#[pyclass(module = "doppio", frozen, get_all)]
-pub(crate) struct QueueStats {
-    name: String,
-    capacity: usize,
-    /// The records that it holds now.
-    size: usize,
-    /// The records that a new one found ahead of it, on average.
-    mean_size: f64,
-    enqueued: u64,
-    dequeued: u64,
-    /// The size of the tensors that went in.
-    bytes: u64,
-    /// Seconds that producers waited for room.
-    producer_wait: f64,
-    /// Seconds that consumers waited for records.
-    consumer_wait: f64,
-    /// `"producer"`, `"consumer"` or `None`.
-    bottleneck: Option<&'static str>,
-    summary: String,
-}
-
-impl From<&queue::QueueStats> for QueueStats {
-    fn from(stats: &queue::QueueStats) -> Self {
-        Self {
-            name: stats.name.clone(),
-            capacity: stats.capacity,
-            size: stats.len,
-            mean_size: stats.mean_len,
-            enqueued: stats.enqueued,
-            dequeued: stats.dequeued,
-            bytes: stats.bytes,
-            producer_wait: stats.producer_wait.as_secs_f64(),
-            consumer_wait: stats.consumer_wait.as_secs_f64(),
-            bottleneck: stats.bottleneck().map(|side| match side {
-                Bottleneck::Producer => "producer",
-                Bottleneck::Consumer => "consumer",
-            }),
-            summary: stats.to_string(),
+        if let Some(recycler) = self.recycler.filter(|_| target.capacity_bytes() == 0) {
+            *target = recycler.take();
         }
+        self.array.copy_into(target, device)
     }
-}
-
-#[pymethods]
-impl QueueStats {
-    fn __repr__(&self) -> &str {
-        &self.summary
-    }
-}
-
-/// The stats of every queue that a workspace sees.
-#[pyfunction]
-pub(crate) fn queue_stats(py: Python, workspace: &PyWorkspace) -> Vec<QueueStats> {
-    py.detach(|| PipelineReport::of(&workspace.0).queues().iter().map(QueueStats::from).collect())
 }

@@ -14,7 +14,7 @@ from doppio import core, workspace
 
 # Only a hang takes this long.
 PATIENCE = 30
-NUMBERS = [np.dtype(code) for code in "e f d b h i q B H I Q ?".split()]
+NUMBERS = [np.dtype(code) for code in "efdbhiqBHIQ?"]
 
 
 def scalars(capacity=2):
@@ -209,10 +209,10 @@ def test_ctrl_c_ends_every_kind_of_wait():
         net.DequeueBlobs(["q"], ["x"])
         workspace.CreateNet(net)
         step = core.execution_step("step", net)
-        for call in {calls}:
+        for call in [{", ".join("lambda: " + call for call in calls)}]:
             try:
                 threading.Timer(0.05, os.kill, [os.getpid(), {signal.SIGINT:d}]).start()
-                eval(call)
+                call()
             except KeyboardInterrupt:
                 print("interrupted")
         empty.push(full.pop())

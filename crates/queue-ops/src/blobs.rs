@@ -8,10 +8,7 @@ use doppio_blob::Blob;
 use doppio_net::Wait;
 
 use crate::QueueStats;
-use crate::channel::Channel;
-
-/// A producer gets back what its slot held a lap ago, as in Caffe2, up to this capacity.
-const FIRST_SLOTS: usize = 256;
+use crate::channel::{Channel, Kind};
 
 /// A bounded FIFO of records, each a fixed number of blobs of any type.
 ///
@@ -40,12 +37,11 @@ struct CloseOnDrop(Arc<Channel>);
 impl BlobsQueue {
     /// An open queue of up to `capacity` records of `fields` blobs. Messages call it `name`.
     pub fn new(name: &str, capacity: usize, fields: usize) -> Result<Self> {
-        Channel::new(name, capacity, fields, FIRST_SLOTS, true).map(Self::around)
+        Channel::new(name, capacity, fields, Kind::Swapping).map(Self::around)
     }
 
-    /// One that refuses every push once closed, and holds no more buffers than it has needed.
-    pub(crate) fn strict(name: &str, capacity: usize, fields: usize) -> Result<Self> {
-        Channel::new(name, capacity, fields, 1, false).map(Self::around)
+    pub(crate) fn copying(name: &str, capacity: usize, fields: usize) -> Result<Self> {
+        Channel::new(name, capacity, fields, Kind::Copying).map(Self::around)
     }
 
     fn around(channel: Arc<Channel>) -> Self {
@@ -69,7 +65,10 @@ impl BlobsQueue {
     pub fn push(&self, record: &mut [Blob], wait: Wait) -> Result<()> {
         let channel = self.channel();
         channel.check_fields(record.len())?;
-        channel.push_record(channel.call(wait, &channel.pushing), record)
+        let call = channel.call(wait, &channel.pushing);
+        call.require(
+            channel.push(call, || channel.try_push(call, |slot| slot.swap_with_slice(record)))?,
+        )
     }
 
     /// Waits for a record, and swaps it with `record`. Gives `false` once closed and empty.

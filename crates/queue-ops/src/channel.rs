@@ -15,6 +15,17 @@ use crate::{Closed, ProducerFailed, QueueStats};
 
 static CAPACITY: Limit = Limit::new("DOPPIO_MAX_QUEUE_CAPACITY", 1 << 26, "records of capacity");
 
+/// A producer gets back what its slot held a lap ago, as in Caffe2, up to this capacity.
+const FIRST_SLOTS: usize = 256;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    /// Caffe2's blob queue.
+    Swapping,
+    /// Refuses every push once closed, and holds no more buffers than it has needed at once.
+    Copying,
+}
+
 /// Empty until it is first used. Two fields fit in the slot's own cache lines.
 pub(crate) type Record = SmallVec<[Blob; 2]>;
 
@@ -26,6 +37,8 @@ pub(crate) struct Channel {
     pub(crate) popping: String,
     pub(crate) ring: Ring<Record>,
     meter: Meter,
+    /// For a queue that copies: spent records, the latest last. It is the likeliest to be cached.
+    spares: Option<Mutex<Vec<Record>>>,
     scratch: Mutex<Vec<Vec<Record>>>,
 }
 
@@ -46,9 +59,10 @@ pub(crate) fn popping(queue: &str) -> String {
 }
 
 impl Call<'_> {
-    #[cold]
-    pub(crate) fn closed(self) -> Error {
-        Error::new(Closed).context(self.reason.to_owned())
+    /// Fails with [`Closed`] unless the queue was still `usable`.
+    #[inline]
+    pub(crate) fn require(self, usable: bool) -> Result<()> {
+        if usable { Ok(()) } else { Err(Closed).with_context(|| self.reason.to_owned()) }
     }
 
     #[inline]
@@ -62,13 +76,7 @@ impl Call<'_> {
 }
 
 impl Channel {
-    pub(crate) fn new(
-        name: &str,
-        capacity: usize,
-        fields: usize,
-        slots: usize,
-        fills_after_close: bool,
-    ) -> Result<Arc<Self>> {
+    pub(crate) fn new(name: &str, capacity: usize, fields: usize, kind: Kind) -> Result<Arc<Self>> {
         ensure!(capacity > 0, "a queue needs a capacity of at least 1");
         ensure!(fields > 0, "a queue needs at least one field");
         CAPACITY.check(capacity)?;
@@ -77,7 +85,11 @@ impl Channel {
             fields,
             pushing: pushing(name),
             popping: popping(name),
-            ring: Ring::new(capacity, slots, fills_after_close),
+            ring: match kind {
+                Kind::Swapping => Ring::new(capacity, FIRST_SLOTS, true),
+                Kind::Copying => Ring::new(capacity, 1, false),
+            },
+            spares: matches!(kind, Kind::Copying).then(Mutex::default),
             meter: Meter::default(),
             scratch: Mutex::default(),
         }))
@@ -122,8 +134,13 @@ impl Channel {
         call: Call,
         exchange: impl FnOnce(&mut [Blob]),
     ) -> Option<Outcome> {
+        self.try_push_whole(call, |record| exchange(self.blobs_of(record)))
+    }
+
+    #[inline]
+    fn try_push_whole(&self, call: Call, exchange: impl FnOnce(&mut Record)) -> Option<Outcome> {
         self.ring.try_push(call.epoch, |record| {
-            exchange(self.blobs_of(record));
+            exchange(record);
             self.meter.count_push(record, &self.ring);
         })
     }
@@ -134,7 +151,21 @@ impl Channel {
         call: Call,
         exchange: impl FnOnce(&mut [Blob]),
     ) -> Option<Outcome> {
-        self.ring.try_pop(call.epoch, |record| exchange(record))
+        self.ring.try_pop(call.epoch, |record| {
+            exchange(record);
+            self.keep_spare(record);
+        })
+    }
+
+    #[inline]
+    fn keep_spare(&self, record: &mut Record) {
+        if let Some(spares) = self.spares.as_ref().filter(|_| !record.is_empty()) {
+            let mut spares = spares.lock();
+            // Bounded, since an enqueue operator brings its own buffers and takes none.
+            if spares.len() < self.ring.capacity() + 2 {
+                spares.push(std::mem::take(record));
+            }
+        }
     }
 
     /// Repeats a [`try_push`](Self::try_push) as room appears. `false` means closed.
@@ -159,12 +190,6 @@ impl Channel {
         call.conclude(attempt().map_or_else(|| self.meter.consumers.time(|| wait(attempt)), Ok)?)
     }
 
-    pub(crate) fn push_record(&self, call: Call, record: &mut [Blob]) -> Result<()> {
-        let pushed =
-            self.push(call, || self.try_push(call, |slot| slot.swap_with_slice(record)))?;
-        if pushed { Ok(()) } else { Err(call.closed()) }
-    }
-
     pub(crate) fn pop_with(
         &self,
         call: Call,
@@ -179,11 +204,13 @@ impl Channel {
         call: Call,
         fill: impl FnOnce(&mut [Blob]) -> Result<()>,
     ) -> Result<()> {
-        self.with_scratch(|records| {
-            let record = self.blobs_of(nth(records, 0));
-            fill(record)?;
-            self.push_record(call, record)
-        })
+        let spare = self.spares.as_ref().and_then(|spares| spares.lock().pop());
+        let mut record = spare.unwrap_or_default();
+        let pushed = fill(self.blobs_of(&mut record)).and_then(|()| {
+            self.push(call, || self.try_push_whole(call, |slot| std::mem::swap(slot, &mut record)))
+        });
+        self.keep_spare(&mut record);
+        call.require(pushed?)
     }
 
     /// Pops `count` records, or fewer at the end, for `merge` to read; and says how many.
@@ -195,36 +222,27 @@ impl Channel {
         count: usize,
         merge: impl FnOnce(&[Record]) -> Result<()>,
     ) -> Result<usize> {
-        self.with_scratch(|records| {
-            let mut taken = 0;
-            let gather = || {
-                while taken < count {
-                    let record = self.blobs_of(nth(records, taken));
-                    match self.pop_with(call, |slot| slot.swap_with_slice(record)) {
-                        Ok(true) => taken += 1,
-                        Ok(false) => break,
-                        // The records come first; the next call gets the failure.
-                        Err(error) if taken > 0 && error.is::<ProducerFailed>() => break,
-                        Err(error) => return Err(error),
-                    }
+        let (mut records, mut taken) = (self.scratch.lock().pop().unwrap_or_default(), 0);
+        let mut gather = || {
+            while taken < count {
+                records.resize_with(records.len().max(taken + 1), Record::new);
+                let record = self.blobs_of(&mut records[taken]);
+                match self.pop_with(call, |slot| slot.swap_with_slice(record)) {
+                    Ok(true) => taken += 1,
+                    Ok(false) => break,
+                    // The records come first; the next call gets the failure.
+                    Err(error) if taken > 0 && error.is::<ProducerFailed>() => break,
+                    Err(error) => return Err(error),
                 }
-                if taken > 0 { merge(&records[..taken]) } else { Ok(()) }
-            };
-            let outcome = gather();
-            outcome.inspect_err(|_| self.ring.put_back(call.epoch, &mut records[..taken]))?;
-            Ok(taken)
-        })
-    }
-
-    fn with_scratch<T>(&self, work: impl FnOnce(&mut Vec<Record>) -> T) -> T {
-        let mut records = self.scratch.lock().pop().unwrap_or_default();
-        let result = work(&mut records);
+            }
+            Ok(())
+        };
+        let outcome =
+            gather().and_then(|()| if taken > 0 { merge(&records[..taken]) } else { Ok(()) });
+        if outcome.is_err() {
+            self.ring.put_back(call.epoch, &mut records[..taken]);
+        }
         self.scratch.lock().push(records);
-        result
+        outcome.map(|()| taken)
     }
-}
-
-fn nth(records: &mut Vec<Record>, index: usize) -> &mut Record {
-    records.resize_with(records.len().max(index + 1), Record::new);
-    &mut records[index]
 }

@@ -28,7 +28,7 @@ pub struct RebatchingQueue(BlobsQueue);
 impl RebatchingQueue {
     /// An open queue of up to `capacity` rows of `fields` tensors. Messages call it `name`.
     pub fn new(name: &str, capacity: usize, fields: usize) -> Result<Self> {
-        BlobsQueue::strict(name, capacity, fields).map(Self)
+        BlobsQueue::copying(name, capacity, fields).map(Self)
     }
 
     pub(crate) fn channel(&self) -> &Channel {
@@ -61,9 +61,7 @@ impl RebatchingQueue {
         lend: impl Fn(usize, &mut dyn FnMut(&Tensor) -> Result<()>) -> Result<()>,
     ) -> Result<()> {
         self.channel().check_fields(fields)?;
-        if self.is_closed() {
-            return Err(call.closed());
-        }
+        call.require(!self.is_closed())?;
         let mut rows = None;
         for field in (0..fields).filter(|_| split) {
             lend(field, &mut |tensor| {

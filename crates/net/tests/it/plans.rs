@@ -204,8 +204,9 @@ fn a_plan_with_one_busy_thread_is_not_stalled() {
         std::thread::sleep(Duration::from_millis(20));
         true
     };
-    let options = PlanOptions::new().should_continue(slow).stall_timeout(Duration::ZERO);
-    let busy = group([step(&["Count -> a"]).with_iterations(10), step(&["Meet gate count=2"])]);
+    let options =
+        PlanOptions::new().should_continue(slow).stall_timeout(Duration::from_millis(400));
+    let busy = group([step(&["Count -> a"]).with_iterations(30), step(&["Meet gate count=2"])]);
     run(&gated().0, group([step(&["Meet gate count=2"]), busy]).concurrent(), options).unwrap();
 }
 

@@ -38,7 +38,7 @@ impl FeedQueue {
     }
 
     fn new(layout: FeedQueueBuilder) -> Result<Self> {
-        let reader = BlobsQueue::strict(&layout.name, layout.capacity, layout.fields.len())?;
+        let reader = BlobsQueue::copying(&layout.name, layout.capacity, layout.fields.len())?;
         Ok(Self { writer: Arc::new(Writer { layout, queue: reader.twin() }), reader })
     }
 
@@ -133,9 +133,7 @@ impl Writer {
         let channel = self.queue.channel();
         let call = Call { epoch, wait, reason: &channel.pushing };
         self.layout.check(batch)?;
-        if channel.ring.is_closed(epoch) {
-            return Err(call.closed());
-        }
+        call.require(!channel.ring.is_closed(epoch))?;
         channel.push_copy(call, |record| {
             record.iter_mut().zip(batch).enumerate().try_for_each(|(index, (blob, source))| {
                 let copied = source.copy_into(blob.tensor_mut(), self.layout.device);

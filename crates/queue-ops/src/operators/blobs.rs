@@ -83,8 +83,7 @@ impl Outputs {
     fn conclude(&self, call: Call, moved: bool) -> Result<()> {
         match &self.stop {
             Some(stop) => stop.write().tensor_mut().assign(&[], &[!moved]),
-            None if moved => Ok(()),
-            None => Err(call.closed()),
+            None => call.require(moved),
         }
     }
 

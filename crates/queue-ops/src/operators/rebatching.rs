@@ -103,6 +103,6 @@ impl ControlOperator for Dequeue {
         let rows = channel.pop_many(call, self.rows, |records| {
             self.fields.fill(|field, target| stack(records, field, target))
         })?;
-        if rows > 0 { Ok(()) } else { Err(call.closed()) }
+        call.require(rows > 0)
     }
 }

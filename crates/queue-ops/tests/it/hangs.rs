@@ -91,7 +91,7 @@ fn the_first_error_is_returned_and_the_queues_still_work() {
 
 #[test]
 fn a_stall_says_who_waits_on_which_queue() {
-    let options = PlanOptions::new().stall_timeout(Duration::from_millis(1));
+    let options = PlanOptions::new().stall_timeout(Duration::from_millis(400));
     let plan = side_by_side(&[BLOCKING[0], BLOCKING[4]], false);
     let error = message(RunContext::new(&workspace()).run_plan(&plan, &options));
     let expected = "step `DequeueBlobs` waits to dequeue from `empty`; step `EnqueueBlobs` waits to enqueue to `full`";
