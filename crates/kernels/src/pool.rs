@@ -1,7 +1,5 @@
 //! Maximum and average pooling of images with channels last.
 
-use std::ops::Range;
-
 use crate::conv::{Window, volume};
 use crate::gemm::extent;
 use crate::simd::{Floats, Simd, dispatch};
@@ -73,72 +71,89 @@ fn pool_lines<S: Simd, const MAX: bool>(
 ) {
     let Pool2d { input, channels, ref window, .. } = *pool;
     let [height, width] = window.output(input);
+    let line_len = input[1].saturating_mul(channels);
+    // A dilation too large for this is never taken.
+    let steps =
+        [window.dilation[0].wrapping_mul(line_len), window.dilation[1].wrapping_mul(channels)];
     for (line, y) in (first..).zip(y.chunks_mut(width.saturating_mul(y_stride))) {
-        let (image, position) =
-            (&x[line / height * input[0] * input[1] * channels..], line % height);
+        let (image, position) = (&x[line / height * input[0] * line_len..], line % height);
         let lines = window.taps_inside(0, position, input[0]);
+        let top = image
+            .as_ptr()
+            .wrapping_add(window.pixel(0, position, lines.start).wrapping_mul(line_len));
         for (column, y) in y.chunks_mut(y_stride).enumerate() {
-            let taps = [lines.clone(), window.taps_inside(1, column, input[1])];
+            let columns = window.taps_inside(1, column, input[1]);
             let counted =
-                if count_padding { volume(&window.kernel) } else { taps[0].len() * taps[1].len() };
+                if count_padding { volume(&window.kernel) } else { lines.len() * columns.len() };
             let pixels = Pixels {
-                pool,
-                image,
-                position: [position, column],
-                taps,
+                first: top
+                    .wrapping_add(window.pixel(1, column, columns.start).wrapping_mul(channels)),
+                counts: [lines.len(), columns.len()],
+                steps,
                 divisor: counted.max(1) as f32,
             };
-            let mut channel = 0;
-            while channel + 4 * S::LANES <= channels {
-                pixels.reduce::<S, MAX, 4>(s, channel, &mut y[channel..][..4 * S::LANES]);
-                channel += 4 * S::LANES;
-            }
-            while channel < channels {
-                pixels.reduce::<S, MAX, 1>(
-                    s,
-                    channel,
-                    &mut y[channel..channels.min(channel + S::LANES)],
-                );
-                channel += S::LANES;
-            }
+            // SAFETY: only the taps inside the image are counted, and `x` was measured.
+            unsafe { pixels.reduce::<S, MAX>(s, &mut y[..channels]) };
         }
     }
 }
 
-/// The pixels of an image under one window.
-struct Pixels<'a> {
-    pool: &'a Pool2d,
-    image: &'a [f32],
-    position: [usize; 2],
-    taps: [Range<usize>; 2],
+/// The pixels of an image under one window, as lines and columns.
+struct Pixels {
+    first: *const f32,
+    counts: [usize; 2],
+    steps: [usize; 2],
     divisor: f32,
 }
 
-impl Pixels<'_> {
-    /// Reduces `y.len()` channels, which are `V` vectors or fewer than one.
+impl Pixels {
+    /// # Safety
+    /// As many channels of each pixel are readable as `y` has.
     #[inline(always)]
-    fn reduce<S: Simd, const MAX: bool, const V: usize>(
+    unsafe fn reduce<S: Simd, const MAX: bool>(&self, s: S, y: &mut [f32]) {
+        // SAFETY: every call stays within the channels. The last one overlaps the one before it.
+        unsafe {
+            if y.len() < S::LANES {
+                return self.reduce_vectors::<S, MAX, 1>(s, 0, y.len(), y);
+            }
+            let mut channel = 0;
+            while channel + 4 * S::LANES <= y.len() {
+                self.reduce_vectors::<S, MAX, 4>(s, channel, S::LANES, y);
+                channel += 4 * S::LANES;
+            }
+            while channel < y.len() {
+                self.reduce_vectors::<S, MAX, 1>(s, channel.min(y.len() - S::LANES), S::LANES, y);
+                channel += S::LANES;
+            }
+        }
+    }
+
+    /// Reduces `V` vectors of `count` channels each.
+    #[inline(always)]
+    unsafe fn reduce_vectors<S: Simd, const MAX: bool, const V: usize>(
         &self,
         s: S,
         channel: usize,
+        count: usize,
         y: &mut [f32],
     ) {
-        let Pool2d { input: [_, width], channels, ref window, .. } = *self.pool;
         let mut totals = [s.splat(if MAX { f32::MIN } else { 0.0 }); V];
-        for line in self.taps[0].clone() {
-            let line = window.pixel(0, self.position[0], line) * width;
-            for column in self.taps[1].clone() {
-                let start = (line + window.pixel(1, self.position[1], column)) * channels + channel;
-                let values = &self.image[start..start + y.len()];
+        let mut line = self.first.wrapping_add(channel);
+        for _ in 0..self.counts[0] {
+            let mut pixel = line;
+            for _ in 0..self.counts[1] {
                 for (v, total) in totals.iter_mut().enumerate() {
-                    let value = s.load_partial(&values[v * S::LANES..]);
+                    // SAFETY: the caller vouches for these channels.
+                    let value = unsafe { s.read_up_to(pixel.add(v * S::LANES), count) };
                     *total = if MAX { value.max(*total) } else { value + *total };
                 }
+                pixel = pixel.wrapping_add(self.steps[1]);
             }
+            line = line.wrapping_add(self.steps[0]);
         }
-        for (v, total) in totals.into_iter().enumerate() {
-            if MAX { total } else { total / s.splat(self.divisor) }
-                .store_partial(&mut y[v * S::LANES..]);
+        for (v, &total) in totals.iter().enumerate() {
+            let result = if MAX { total } else { total / s.splat(self.divisor) };
+            result.store_partial(&mut y[channel + v * S::LANES..][..count]);
         }
     }
 }

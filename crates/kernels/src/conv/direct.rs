@@ -17,7 +17,7 @@ use crate::scratch::with_scratch;
 /// this call's alone.
 pub(super) unsafe fn convolve(conv: &Conv2d, x: &[f32], packed: &[f32], target: &Target) {
     let mut conv = *conv;
-    if conv.window.kernel == [1, 1] && conv.window.stride == [1, 1] && conv.window.pads == [0; 4] {
+    if conv.window.is_pointwise() {
         (conv.batch, conv.input) = (1, [1, conv.batch * conv.input[0] * conv.input[1]]);
     }
     let ([depth, columns], output) = (conv.filter().group_matrix(), conv.output());
@@ -165,22 +165,31 @@ impl Part<'_> {
                 );
                 *run = y * line_len + x * in_channels;
             }
-            for (group, packed) in self.packed.chunks_exact(self.packed.len() / groups).enumerate()
-            {
-                let left = Left {
-                    start: source[group * group_channels..].as_ptr(),
-                    // A stride too large for this is never taken.
-                    row_step: window.stride[1].wrapping_mul(in_channels),
-                    line_rows: self.output[1],
-                    line_step: window.stride[0].wrapping_mul(line_len),
-                    runs,
-                    run_len: joined_taps * group_channels,
-                };
-                let target = self.target.at(first, group * (out_channels / groups));
-                // SAFETY: the runs of a row are its window, which the caller vouches for.
-                unsafe {
-                    multiply_packed(left, packed, pixels.clone(), self.columns.clone(), &target)
-                };
+            // The groups share cache lines, so all of them take their turn on a few pixels.
+            let together = if groups == 1 {
+                pixels.len()
+            } else {
+                (l2_floats() / 4 / (in_channels + out_channels)).max(16 * TILE_ROWS)
+            };
+            for pixels in pieces(pixels, together, TILE_ROWS) {
+                for (group, packed) in
+                    self.packed.chunks_exact(self.packed.len() / groups).enumerate()
+                {
+                    let left = Left {
+                        start: source[group * group_channels..].as_ptr(),
+                        // A stride too large for this is never taken.
+                        row_step: window.stride[1].wrapping_mul(in_channels),
+                        line_rows: self.output[1],
+                        line_step: window.stride[0].wrapping_mul(line_len),
+                        runs,
+                        run_len: joined_taps * group_channels,
+                    };
+                    let target = self.target.at(first, group * (out_channels / groups));
+                    // SAFETY: the runs of a row are its window, which the caller vouches for.
+                    unsafe {
+                        multiply_packed(left, packed, pixels.clone(), self.columns.clone(), &target)
+                    };
+                }
             }
         });
     }

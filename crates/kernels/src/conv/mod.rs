@@ -15,13 +15,40 @@ pub(crate) use shape::volume;
 pub use shape::{Conv2d, Window};
 pub use winograd::Winograd;
 
-use crate::gemm::{Bias, Epilogue, Target, store_zeros};
+use crate::gemm::{Bias, Epilogue, Matrix, Target, gemm_packed, store_zeros};
 
 /// Convolves the dense NHWC images `x`, and stores the result through `epilogue`.
 ///
 /// The pixels of `y` lie `y_stride` apart, so `y` may be some channels of a wider image. To the
 /// epilogue, pixels are rows and channels are columns; it may not have a bias by row.
 pub fn conv2d_nhwc(
+    conv: &Conv2d,
+    x: &[f32],
+    filter: Filter,
+    y: &mut [f32],
+    y_stride: usize,
+    epilogue: &Epilogue,
+) {
+    let is_one_product =
+        conv.groups == 1 && conv.window.is_pointwise() && !matches!(epilogue.bias, Bias::Rows(_));
+    match filter {
+        // A product may skip the zeros that a rectifier left.
+        Filter::Packed(packed) if is_one_product => {
+            let pixels = volume(&conv.input).saturating_mul(conv.batch);
+            assert_eq!(
+                x.len(),
+                pixels.saturating_mul(conv.in_channels),
+                "wrong length for the input"
+            );
+            let x = Matrix::new(x, pixels, conv.in_channels);
+            gemm_packed(x, packed, conv.out_channels, y, y_stride, epilogue);
+        }
+        _ => convolve(conv, x, filter, y, y_stride, epilogue),
+    }
+}
+
+/// [`conv2d_nhwc`] by methods that give an image the same bits, whatever else is in its batch.
+fn convolve(
     conv: &Conv2d,
     x: &[f32],
     filter: Filter,

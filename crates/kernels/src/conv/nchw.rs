@@ -1,6 +1,6 @@
 //! Convolution of images with channels first, by way of channels last.
 
-use super::{Conv2d, Filter, conv2d_nhwc, volume};
+use super::{Conv2d, Filter, volume};
 use crate::cache::{LINE_FLOATS, l2_floats};
 use crate::gemm::schedule::{MIN_TASK_PRODUCTS, pieces};
 use crate::gemm::{Epilogue, Target};
@@ -9,7 +9,7 @@ use crate::simd::{Simd, dispatch};
 use crate::threads::{free_threads, parallel_chunks};
 use crate::transpose::transpose;
 
-/// [`conv2d_nhwc`] for a dense input, output and residual in NCHW order.
+/// [`conv2d_nhwc`](super::conv2d_nhwc) for a dense input, output and residual in NCHW order.
 pub fn conv2d_nchw(conv: &Conv2d, x: &[f32], filter: Filter, y: &mut [f32], epilogue: &Epilogue) {
     let (in_len, out_len) =
         (conv.image_len(), volume(&conv.output()).saturating_mul(conv.out_channels));
@@ -59,12 +59,12 @@ fn convolve(conv: &Conv2d, x: &[f32], filter: Filter, y: &mut [f32], epilogue: &
             }
         };
         if !epilogue.accumulate && epilogue.residual.is_none() {
-            conv2d_nhwc(conv, x_last, filter, y_last, channels, epilogue);
+            super::convolve(conv, x_last, filter, y_last, channels, epilogue);
             return to_channels_first(y_last, y);
         }
         // The terms that are in NCHW order, and the clamp that follows them, wait for that order.
         let Epilogue { alpha, bias, accumulate, residual, min, max } = *epilogue;
-        conv2d_nhwc(
+        super::convolve(
             conv,
             x_last,
             filter,

@@ -31,6 +31,11 @@ impl Window {
         })
     }
 
+    /// Whether each output pixel depends on the input pixel in its place alone.
+    pub(super) fn is_pointwise(&self) -> bool {
+        self.kernel == [1, 1] && self.stride == [1, 1] && self.pads == [0; 4]
+    }
+
     /// The pixels from the first tap to the last.
     pub(crate) fn span(&self, axis: usize) -> usize {
         (self.kernel[axis] - 1).saturating_mul(self.dilation[axis]).saturating_add(1)
@@ -39,7 +44,9 @@ impl Window {
     /// The pixel under a tap of the window at `position`. In the padding it is past any image.
     #[inline(always)]
     pub(crate) fn pixel(&self, axis: usize, position: usize, tap: usize) -> usize {
-        (position * self.stride[axis] + tap * self.dilation[axis]).wrapping_sub(self.pads[axis])
+        (position * self.stride[axis])
+            .wrapping_add(tap.wrapping_mul(self.dilation[axis]))
+            .wrapping_sub(self.pads[axis])
     }
 
     /// The taps of the window at `position` that fall inside an image of `size`.

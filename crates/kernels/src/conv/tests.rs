@@ -181,6 +181,7 @@ fn convolutions_cut_into_blocks_and_parts_match_the_reference() {
         (deep, Some(Winograd::F2)),
         (deep, Some(Winograd::F4)),
         (Conv2d { groups: 24, out_channels: 24, ..large }, None),
+        (Conv2d { groups: 4, ..plain(2, [28, 29], [68, 136], pointwise) }, None),
         (plain(13, [9, 7], [70, 130], pointwise), None),
         (plain(1, [13, 13], [300, 270], Window { stride: [2, 2], ..pointwise }), None),
         (
@@ -238,18 +239,29 @@ fn rounding_stays_within_the_stated_bounds() {
 #[test]
 fn results_do_not_depend_on_the_threads() {
     crate::set_num_threads(3);
-    let (mut cases, conv) = (Cases::new(7), plain(1, [15, 14], [300, 90], SAME_3X3));
-    let (x, raw) = (cases.values(conv.image_len()), cases.values(90 * 9 * 300));
-    for form in [None, Some(Winograd::F2), Some(Winograd::F4)] {
+    let (mut cases, wide) = (Cases::new(7), plain(1, [15, 14], [300, 90], SAME_3X3));
+    let pointwise = Window { kernel: [1, 1], pads: [0; 4], ..SAME_3X3 };
+    for (conv, form) in [
+        (wide, None),
+        (wide, Some(Winograd::F2)),
+        (wide, Some(Winograd::F4)),
+        (Conv2d { window: pointwise, ..wide }, None),
+        (plain(1, [5, 13], [500, 64], Window { stride: [2, 1], ..pointwise }), None),
+        (plain(1, [3, 13], [900, 32], pointwise), None),
+    ] {
+        let (channels, [depth, _]) = (conv.out_channels, conv.filter().group_matrix());
+        let x: Vec<_> = cases.values(conv.image_len()).iter().map(|value| value.max(0.0)).collect();
+        let (raw, bias) = (cases.values(channels * depth), cases.values(channels));
+        let epilogue = Epilogue { bias: Bias::Columns(&bias), ..Epilogue::ASSIGN };
         with_filter(&conv, &raw, Layout::Nhwc, form, |filter| {
             let run = || {
-                let mut y = vec![0.0; 15 * 14 * 90];
-                conv2d_nhwc(&conv, &x, filter, &mut y, 90, &Epilogue::ASSIGN);
+                let mut y = vec![0.0; volume(&conv.output()) * channels];
+                conv2d_nhwc(&conv, &x, filter, &mut y, channels, &epilogue);
                 y
             };
             let shared = run();
             // Inside a task, a kernel runs on one thread.
-            crate::threads::parallel_for(2, |_| assert!(run() == shared, "{form:?}"));
+            crate::threads::parallel_for(2, |_| assert!(run() == shared, "{conv:?}, {form:?}"));
         });
     }
 }

@@ -138,15 +138,13 @@ impl Target {
 
     /// Asks for the memory that storing a tile will touch. The tile need not lie in the target.
     #[inline(always)]
-    pub(crate) fn prefetch(&self, row: usize, column: usize, [rows, columns]: [usize; 2]) {
+    pub(crate) fn prefetch(&self, row: usize, column: usize, shape: [usize; 2]) {
         let fetch = |start: *const f32, stride: usize| {
-            let mut start = start.wrapping_add(row.wrapping_mul(stride)).wrapping_add(column);
-            for _ in 0..rows {
-                for line in 0..columns.div_ceil(LINE_FLOATS) {
-                    prefetch(start.wrapping_add(line * LINE_FLOATS));
-                }
-                start = start.wrapping_add(stride);
-            }
+            prefetch_rows(
+                start.wrapping_add(row.wrapping_mul(stride)).wrapping_add(column),
+                stride,
+                shape,
+            );
         };
         fetch(self.out, self.stride);
         if !self.residual.is_null() {
@@ -243,5 +241,16 @@ impl Target {
                 }
             }
         }
+    }
+}
+
+/// Asks for a tile of memory whose rows lie `stride` apart.
+#[inline(always)]
+pub(super) fn prefetch_rows(mut start: *const f32, stride: usize, [rows, columns]: [usize; 2]) {
+    for _ in 0..rows {
+        for line in 0..columns.div_ceil(LINE_FLOATS) {
+            prefetch(start.wrapping_add(line * LINE_FLOATS));
+        }
+        start = start.wrapping_add(stride);
     }
 }

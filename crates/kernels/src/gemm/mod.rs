@@ -2,9 +2,12 @@
 
 mod dot;
 mod epilogue;
+mod lean_tile;
 mod matrix;
+mod operands;
 mod pack;
 pub(crate) mod schedule;
+pub(crate) mod skipping;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tile;
@@ -17,6 +20,7 @@ pub use pack::{pack, packed_len};
 use schedule::{
     MIN_TASK_PRODUCTS, Packing, for_parts, multiply_packed, multiply_unpacked, with_contiguous_rows,
 };
+use skipping::Source;
 use tile::TILE_ROWS;
 
 use crate::simd::{Simd, dispatch};
@@ -45,7 +49,16 @@ pub fn gemm_packed(
         // SAFETY: the target was measured for this shape, and `c` is borrowed mutably.
         return unsafe { store_zeros(shape, &target) };
     }
-    for_parts(shape, a.columns, Packing::Done, &|part, columns| {
+    let mut done = 0;
+    if skipping::suits(a, columns) {
+        // SAFETY: operands and target were measured, and `c` is borrowed mutably.
+        done = unsafe { skipping::multiply(a, Source::Packed(packed), columns, &target) };
+    }
+    if done == columns {
+        return;
+    }
+    let (packed, target) = (&packed[done * a.columns..], target.at(0, done));
+    for_parts([a.rows, columns - done], a.columns, Packing::Done, &|part, columns| {
         with_contiguous_rows(a.part(part.clone(), 0..a.columns), &mut |left, rows| {
             let target = target.at(part.start + rows.start, 0);
             // SAFETY: operands and target were measured, and the parts are disjoint whole panels.
@@ -103,6 +116,11 @@ unsafe fn multiply(a: Matrix, b: Matrix, target: &Target) {
     unsafe {
         if a.rows == 0 || b.columns == 0 || a.columns == 0 {
             store_zeros(shape, target);
+        } else if skipping::suits(a, b.columns) {
+            let done = skipping::multiply(a, Source::Plain(b), b.columns, target);
+            if done < b.columns {
+                multiply(a, b.part(0..b.rows, done..b.columns), &target.at(0, done));
+            }
         } else if dot::suits(a, b) {
             dot::multiply(a, b, target);
         } else if b.columns == 1 && a.rows > 1 && a.row_stride == 1 && target.stride == 1 {

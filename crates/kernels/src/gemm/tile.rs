@@ -6,12 +6,14 @@
 use std::ops::Range;
 
 use super::epilogue::Target;
-use crate::simd::{Floats, Simd, dispatch, outlined, prefetch};
+pub(super) use super::operands::Ahead;
+pub(crate) use super::operands::{Left, Right};
+use crate::simd::{Floats, Simd, dispatch, outlined};
 
 pub(crate) const TILE_ROWS: usize = 6;
 /// Steps in one turn of the inner loop. They share its bookkeeping, which matters most when another
 /// thread shares the core.
-const TURN: usize = 4;
+pub(super) const TURN: usize = 4;
 
 pub(super) const fn panel_vectors<S: Simd>() -> usize {
     S::REGISTERS / 8
@@ -34,94 +36,6 @@ impl Widths {
     }
 }
 
-/// The left operand. Its rows come in lines, as the pixels of an image do, and each is made of runs,
-/// as the pixels under a filter are. A plain matrix has one line, and one run a row.
-#[derive(Clone, Copy)]
-pub(crate) struct Left<'a> {
-    pub(crate) start: *const f32,
-    pub(crate) row_step: usize,
-    pub(crate) line_rows: usize,
-    pub(crate) line_step: usize,
-    /// Where each run starts, from the start of its row.
-    pub(crate) runs: &'a [usize],
-    pub(crate) run_len: usize,
-}
-
-// SAFETY: a left operand is only read.
-unsafe impl Sync for Left<'_> {}
-
-impl Left<'_> {
-    pub(crate) fn matrix(start: *const f32, row_step: usize, depth: usize) -> Self {
-        Self { start, row_step, line_rows: usize::MAX, line_step: 0, runs: &[0], run_len: depth }
-    }
-
-    pub(crate) fn depth(&self) -> usize {
-        self.runs.len() * self.run_len
-    }
-
-    #[inline(always)]
-    fn cursor(&self, row: usize) -> Cursor {
-        let (line, in_line) = if row < self.line_rows {
-            (0, row)
-        } else {
-            (row / self.line_rows, row % self.line_rows)
-        };
-        let line = self.start.wrapping_add(line * self.line_step);
-        Cursor {
-            line,
-            row: line.wrapping_add(in_line * self.row_step),
-            rows_left: self.line_rows - in_line,
-        }
-    }
-}
-
-/// A row of a left operand, from which the next is found without dividing.
-struct Cursor {
-    line: *const f32,
-    row: *const f32,
-    /// In this line.
-    rows_left: usize,
-}
-
-impl Cursor {
-    /// Returns this row, and moves to the next.
-    #[inline(always)]
-    fn advance(&mut self, left: &Left) -> *const f32 {
-        let row = self.row;
-        (self.row, self.rows_left) = (row.wrapping_add(left.row_step), self.rows_left - 1);
-        if self.rows_left == 0 {
-            std::hint::cold_path();
-            self.line = self.line.wrapping_add(left.line_step);
-            (self.row, self.rows_left) = (self.line, left.line_rows);
-        }
-        row
-    }
-}
-
-/// The right operand.
-#[derive(Clone, Copy)]
-pub(crate) enum Right {
-    /// Panels of `depth` rows each, of which those from `first_row` on are used.
-    Packed { start: *const f32, depth: usize, first_row: usize },
-    /// A matrix where it lies, of whole vectors.
-    InPlace { start: *const f32, row_stride: usize },
-}
-
-impl Right {
-    /// The address of the panel at `column`, and the steps between its rows and to the next panel.
-    #[inline(always)]
-    fn panels(&self, column: usize, width: usize) -> (*const f32, [usize; 2]) {
-        match *self {
-            Self::Packed { start, depth, first_row } => {
-                (start.wrapping_add(column * depth + first_row * width), [width, width * depth])
-            }
-            Self::InPlace { start, row_stride } => {
-                (start.wrapping_add(column), [row_stride, width])
-            }
-        }
-    }
-}
-
 /// A product whose right operand fits the cache.
 pub(crate) struct Block<'a> {
     pub(crate) left: Left<'a>,
@@ -132,32 +46,6 @@ pub(crate) struct Block<'a> {
     pub(crate) columns: usize,
     /// What the next block reads. Fetching it a little at each step hides the wait for memory.
     pub(crate) upcoming: *const [f32],
-}
-
-/// Memory that the inner loop fetches before it is needed, `step` bytes each turn.
-#[derive(Clone, Copy)]
-pub(super) struct Ahead {
-    address: *const u8,
-    step: usize,
-}
-
-impl Ahead {
-    #[inline(always)]
-    pub(super) fn new(start: *const f32, step: usize) -> Self {
-        Self { address: start.cast(), step }
-    }
-
-    /// The pace that covers `len` elements in `turns`, or a cache line each turn.
-    #[inline(always)]
-    pub(super) fn pace(len: usize, turns: usize) -> usize {
-        len.saturating_mul(size_of::<f32>()).div_ceil(turns.max(1)).min(64)
-    }
-
-    #[inline(always)]
-    pub(super) fn fetch(&mut self) {
-        prefetch(self.address);
-        self.address = self.address.wrapping_add(self.step);
-    }
 }
 
 impl Block<'_> {
@@ -193,7 +81,15 @@ impl Block<'_> {
                     continue;
                 }
                 let vectors = columns.len().min(width).div_ceil(S::LANES);
+                // The two loops round differently, so the rows, which threads cut, must not decide.
+                let lean = columns.len() >= width && self.is_lean();
                 let tiles = match vectors {
+                    _ if lean && const { panel_vectors::<S>() == 2 } => {
+                        Self::lean_tiles_of_height::<S, 2>(height)
+                    }
+                    _ if lean && const { panel_vectors::<S>() == 4 } => {
+                        Self::lean_tiles_of_height::<S, 4>(height)
+                    }
                     1 => Self::tiles_of_height::<S, 1>(height),
                     3 if const { panel_vectors::<S>() > 2 } => {
                         Self::tiles_of_height::<S, 3>(height)
@@ -206,6 +102,17 @@ impl Block<'_> {
                 // SAFETY: the ranges are parts of the block, and whole tiles of that shape.
                 unsafe { tiles(self, s, rows.clone(), columns, &mut ahead) };
             }
+        }
+    }
+
+    fn lean_tiles_of_height<S: Simd, const V: usize>(height: usize) -> Tiles<Self, S> {
+        match height {
+            1 => Self::lean_tiles::<S, 1, V>,
+            2 => Self::lean_tiles::<S, 2, V>,
+            3 => Self::lean_tiles::<S, 3, V>,
+            4 => Self::lean_tiles::<S, 4, V>,
+            5 => Self::lean_tiles::<S, 5, V>,
+            _ => Self::lean_tiles::<S, TILE_ROWS, V>,
         }
     }
 
@@ -237,11 +144,7 @@ impl Block<'_> {
             let mut fetching = *ahead;
             let mut row = rows.start;
             while row < rows.end {
-                let mut starts = [left.start; R];
-                for start in &mut starts {
-                    *start = cursor.advance(left);
-                }
-                fetching[1].address = cursor.row.cast();
+                let starts = cursor.take_strip::<R>(left, &mut fetching[1]);
                 let (mut column, mut panel) = (columns.start, first_panel);
                 while column < columns.end {
                     target.prefetch(row, column, [R, width]);
@@ -285,15 +188,9 @@ unsafe fn sum_tile<S: Simd, const R: usize, const V: usize>(
     for &run in left.runs {
         let mut index = run;
         for _ in 0..turns {
-            for step in 0..TURN {
-                // SAFETY: the turns take no more steps than the run has.
-                unsafe {
-                    add_step(s, &mut tile, starts, index + step, panel.add(step * V * S::LANES))
-                };
-            }
+            // SAFETY: the turns take no more steps than the run has.
+            unsafe { add_turn(s, &mut tile, starts, index, panel, ahead) };
             (index, panel) = (index + TURN, panel.wrapping_add(TURN * V * S::LANES));
-            ahead[0].fetch();
-            ahead[1].fetch();
         }
         for _ in turns * TURN..left.run_len {
             // SAFETY: these are the steps that remain.
@@ -304,9 +201,27 @@ unsafe fn sum_tile<S: Simd, const R: usize, const V: usize>(
     tile
 }
 
+/// Takes [`TURN`] steps from `index` on, through a packed panel whose next row is at `factors`.
+#[inline(always)]
+pub(super) unsafe fn add_turn<S: Simd, const R: usize, const V: usize>(
+    s: S,
+    tile: &mut [[S::F32; V]; R],
+    starts: &[*const f32; R],
+    index: usize,
+    factors: *const f32,
+    ahead: &mut [Ahead; 2],
+) {
+    for step in 0..TURN {
+        // SAFETY: the caller vouches for the elements and the panel's rows.
+        unsafe { add_step(s, tile, starts, index + step, factors.add(step * V * S::LANES)) };
+    }
+    ahead[0].fetch();
+    ahead[1].fetch();
+}
+
 /// Adds element `index` of each row, times the panel's row at `factors`.
 #[inline(always)]
-unsafe fn add_step<S: Simd, const R: usize, const V: usize>(
+pub(super) unsafe fn add_step<S: Simd, const R: usize, const V: usize>(
     s: S,
     tile: &mut [[S::F32; V]; R],
     starts: &[*const f32; R],

@@ -42,9 +42,7 @@ pub(super) unsafe fn convolve(conv: &Conv2d, x: &[f32], weights: &[f32], target:
     parallel_ranges(conv.batch * height, min_lines, |lines| {
         if sliding::suits(conv, target) {
             // SAFETY: each task has its own lines of the output.
-            return dispatch!(|s| unsafe {
-                sliding::convolve_lines(s, conv, x, weights, target, lines.clone())
-            });
+            return unsafe { sliding::convolve_lines(conv, x, weights, target, lines) };
         }
         with_scratch(conv.window.kernel[0] * conv.window.kernel[1], |taps| {
             // SAFETY: each task has its own lines of the output.

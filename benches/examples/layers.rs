@@ -2,7 +2,7 @@
 //!
 //! The layers run in order, each with its own weights, so the caches are as cold as in the real net.
 //!
-//!     cargo run --release -p doppio-kernels --example layers -- resnet50 [BATCH]
+//!     cargo run --release -p doppio-benches --example layers -- resnet50 [BATCH]
 
 use std::time::{Duration, Instant};
 
