@@ -32,6 +32,8 @@ mod reduction;
 #[cfg(any(test, feature = "testing"))]
 mod reference;
 
+#[doc(hidden)]
+pub use doppio_kernels::threads::side_by_side;
 pub use doppio_kernels::{num_threads, set_num_threads};
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use doppio_tensor::{DType, Device, Shape, Tensor};
+use doppio_tensor::{DType, Device, NeedsHost, Shape, Tensor};
 use smallvec::SmallVec;
 
 use crate::adapt::Temporaries;
@@ -154,6 +154,26 @@ impl BoundFunction {
         }
     }
 
+    /// [`calc_into`](Self::calc_into) for one output, which is quicker if that holds no input.
+    #[inline]
+    pub fn calc_into_one(&mut self, inputs: &[BufferArg], output: &mut Tensor) -> Result<()> {
+        let is_plain = |input: &BufferArg| {
+            input.device == self.device
+                && input.has_data()
+                && matches!(input.structure, Structure::Dense)
+        };
+        if !self.output_shapes.is_empty() || !inputs.iter().all(is_plain) {
+            return self.calc_into(inputs, &mut [output]);
+        }
+        self.schema.inputs.check(inputs.len(), "inputs")?;
+        self.schema.outputs.check(1, "outputs")?;
+        self.inferred.reset(1);
+        self.callable.signature().infer(inputs, &mut self.inferred)?;
+        let spec = &self.inferred.0[0];
+        output.resize_on(self.device, spec.dtype, &spec.shape)?;
+        self.callable.calc(inputs, &mut [output.into()])
+    }
+
     /// The floating-point operations of the latest call, given its inputs again.
     pub fn latest_flops(&self, inputs: &[BufferArg]) -> u64 {
         self.callable.signature().flops(inputs, &self.inferred)
@@ -199,7 +219,12 @@ fn check_device(argument: &ArgSpec, expected: Device) -> Result<()> {
     if found == expected || (found.is_host() && expected.is_host()) {
         return Ok(());
     }
-    Err(argument.error(anyhow!("expected a tensor on {expected}, found one on {found}")))
+    let problem = format_args!("expected a tensor on {expected}, found one on {found}");
+    Err(argument.error(if expected.is_host() {
+        NeedsHost::because(problem)
+    } else {
+        anyhow!("{problem}")
+    }))
 }
 
 #[cold]

@@ -64,9 +64,9 @@ pub(crate) trait Callable: Send {
     fn calc(&mut self, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()>;
 }
 
-impl<S: Signature, F: Function<S>> Callable for (Box<S>, F) {
+impl<S: Signature, F: Function<S>> Callable for (S, F) {
     fn signature(&self) -> &dyn Signature {
-        &*self.0
+        &self.0
     }
 
     fn calc(&mut self, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
@@ -92,7 +92,7 @@ impl Implementation {
     pub fn new<S: Signature, F: Function<S>>(kind: DeviceKind, make: fn() -> F) -> Self {
         let attach: Attach = Box::new(move |signature| {
             Box::new((
-                signature.downcast::<S>().expect("functions are found by signature type"),
+                *signature.downcast::<S>().expect("functions are found by signature type"),
                 make(),
             ))
         });

@@ -7,7 +7,7 @@ use doppio_blob::{Blob, BlobRead};
 use doppio_tensor::{Device, Tensor};
 
 use crate::node::Label;
-use crate::wiring::{Source, Wiring, Writes};
+use crate::wiring::{Source, Wiring};
 use crate::{Input, RunContext};
 
 /// The inputs and outputs of a running [`Operator`](crate::Operator).
@@ -15,9 +15,10 @@ use crate::{Input, RunContext};
 /// Inputs are borrowed for the whole run, so they stay usable while outputs are written. Indexing
 /// past the counts that the schema guarantees is a bug in the operator, and panics.
 pub struct Io<'a> {
-    pub(crate) reads: &'a [BlobRead<'a>],
+    pub(crate) reads: &'a [Option<BlobRead<'a>>],
     pub(crate) spares: &'a [Blob],
-    pub(crate) writes: Writes<'a>,
+    /// By output position; `None` only past the last.
+    pub(crate) writes: &'a mut [Option<&'a mut Blob>],
     pub(crate) wiring: &'a Wiring,
     pub(crate) label: &'a Label,
     pub(crate) cx: &'a RunContext,
@@ -79,7 +80,7 @@ impl<'a> Io<'a> {
     #[inline]
     pub fn input_blob(&self, index: usize) -> Result<&'a Blob> {
         match self.wiring.inputs[index] {
-            Source::Read(lock) => Ok(&self.reads[lock]),
+            Source::Read(lock) => Ok(self.reads[lock].as_ref().expect("inputs are locked")),
             Source::Spare(spare) => Ok(&self.spares[spare]),
             Source::Output(_) => bail!(
                 "`{}` is updated in place, so it must be read as the output",
@@ -106,7 +107,7 @@ impl<'a> Io<'a> {
     #[inline]
     pub(crate) fn peek_blob(&self, index: usize) -> &Blob {
         match self.wiring.inputs[index] {
-            Source::Read(lock) => &self.reads[lock],
+            Source::Read(lock) => self.reads[lock].as_ref().expect("inputs are locked"),
             Source::Spare(spare) => &self.spares[spare],
             Source::Output(output) => self.writes[output].as_ref().expect("outputs are locked"),
         }

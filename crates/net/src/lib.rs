@@ -36,6 +36,7 @@ mod nesting;
 mod net;
 mod node;
 mod observer;
+mod offload;
 mod op_context;
 mod operator;
 mod plan;

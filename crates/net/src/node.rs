@@ -6,13 +6,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
 use anyhow::{Context, Error, Result, anyhow};
-use doppio_blob::{Blob, BlobHandle};
+use doppio_blob::{Blob, BlobHandle, BlobRead, BlobWrite};
 use doppio_proto::{DeviceOption, OperatorDef};
 use doppio_tensor::Device;
 use doppio_workspace::Workspace;
+use smallvec::SmallVec;
 
 use crate::operator::Body;
-use crate::wiring::{Reads, Wiring, Writes};
+use crate::wiring::Wiring;
 use crate::{
     Cancelled, Io, OpContext, Operator, OperatorEvent, RunContext, device_of, find_operator,
 };
@@ -27,12 +28,12 @@ pub(crate) struct Node {
 }
 
 /// All that is kept of a definition, whose arguments may be large.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Label {
     pub(crate) position: usize,
     pub(crate) op_type: String,
     pub(crate) name: String,
-    pub(crate) inputs: Vec<String>,
+    pub(crate) inputs: SmallVec<[Box<str>; 3]>,
     pub(crate) outputs: Vec<String>,
     pub(crate) device: Device,
 }
@@ -56,7 +57,7 @@ impl Node {
             position,
             op_type: def.r#type().to_owned(),
             name: def.name().to_owned(),
-            inputs: def.input.clone(),
+            inputs: def.input.iter().map(|name| name.as_str().into()).collect(),
             outputs: def.output.clone(),
             device: Device::Cpu,
         };
@@ -77,7 +78,12 @@ impl Node {
                 inputs: &inputs,
                 outputs: &outputs,
             };
-            Ok(((schema.create)(&cx)?, Wiring::new(&inputs, &outputs, &schema.in_place), device))
+            let body = if device.is_host() {
+                (schema.create)(&cx)?
+            } else {
+                crate::offload::create(schema, &cx)?
+            };
+            Ok((body, Wiring::new(&inputs, &outputs, &schema.in_place), device))
         };
         let (body, wiring, device) = catching_panics(create)
             .inspect_err(|_| workspace.set_last_failed_operator(position))
@@ -102,7 +108,8 @@ impl Node {
         let start = cx.is_observed().then(Instant::now);
         let outcome = match &mut self.body {
             Body::Locked(operator) => {
-                run_locked(&mut **operator, &self.wiring, &mut self.spares, &self.label, cx)
+                let (wiring, spares, label) = (&self.wiring, &mut self.spares[..], &self.label);
+                Call { operator: &mut **operator, wiring, spares, label, cx }.run()
             }
             Body::Unlocked(operator) => catching_panics(|| operator.run(cx))
                 .map(|()| Cost::default())
@@ -136,26 +143,64 @@ impl Node {
     }
 }
 
-#[inline]
-fn run_locked(
-    operator: &mut dyn Operator,
-    wiring: &Wiring,
-    spares: &mut [Blob],
-    label: &Label,
-    cx: &RunContext,
-) -> Result<Cost> {
-    let (mut reads, mut writes) = (Reads::new(), Writes::new());
-    wiring.lock(&mut reads, &mut writes);
-    for (&output, spare) in wiring.swapped.iter().zip(spares.iter_mut()) {
-        std::mem::swap(&mut **writes[output].as_mut().expect("outputs are locked"), spare);
+/// One run of an operator whose blobs are locked for it.
+struct Call<'a> {
+    operator: &'a mut dyn Operator,
+    wiring: &'a Wiring,
+    spares: &'a mut [Blob],
+    label: &'a Label,
+    cx: &'a RunContext,
+}
+
+impl Call<'_> {
+    #[inline]
+    fn run(self) -> Result<Cost> {
+        match (self.wiring.inputs.len(), self.wiring.output_count) {
+            (..=3, ..=1) => self.with_locks_on_stack::<3, 1>(),
+            (..=32, ..=8) => self.with_locks_on_stack::<32, 8>(),
+            _ => self.with_locks_on_heap(),
+        }
     }
 
-    let mut io = Io { reads: &reads, spares, writes, wiring, label, cx, flops: 0 };
-    match catching_panics(|| operator.run(&mut io)) {
-        Ok(()) => {
-            Ok(Cost { flops: io.flops, bytes: if cx.is_observed() { io.bytes() } else { 0 } })
+    #[inline]
+    fn with_locks_on_stack<const READS: usize, const WRITES: usize>(self) -> Result<Cost> {
+        let (mut reads, mut writes) = ([const { None }; READS], [const { None }; WRITES]);
+        self.wiring.lock(&mut reads, &mut writes);
+        self.with(&reads, &mut writes.each_mut().map(Option::as_deref_mut))
+    }
+
+    #[cold]
+    fn with_locks_on_heap(self) -> Result<Cost> {
+        let mut reads: Vec<_> = self.wiring.inputs.iter().map(|_| None).collect();
+        let mut writes: Vec<Option<BlobWrite>> =
+            (0..self.wiring.output_count).map(|_| None).collect();
+        self.wiring.lock(&mut reads, &mut writes);
+        self.with(&reads, &mut Vec::from_iter(writes.iter_mut().map(Option::as_deref_mut)))
+    }
+
+    #[inline(always)]
+    fn with<'a>(
+        self,
+        reads: &'a [Option<BlobRead<'a>>],
+        writes: &'a mut [Option<&'a mut Blob>],
+    ) -> Result<Cost>
+    where
+        Self: 'a,
+    {
+        let Self { operator, wiring, spares, label, cx } = self;
+        for (spare, &output) in wiring.swapped.iter().enumerate() {
+            std::mem::swap(
+                *writes[output].as_mut().expect("outputs are locked"),
+                &mut spares[spare],
+            );
         }
-        Err(error) => Err(explain(&io, error)),
+        let mut io = Io { reads, spares, writes, wiring, label, cx, flops: 0 };
+        match catching_panics(|| operator.run(&mut io)) {
+            Ok(()) => {
+                Ok(Cost { flops: io.flops, bytes: if cx.is_observed() { io.bytes() } else { 0 } })
+            }
+            Err(error) => Err(explain(&io, error)),
+        }
     }
 }
 

@@ -23,6 +23,7 @@ pub struct Schema {
     args: Vec<(&'static str, &'static str)>,
     pure: bool,
     pub(crate) ordered: bool,
+    pub(crate) places_outputs: bool,
     must_be_in_place: Option<PairRule>,
     pub(crate) in_place: PairRule,
     pub(crate) gradient: Option<GradientMaker>,
@@ -124,6 +125,7 @@ impl SchemaBuilder {
             args: Vec::new(),
             pure: false,
             ordered: false,
+            places_outputs: false,
             must_be_in_place: None,
             in_place: Box::new(|_, _| false),
             gradient: None,
@@ -159,6 +161,12 @@ impl SchemaBuilder {
     /// Collective operations need that, since all processes must make them in the same order.
     pub fn ordered(self, ordered: bool) -> Self {
         Self(Schema { ordered, ..self.0 })
+    }
+
+    /// Says that it chooses the device of each output. Otherwise an operator on a GPU has the
+    /// tensors that it made on the host moved there.
+    pub fn places_outputs(self, places_outputs: bool) -> Self {
+        Self(Schema { places_outputs, ..self.0 })
     }
 
     /// The (input, output) pairs that it handles itself when they are one blob, through

@@ -5,15 +5,12 @@ use std::collections::BTreeMap;
 use doppio_blob::{BlobHandle, BlobRead, BlobWrite};
 use smallvec::SmallVec;
 
-pub(crate) type Reads<'a> = SmallVec<[BlobRead<'a>; 32]>;
-/// By output position. Every slot is filled before an operator sees it.
-pub(crate) type Writes<'a> = SmallVec<[Option<BlobWrite<'a>>; 8]>;
-
+/// The usual sizes are stored inline, since a long net is bound by cache misses.
 #[derive(Debug, Default)]
 pub(crate) struct Wiring {
     /// Each blob once, in the global lock order, with the output that it is, if any.
-    pub(crate) locks: Vec<(BlobHandle, Option<usize>)>,
-    pub(crate) inputs: Vec<Source>,
+    pub(crate) locks: SmallVec<[(BlobHandle, Option<usize>); 3]>,
+    pub(crate) inputs: SmallVec<[Source; 3]>,
     /// The outputs whose old contents move to a spare blob, to be read from there.
     pub(crate) swapped: Vec<usize>,
     pub(crate) output_count: usize,
@@ -64,16 +61,20 @@ impl Wiring {
         Self { locks: writers.into_iter().collect(), inputs, swapped, output_count: outputs.len() }
     }
 
-    /// Takes every lock. The lists start empty, and are passed in because they are large to move.
+    /// Takes every lock. Write locks go by output position.
     #[inline]
-    pub(crate) fn lock<'a: 'w, 'w>(&'a self, reads: &mut Reads<'a>, writes: &mut Writes<'w>) {
-        for _ in 0..self.output_count {
-            writes.push(None);
-        }
+    pub(crate) fn lock<'a>(
+        &'a self,
+        reads: &mut [Option<BlobRead<'a>>],
+        writes: &mut [Option<BlobWrite<'a>>],
+    ) {
+        let mut read_count = 0;
         for (blob, output) in &self.locks {
-            match *output {
-                None => reads.push(blob.read()),
-                Some(output) => writes[output] = Some(blob.write()),
+            if let Some(output) = *output {
+                writes[output] = Some(blob.write());
+            } else {
+                reads[read_count] = Some(blob.read());
+                read_count += 1;
             }
         }
     }

@@ -46,9 +46,11 @@ impl FunctionOp {
         inputs: impl IntoIterator<Item = usize> + Clone,
         outputs: usize,
     ) -> Result<()> {
-        for index in inputs.clone().into_iter().filter(|&index| io.held_by(index).is_some()) {
-            self.held_shapes[index].clear();
-            self.held_shapes[index].extend_from_slice(io.peek(index)?.shape());
+        for index in inputs.clone() {
+            if io.held_by(index).is_some() {
+                self.held_shapes[index].clear();
+                self.held_shapes[index].extend_from_slice(io.peek(index)?.shape());
+            }
         }
         let mut arguments = SmallVec::<[BufferArg; 16]>::new();
         for index in inputs {
@@ -68,7 +70,7 @@ impl FunctionOp {
         }
         // The function places its outputs, so they are taken as they are, on whatever device.
         if outputs == 1 {
-            self.function.calc_into(&arguments, &mut [io.output_blob(0).tensor_mut()])?;
+            self.function.calc_into_one(&arguments, io.output_blob(0).tensor_mut())?;
         } else {
             let tensors = io.all_output_blobs().take(outputs).map(|blob| blob.tensor_mut());
             self.function.calc_into(&arguments, &mut tensors.collect::<SmallVec<[_; 8]>>())?;
@@ -76,11 +78,32 @@ impl FunctionOp {
         io.count_flops(|| self.function.latest_flops(&arguments));
         Ok(())
     }
+
+    #[inline]
+    fn call_with(&mut self, io: &mut Io, arguments: &[BufferArg]) -> Result<()> {
+        self.function.calc_into_one(arguments, io.output_blob(0).tensor_mut())?;
+        io.count_flops(|| self.function.latest_flops(arguments));
+        Ok(())
+    }
+}
+
+#[inline(always)]
+fn argument<'a>(io: &Io<'a>, index: usize) -> Result<BufferArg<'a>> {
+    let input = io.input(index)?;
+    Ok(BufferArg::from(input.tensor()).named(input.name()))
 }
 
 impl Operator for FunctionOp {
     fn run(&mut self, io: &mut Io) -> Result<()> {
-        self.call(io, 0..io.input_count(), io.output_count())
+        // The commonest forms need no list of arguments to be built.
+        let separate = |input| io.held_by(input).is_none();
+        match (io.input_count(), io.output_count()) {
+            (1, 1) if separate(0) => self.call_with(io, &[argument(io, 0)?]),
+            (2, 1) if separate(0) && separate(1) => {
+                self.call_with(io, &[argument(io, 0)?, argument(io, 1)?])
+            }
+            (inputs, outputs) => self.call(io, 0..inputs, outputs),
+        }
     }
 }
 

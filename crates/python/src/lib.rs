@@ -10,8 +10,11 @@ mod function;
 mod gradient;
 mod graph;
 mod interrupt;
+#[cfg(feature = "mpi")]
+mod mpi;
 mod predictor;
 mod python_op;
+mod queue_stats;
 mod storage;
 mod value;
 mod workspace;
@@ -36,14 +39,25 @@ fn set_num_threads(py: Python, count: usize) {
     py.detach(|| doppio::set_num_threads(count));
 }
 
+/// How many CUDA devices this build can use.
+#[pyfunction]
+fn cuda_device_count() -> usize {
+    #[cfg(feature = "cuda")]
+    return doppio::cuda::device_count();
+    #[cfg(not(feature = "cuda"))]
+    0
+}
+
 /// The native half of doppio. Use it through the package's public modules.
 #[pymodule]
 fn _doppio(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(registered_operators, module)?)?;
+    module.add("has_cuda", cfg!(feature = "cuda"))?;
+    module.add_function(wrap_pyfunction!(cuda_device_count, module)?)?;
     module.add_function(wrap_pyfunction!(num_threads, module)?)?;
     module.add_function(wrap_pyfunction!(set_num_threads, module)?)?;
-    module.add_function(wrap_pyfunction!(feed_queue::queue_stats, module)?)?;
+    module.add_function(wrap_pyfunction!(queue_stats::queue_stats, module)?)?;
     module.add_function(wrap_pyfunction!(gradient::backward_pass, module)?)?;
     module.add_function(wrap_pyfunction!(gradient::operator_gradient, module)?)?;
     module.add_function(wrap_pyfunction!(storage::decode_tensor, module)?)?;
@@ -54,9 +68,11 @@ fn _doppio(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<blob::PyBlob>()?;
     module.add_class::<feed_queue::FeedQueue>()?;
     module.add_class::<feed_queue::Producer>()?;
-    module.add_class::<feed_queue::QueueStats>()?;
+    module.add_class::<queue_stats::QueueStats>()?;
     module.add_class::<function::PyFunction>()?;
     module.add_class::<graph::PyGraph>()?;
+    #[cfg(feature = "mpi")]
+    module.add_class::<mpi::PyCheckpoint>().and_then(|()| module.add_class::<mpi::PyJob>())?;
     module.add_class::<predictor::PyPredictor>()?;
     module.add_class::<storage::DbCursor>()?;
     module.add_class::<storage::DbWriter>()?;

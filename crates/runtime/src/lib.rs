@@ -17,6 +17,8 @@
 
 #[cfg(feature = "graph")]
 pub mod graph;
+#[cfg(doctest)]
+mod manual;
 #[cfg(feature = "profile")]
 pub mod profile;
 #[cfg(feature = "safetensors")]
@@ -24,7 +26,11 @@ pub mod safetensors;
 
 pub use doppio_blob as blob;
 pub use doppio_cpu_backend::{num_threads, set_num_threads};
+#[cfg(feature = "cuda")]
+pub use doppio_cuda_backend as cuda;
 pub use doppio_function_registry as function;
+#[cfg(feature = "mpi")]
+pub use doppio_mpi_ops as mpi;
 pub use doppio_net as net;
 pub use doppio_ops as ops;
 pub use doppio_predictor as predictor;
@@ -32,6 +38,11 @@ pub use doppio_proto as proto;
 pub use doppio_queue_ops as queue;
 pub use doppio_tensor as tensor;
 pub use doppio_workspace as workspace;
+
+// The chains of a parallel net share the cores with the kernels' own threads.
+net::__private::inventory::submit!(net::TaskHook::new(
+    |_, chain| doppio_cpu_backend::side_by_side(chain)
+));
 
 /// The names that most programs need.
 pub mod prelude {

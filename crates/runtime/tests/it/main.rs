@@ -1,0 +1,5 @@
+//! The parts together, through the facade.
+
+mod allocations;
+mod bad_input;
+mod training;
