@@ -4,7 +4,9 @@
 mod bench;
 mod build;
 mod codegen;
+mod cuda;
 mod lint;
+mod mpi;
 mod test;
 mod venv;
 
@@ -20,7 +22,10 @@ use xshell::Shell;
 enum Task {
     Bench(bench::Bench),
     Codegen(codegen::Codegen),
+    #[command(subcommand)]
+    Cuda(cuda::Cuda),
     Lint(lint::Lint),
+    Mpi(mpi::Mpi),
     Test(test::Test),
 }
 
@@ -31,7 +36,9 @@ fn main() -> Result<()> {
     match task {
         Task::Bench(task) => task.run(&shell),
         Task::Codegen(task) => task.run(&shell),
+        Task::Cuda(task) => task.run(&shell),
         Task::Lint(task) => task.run(&shell),
+        Task::Mpi(task) => task.run(&shell),
         Task::Test(task) => task.run(&shell),
     }
 }

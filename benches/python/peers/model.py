@@ -13,6 +13,10 @@ from doppio import core
 from doppio.proto import caffe2_pb2
 
 
+def arguments(op: caffe2_pb2.OperatorDef) -> dict[str, Any]:
+    return {arg.name: arg.f if arg.HasField("f") else arg.i for arg in op.arg}
+
+
 @dataclass(frozen=True)
 class Value:
     """A blob, and the size of its second axis."""

@@ -7,15 +7,9 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from doppio.proto import caffe2_pb2
-
-from .model import Model
+from .model import Model, arguments
 
 _RENAMED = {"FC": "Gemm", "SpatialBN": "BatchNormalization", "Sum": "Add"}
-
-
-def arguments(op: caffe2_pb2.OperatorDef) -> dict[str, Any]:
-    return {arg.name: arg.f if arg.HasField("f") else arg.i for arg in op.arg}
 
 
 class _Graph:

@@ -11,9 +11,9 @@ import numpy as np
 
 from doppio import core
 
-from . import architectures, to_onnx
+from . import architectures
 from .engines import LEARNING_RATE, MOMENTUM
-from .model import Model, Value
+from .model import Model, Value, arguments
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,11 @@ class Workload:
         output = self.layers(model, model.feed(model.noise(*self.input_shape)))
         folder.mkdir(parents=True, exist_ok=True)
         if "onnxruntime" in self.peers:
+            from . import to_onnx  # Only these workloads need the onnx package.
+
             (folder / "model.onnx").write_bytes(to_onnx.convert(model, output.name))
         if "pytorch" in self.peers:
-            layers = [
-                (op.type, list(op.input), op.output[0], to_onnx.arguments(op))
-                for op in model.net.op
-            ]
+            layers = [(op.type, list(op.input), op.output[0], arguments(op)) for op in model.net.op]
             (folder / "layers.json").write_text(json.dumps(layers))
             np.savez(folder / "weights.npz", **model.weights)
         if self.trains:

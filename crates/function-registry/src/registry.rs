@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use anyhow::{Result, bail};
-use doppio_tensor::Arity;
+use doppio_tensor::{Arity, NeedsHost};
 
 use crate::{DeviceKind, FunctionSchema, Implementation};
 
@@ -113,7 +113,10 @@ pub(crate) fn find(
         (None, _) => {
             let existing: Vec<_> =
                 function.devices().iter().map(|kind| format!("{name}-{kind}")).collect();
-            bail!("this build has no function `{name}-{kind}`, only {}", existing.join(" and "))
+            let existing = existing.join(" and ");
+            Err(NeedsHost::because(format_args!(
+                "this build has no function `{name}-{kind}`, only {existing}"
+            )))
         }
     }
 }

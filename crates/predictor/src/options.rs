@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use doppio_net::{Net, WorkspaceExt};
 use doppio_proto::NetDef;
-use doppio_tensor::Device;
+use doppio_tensor::{DType, Device, Tensor};
 use doppio_workspace::Workspace;
 
 use crate::Predictor;
@@ -84,16 +84,22 @@ impl PredictorOptions {
         predict.external_input.clear();
         predict.external_output.clear();
         predict.r#type = None;
-        retarget(&mut predict, self.device);
+        // The passes compute with the weights, so all moves to the device only after them.
+        self.device.check()?;
+        retarget(&mut predict, Device::Cpu);
         check_operators(&weights, &interface, &predict)?;
 
-        let program = if self.optimize && passes::can_optimize(&predict, &interface) {
+        let mut program = if self.optimize && passes::can_optimize(&predict, &interface) {
             passes::optimize(predict, &interface, &weights, self.device)
                 .context("cannot optimise the net")?
         } else {
             interface.optional.append(&mut interface.weights);
             Program::unchanged(predict, &interface)
         };
+        if !self.device.is_host() {
+            retarget(&mut program.net, self.device);
+            move_weights(&weights, &program.net, self.device)?;
+        }
         doppio_tensor::release_free_memory();
         Predictor::from_parts(interface, program, weights, self.device)
     }
@@ -109,6 +115,20 @@ fn initialize(weights: &Workspace, mut init: NetDef) -> Result<()> {
             weights.create_local_blob(output);
         }
         weights.run_operator_once(&op).with_context(|| format!("step {position}"))?;
+    }
+    Ok(())
+}
+
+/// Puts the numbers that `net` reads on `device`. A parent keeps its own where they are.
+fn move_weights(weights: &Workspace, net: &NetDef, device: Device) -> Result<()> {
+    for name in net.all_ops().flat_map(|op| &op.input).filter(|name| weights.has_blob(name)) {
+        let moved = match weights.blob(name)?.read().downcast_ref::<Tensor>() {
+            Some(weight) if weight.device() != device && weight.dtype() != DType::String => {
+                weight.to_device(device).with_context(|| format!("weight `{name}`"))?
+            }
+            _ => continue,
+        };
+        weights.create_local_blob(name).write().set(moved);
     }
     Ok(())
 }

@@ -26,6 +26,11 @@ impl Device {
         matches!(self, Self::Cpu | Self::Pinned)
     }
 
+    /// Fails, saying what to do, unless this build and this machine have the device.
+    pub fn check(self) -> Result<()> {
+        if self == Self::Cpu { Ok(()) } else { self.allocate(0).map(drop) }
+    }
+
     pub(crate) fn allocate(self, bytes: usize) -> Result<Box<dyn DeviceBuffer>> {
         match inventory::iter::<DeviceAllocator>().find(|allocator| (allocator.serves)(self)) {
             Some(allocator) => (allocator.allocate)(self, bytes),
@@ -64,6 +69,26 @@ impl FromStr for Device {
         }
     }
 }
+
+/// Work could not be done on a device, but the host can do it. A net then runs it there.
+#[derive(Clone, Debug)]
+pub struct NeedsHost(String);
+
+impl NeedsHost {
+    /// An error that prints as `reason`.
+    #[cold]
+    pub fn because(reason: impl fmt::Display) -> Error {
+        Self(reason.to_string()).into()
+    }
+}
+
+impl fmt::Display for NeedsHost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for NeedsHost {}
 
 /// Memory that a back end owns. Offsets and lengths are in bytes, and within the capacity.
 pub trait DeviceBuffer: Any + Send + Sync {

@@ -27,7 +27,7 @@ mod tensor;
 
 pub use arity::Arity;
 pub use derived::Derived;
-pub use device::{Device, DeviceAllocator, DeviceBuffer, Memory, MemoryMut};
+pub use device::{Device, DeviceAllocator, DeviceBuffer, Memory, MemoryMut, NeedsHost};
 pub use dtype::{ByteString, DType, Element, Scalar, TypeMismatch};
 pub use half::f16;
 pub use ndarray;

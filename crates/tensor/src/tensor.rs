@@ -249,7 +249,7 @@ fn unreadable(device: Device) -> Error {
     if device.is_host() {
         anyhow!("a bool tensor holds a byte other than 0 or 1")
     } else {
-        anyhow!("expected a tensor on cpu, found one on {device}")
+        crate::NeedsHost::because(format_args!("expected a tensor on cpu, found one on {device}"))
     }
 }
 

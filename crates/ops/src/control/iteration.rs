@@ -9,10 +9,11 @@ use super::atomic::Mutex;
 
 register_operator! {
     /// Adds one to an `int64` tensor of one element, in place. Without an input it starts from 0.
-    Iter = |_| Ok(iter), inputs: 0..=1, outputs: 1, must_be_in_place: |_, _| true, gradient: none;
+    Iter = |_| Ok(iter), inputs: 0..=1, outputs: 1, must_be_in_place: |_, _| true,
+        places_outputs: true, gradient: none;
     /// `mutex, count → count`: like `Iter`, for several threads.
     AtomicIter = |_| Ok(atomic_iter), inputs: 2, outputs: 1,
-        must_be_in_place: |input, _| input == 1, gradient: none;
+        must_be_in_place: |input, _| input == 1, places_outputs: true, gradient: none;
 }
 
 fn iter(io: &mut Io) -> Result<()> {

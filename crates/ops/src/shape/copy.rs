@@ -16,12 +16,14 @@ register_operator! {
     CopyCPUToGPU = |_| Ok(to_own_device), pure: true, in_place: [(0, 0)],
         gradient: copied_back_by("CopyGPUToCPU");
     /// Copies a tensor on a GPU to the host.
-    CopyGPUToCPU = |_| Ok(to_host), pure: true, in_place: [(0, 0)],
+    CopyGPUToCPU = |_| Ok(to_host), pure: true, in_place: [(0, 0)], places_outputs: true,
         gradient: copied_back_by("CopyCPUToGPU");
     /// Copies a tensor on any device to the host.
-    EnsureCPUOutput = |_| Ok(to_host), pure: true, in_place: [(0, 0)], gradient: none;
+    EnsureCPUOutput = |_| Ok(to_host), pure: true, in_place: [(0, 0)], places_outputs: true,
+        gradient: none;
     /// `x, like → y`: copies `x` to the device that holds `like`.
-    CopyOnDeviceLike = |_| Ok(to_device_of_second), inputs: 2, pure: true, in_place: [(0, 0)];
+    CopyOnDeviceLike = |_| Ok(to_device_of_second), inputs: 2, pure: true, in_place: [(0, 0)],
+        places_outputs: true;
     /// Gives a tensor a second name. The output is a copy: later changes to one leave the other.
     Alias = |_| Ok(unchanged), pure: true, in_place: [(0, 0)], gradient: identity;
     /// `Alias`, with a label for tools that rewrite nets.

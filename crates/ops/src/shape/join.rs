@@ -17,7 +17,7 @@ const ARGS: [(&str, &str); 3] = [
 register_operator! {
     /// `parts... → whole, sizes`: joins tensors along an axis, and lists their sizes as `int32`.
     Concat | DepthConcat = concat, inputs: 1.., outputs: 2, pure: true, gradient: concat_gradient,
-        args: ARGS;
+        places_outputs: true, args: ARGS;
     /// `whole, sizes? → parts...`: cuts a tensor along an axis.
     Split | DepthSplit = split, inputs: 1..=2, outputs: 1.., pure: true, gradient: split_gradient,
         args: ARGS, args: [("split", "The parts' sizes, unless they are an input. Default: equal.")];

@@ -46,8 +46,15 @@ impl ArraySource {
 
     /// Makes `tensor` a copy on `device`, reusing its memory.
     pub(crate) fn copy_into(&self, tensor: &mut Tensor, device: Device) -> Result<()> {
+        let device = if self.dtype == DType::String { Device::Cpu } else { device };
         if !device.is_host() {
-            return tensor.copy_on(device, &self.to_tensor()?);
+            // Gathering into pinned memory saves a copy, but that memory is cached for good.
+            const MAX_PINNED_BYTES: usize = 64 << 20;
+            tensor.resize_on(device, self.dtype, &self.shape)?;
+            let (mut staged, is_small) =
+                (Tensor::default(), tensor.size_bytes() <= MAX_PINNED_BYTES);
+            self.copy_into(&mut staged, if is_small { Device::Pinned } else { Device::Cpu })?;
+            return tensor.copy_on(device, &staged);
         }
         tensor.resize_on(device, self.dtype, &self.shape)?;
         match &self.elements {

@@ -1,0 +1,16 @@
+// Every kernel, as one module. `cargo xtask codegen` compiles it to ../src/generated/kernels.ptx.
+
+#include "common.cuh"
+#include "window.cuh"
+
+#include "checks.cu"
+#include "convolution.cu"
+#include "elementwise.cu"
+#include "embedding.cu"
+#include "loss.cu"
+#include "movement.cu"
+#include "normalization.cu"
+#include "optimizer.cu"
+#include "paddle.cu"
+#include "pooling.cu"
+#include "reduction.cu"

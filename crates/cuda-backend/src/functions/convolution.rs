@@ -1,0 +1,247 @@
+//! Convolution. One group is unfolded into columns for cuBLAS; several are computed directly.
+
+use anyhow::Result;
+use doppio_function_registry::signatures::convolution::{
+    BlockExpand, BlockExpandGrad, Conv, ConvGradFilter, ConvGradInput, ConvGradient, ConvTranspose,
+    Geometry,
+};
+use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_tensor::element_count;
+
+use super::elementwise::{NO_LIMITS, add_bias};
+use super::reduction::Groups;
+use super::window::Window;
+use crate::blas::Gemm;
+use crate::call::Call;
+use crate::launch::{Array, Number, launch};
+
+register_function!(Conv, Cuda, conv);
+register_function!(ConvTranspose, Cuda, conv_transpose);
+register_function!(ConvGradient, Cuda, conv_gradient);
+register_function!(ConvGradInput, Cuda, conv_grad_input);
+register_function!(ConvGradFilter, Cuda, conv_grad_filter);
+register_function!(BlockExpand, Cuda, block_expand);
+register_function!(BlockExpandGrad, Cuda, block_expand_grad);
+
+/// As many images are unfolded at once as fit in this many floats.
+const COLUMN_FLOATS: usize = 1 << 24;
+
+fn conv(how: &Conv, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
+    let (gpu, window) =
+        (Call::new(inputs, outputs)?, Window::from(how.keys.geometry(&inputs[0], &inputs[1])?));
+    let ([x, filter, bias], [y]) = gpu.arrays();
+    window.forward(&gpu, x, filter, y)?;
+    let limits = if how.relu { [0.0, f32::INFINITY] } else { NO_LIMITS };
+    add_bias(&gpu, bias, window.inner(window.out_pixels), limits, y)
+}
+
+fn conv_transpose(
+    how: &ConvTranspose,
+    inputs: &[BufferArg],
+    outputs: &mut [BufferMut],
+) -> Result<()> {
+    let (gpu, window) = (
+        Call::new(inputs, outputs)?,
+        Window::from(how.0.transposed_geometry(&inputs[0], &inputs[1])?),
+    );
+    let ([x, filter, bias], [y]) = gpu.arrays();
+    window.input_gradient(&gpu, x, filter, y)?;
+    add_bias(&gpu, bias, window.inner(window.in_pixels), NO_LIMITS, y)
+}
+
+fn conv_gradient(
+    how: &ConvGradient,
+    inputs: &[BufferArg],
+    outputs: &mut [BufferMut],
+) -> Result<()> {
+    let (gpu, window) = (Call::new(inputs, outputs)?, Window::from(how.geometry(inputs)?));
+    let ([x, filter, dy], [dfilter, dbias]) = gpu.arrays();
+    let dx = how.input_gradient(outputs.len()).map_or(Array::NONE, |output| gpu.outputs[output]);
+    let pixels = if how.transposed {
+        window.filter_gradient(&gpu, dy, x, dfilter)?;
+        window.forward(&gpu, dy, filter, dx)?;
+        window.in_pixels
+    } else {
+        window.filter_gradient(&gpu, x, dy, dfilter)?;
+        window.input_gradient(&gpu, dy, filter, dx)?;
+        window.out_pixels
+    };
+    if !how.has_bias {
+        return Ok(());
+    }
+    let outer = window.geometry.batch * if window.channels_last { pixels } else { 1 };
+    Groups::channels([outer, dbias.len(), window.inner(pixels)])?.sum(&gpu, Number::F32, dy, dbias)
+}
+
+fn conv_grad_input(
+    how: &ConvGradInput,
+    inputs: &[BufferArg],
+    outputs: &mut [BufferMut],
+) -> Result<()> {
+    let gpu = Call::new(inputs, outputs)?;
+    let ([dy, filter], [dx]) = gpu.arrays();
+    Window::from(how.geometry(inputs, Some(outputs[0].shape()))?)
+        .input_gradient(&gpu, dy, filter, dx)
+}
+
+fn conv_grad_filter(
+    how: &ConvGradFilter,
+    inputs: &[BufferArg],
+    outputs: &mut [BufferMut],
+) -> Result<()> {
+    let gpu = Call::new(inputs, outputs)?;
+    let ([dy, x], [dfilter]) = gpu.arrays();
+    Window::from(how.geometry(inputs, outputs[0].shape())?).filter_gradient(&gpu, x, dy, dfilter)
+}
+
+fn block_expand(how: &BlockExpand, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
+    let (gpu, window) = (Call::new(inputs, outputs)?, Window::from(how.0.slide(&inputs[0])?));
+    let ([x], [blocks]) = gpu.arrays();
+    launch!(gpu, unfold, items: blocks.len(), window, x, window.block_strides(), blocks)
+}
+
+fn block_expand_grad(
+    how: &BlockExpandGrad,
+    inputs: &[BufferArg],
+    outputs: &mut [BufferMut],
+) -> Result<()> {
+    let (gpu, window) = (Call::new(inputs, outputs)?, Window::from(how.0.slide(&outputs[0])?));
+    let ([blocks], [dx]) = gpu.arrays();
+    launch!(gpu, fold, items: dx.len(), window, blocks, window.block_strides(), dx)
+}
+
+/// Some images of a batch, their results, and room for their columns.
+struct Part {
+    samples: usize,
+    x: Array,
+    y: Array,
+    columns: Array,
+}
+
+impl Window {
+    /// How many elements in a row share a channel.
+    fn inner(&self, pixels: usize) -> usize {
+        if self.channels_last { 1 } else { pixels }
+    }
+
+    /// The elements under one window.
+    fn depth(&self) -> usize {
+        self.geometry.in_channels * self.taps
+    }
+
+    /// The strides of samples, channels, taps and pixels in columns that suit the filter's order.
+    fn column_strides(&self) -> [usize; 4] {
+        let (depth, pixels) = (self.depth(), self.out_pixels);
+        if self.channels_last {
+            [depth * pixels, 1, self.geometry.in_channels, depth]
+        } else {
+            [depth * pixels, self.taps * pixels, pixels, 1]
+        }
+    }
+
+    fn block_strides(&self) -> [usize; 4] {
+        [self.depth().saturating_mul(self.out_pixels), self.taps, 1, self.depth()]
+    }
+
+    /// Whether images are their own columns.
+    fn is_pointwise(&self) -> bool {
+        self.geometry
+            .axes
+            .iter()
+            .all(|axis| (axis.kernel, axis.stride, axis.pads, axis.skip) == (1, 1, [0; 2], 0))
+    }
+
+    fn for_each_part(
+        &self,
+        gpu: &Call,
+        x: Array,
+        y: Array,
+        mut visit: impl FnMut(Part) -> Result<()>,
+    ) -> Result<()> {
+        let batch = self.geometry.batch;
+        if self.is_pointwise() {
+            return visit(Part { samples: batch, x, y, columns: x });
+        }
+        let each = element_count(&[self.depth(), self.out_pixels])?;
+        let most = (COLUMN_FLOATS / each).clamp(1, batch);
+        let room = gpu.scratch_floats(most * each)?;
+        (0..batch).step_by(most).try_for_each(|first| {
+            let samples = most.min(batch - first);
+            let [x, y] = [x, y]
+                .map(|all| all.floats(all.len() / batch * first, all.len() / batch * samples));
+            visit(Part { samples, x, y, columns: room.floats(0, samples * each) })
+        })
+    }
+
+    fn unfold(&self, gpu: &Call, part: &Part) -> Result<()> {
+        let len = if self.is_pointwise() { 0 } else { part.columns.len() };
+        launch!(gpu, unfold, items: len, *self, part.x, self.column_strides(), part.columns)
+    }
+
+    fn forward(&self, gpu: &Call, x: Array, filter: Array, y: Array) -> Result<()> {
+        let Geometry { out_channels: filters, groups, .. } = self.geometry;
+        if groups > 1 || [x, y].iter().any(|images| images.len() == 0) {
+            return launch!(gpu, convolve, items: y.len(), *self, x, filter, y);
+        }
+        let (depth, pixels) = (self.depth(), self.out_pixels);
+        self.for_each_part(gpu, x, y, |part| {
+            self.unfold(gpu, &part)?;
+            if self.channels_last {
+                Gemm::new([part.samples * pixels, depth, filters], [false, true]).run(
+                    gpu,
+                    part.columns,
+                    filter,
+                    part.y,
+                )
+            } else {
+                let gemm = Gemm::new([filters, depth, pixels], [false; 2]);
+                gemm.stacked(part.samples, [false, true]).run(gpu, filter, part.columns, part.y)
+            }
+        })
+    }
+
+    fn input_gradient(&self, gpu: &Call, dy: Array, filter: Array, dx: Array) -> Result<()> {
+        let Geometry { out_channels: filters, groups, .. } = self.geometry;
+        if groups > 1 || [dx, dy].iter().any(|images| images.len() == 0) {
+            return launch!(gpu, convolve_input_gradient, items: dx.len(), *self, dy, filter, dx);
+        }
+        let (depth, pixels) = (self.depth(), self.out_pixels);
+        self.for_each_part(gpu, dx, dy, |Part { samples, x: dx, y: dy, columns }| {
+            if self.channels_last {
+                Gemm::new([samples * pixels, filters, depth], [false; 2])
+                    .run(gpu, dy, filter, columns)?;
+            } else {
+                let gemm = Gemm::new([depth, filters, pixels], [true, false]);
+                gemm.stacked(samples, [false, true]).run(gpu, filter, dy, columns)?;
+            }
+            let len = if self.is_pointwise() { 0 } else { dx.len() };
+            launch!(gpu, fold, items: len, *self, columns, self.column_strides(), dx)
+        })
+    }
+
+    fn filter_gradient(&self, gpu: &Call, x: Array, dy: Array, dfilter: Array) -> Result<()> {
+        let Geometry { batch, out_channels: filters, groups, .. } = self.geometry;
+        if groups > 1 || [x, dy].iter().any(|images| images.len() == 0) {
+            return launch!(gpu, convolve_filter_gradient, rows: dfilter.len(), *self, batch, x, dy, dfilter);
+        }
+        let (depth, pixels, mut started) = (self.depth(), self.out_pixels, false);
+        let mut add = |gemm: Gemm, dy, columns| {
+            gemm.accumulating(std::mem::replace(&mut started, true)).run(gpu, dy, columns, dfilter)
+        };
+        self.for_each_part(gpu, x, dy, |part| {
+            self.unfold(gpu, &part)?;
+            if self.channels_last {
+                return add(
+                    Gemm::new([filters, part.samples * pixels, depth], [true, false]),
+                    part.y,
+                    part.columns,
+                );
+            }
+            (0..part.samples).try_for_each(|sample| {
+                let [dy, columns] = [(part.y, filters), (part.columns, depth)]
+                    .map(|(all, rows)| all.floats(sample * rows * pixels, rows * pixels));
+                add(Gemm::new([filters, pixels, depth], [false, true]), dy, columns)
+            })
+        })
+    }
+}

@@ -1,0 +1,158 @@
+//! Functions of several tensors, with broadcasting.
+
+use anyhow::{Result, anyhow};
+use doppio_function_registry::signatures::elementwise::{
+    Binary, BinaryGradient, BinaryOp, Layout, Nary, NaryOp, SumReduceLike,
+};
+use doppio_function_registry::signatures::movement::Axis;
+use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_tensor::NeedsHost;
+
+use super::reduction::Groups;
+use super::unary;
+use crate::call::Call;
+use crate::launch::{Array, Indices, Number, Walk, kernel_enum, launch};
+
+register_function!(Binary, Cuda, binary, in_place: true, only: ["Add", "Sub", "Mul", "Div", "Pow", "PRelu"]);
+register_function!(BinaryGradient, Cuda, binary_gradient);
+register_function!(SumReduceLike, Cuda, sum_reduce_like);
+register_function!(Nary, Cuda, nary);
+
+kernel_enum!(pub(super) Op: Add, Sub, Mul, Div, Pow, PRelu, Max, Min);
+
+fn operation(op: BinaryOp) -> Result<Op> {
+    Ok(match op {
+        BinaryOp::Add => Op::Add,
+        BinaryOp::Sub => Op::Sub,
+        BinaryOp::Mul => Op::Mul,
+        BinaryOp::Div => Op::Div,
+        BinaryOp::Pow => Op::Pow,
+        BinaryOp::PRelu => Op::PRelu,
+        other => return Err(NeedsHost::because(format_args!("CUDA has no {other:?}"))),
+    })
+}
+
+fn walks(layout: &Layout) -> Result<[Walk; 2]> {
+    let walk = |side: usize| {
+        Walk::over(0, layout.dims.iter().copied().zip(layout.strides[side].iter().copied()))
+    };
+    Ok([walk(0)?, walk(1)?])
+}
+
+/// `y = a op b`, for arrays of `len` elements each.
+pub(super) fn combine(
+    gpu: &Call,
+    number: Number,
+    op: Op,
+    len: usize,
+    [a, b, y]: [Array; 3],
+) -> Result<()> {
+    launch!(gpu, binary, items: len, number, op, a, Walk::DENSE, b, Walk::DENSE, y)
+}
+
+/// Fails if `results` elements would come from dividing integers by zero.
+fn check_divisor(gpu: &Call, op: Op, b: &BufferArg, array: Array, results: usize) -> Result<()> {
+    if op != Op::Div || b.dtype().is_float() || results == 0 {
+        return Ok(());
+    }
+    let values = Indices { array, size: b.dtype().size() };
+    match gpu.report(|report| launch!(gpu, find_zero, items: b.len(), values, report))? {
+        0 => Ok(()),
+        _ => Err(b.error(anyhow!("cannot divide integers by 0"))),
+    }
+}
+
+fn binary(how: &Binary, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
+    let (gpu, op) = (Call::new(inputs, outputs)?, operation(how.op)?);
+    let (([a, b], [y]), len) = (gpu.arrays(), outputs[0].len());
+    let [in_a, in_b] = if how.broadcast.is_trivial(&inputs[0], &inputs[1]) {
+        [Walk::DENSE; 2]
+    } else {
+        walks(&how.broadcast.layout(&inputs[0], &inputs[1])?)?
+    };
+    check_divisor(&gpu, op, &inputs[1], b, len)?;
+    launch!(gpu, binary, items: len, Number::of(inputs[0].dtype())?, op, a, in_a, b, in_b, y)
+}
+
+/// For each of the `len` elements of operand `side`, the elements of the result that repeat it.
+fn repeats(layout: &Layout, side: usize, len: usize) -> Result<Groups> {
+    let axes = |repeating: bool| {
+        let pairs = Axis::of(&layout.dims).into_iter().zip(&layout.strides[side]);
+        pairs.filter(|&(_, &stride)| (stride == 0) == repeating).map(|(axis, _)| axis).collect()
+    };
+    Groups::new(len, &axes(false), &axes(true))
+}
+
+fn binary_gradient(
+    how: &BinaryGradient,
+    inputs: &[BufferArg],
+    outputs: &mut [BufferMut],
+) -> Result<()> {
+    let operands = how.operands(inputs).map(|operand| *operand);
+    let (gpu, op) = (Call::new(&operands, outputs)?, operation(how.0.op)?);
+    let (([dy, a, b, y], []), len) = (gpu.arrays(), operands[0].len());
+    let layout = how.0.broadcast.layout(&operands[1], &operands[2])?;
+    let (number, [in_a, in_b]) = (Number::of(operands[0].dtype())?, walks(&layout)?);
+    check_divisor(&gpu, op, &operands[2], b, len)?;
+    for (side, (output, &gradient)) in outputs.iter().zip(&gpu.outputs).enumerate() {
+        let terms = if output.len() == len { gradient } else { gpu.scratch(&[dy.bytes()])? };
+        launch!(gpu, binary_terms, items: len, number, op, side, dy, a, in_a, b, in_b, y, terms)?;
+        if output.len() != len {
+            repeats(&layout, side, output.len())?.sum(&gpu, number, terms, gradient)?;
+        }
+    }
+    Ok(())
+}
+
+fn sum_reduce_like(
+    how: &SumReduceLike,
+    inputs: &[BufferArg],
+    outputs: &mut [BufferMut],
+) -> Result<()> {
+    let gpu = Call::new(&inputs[..1], outputs)?;
+    let groups = repeats(&how.0.layout(&inputs[0], &inputs[1])?, 1, inputs[1].len())?;
+    groups.sum(&gpu, Number::of(inputs[0].dtype())?, gpu.inputs[0], gpu.outputs[0])
+}
+
+fn nary(&Nary(kind): &Nary, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
+    let gpu = Call::new(inputs, outputs)?;
+    let (y, len, number) = (gpu.outputs[0], inputs[0].len(), Number::of(inputs[0].dtype())?);
+    let op = match kind {
+        NaryOp::Sum | NaryOp::Mean => Op::Add,
+        NaryOp::Max => Op::Max,
+        NaryOp::Min => Op::Min,
+        NaryOp::WeightedSum => {
+            return gpu.inputs.as_chunks().0.iter().enumerate().try_for_each(|(term, &[x, weight])| {
+                launch!(gpu, add_weighted, items: len, if term == 0 { Array::NONE } else { y }, x, weight, y)
+            });
+        }
+    };
+    let mut so_far = gpu.inputs[0];
+    if inputs.len() == 1 {
+        return gpu.copy(so_far, y);
+    }
+    for &x in &gpu.inputs[1..] {
+        combine(&gpu, number, op, len, [so_far, x, y])?;
+        so_far = y;
+    }
+    if kind == NaryOp::Mean {
+        launch!(gpu, unary_of_any_type, items: len, number, unary::Op::Scale, 1.0 / inputs.len() as f64, y, y)?;
+    }
+    Ok(())
+}
+
+/// Adds any `bias` to the channels of `y`, which is `[.., channels, inner]`, and limits the sums.
+pub(super) fn add_bias(
+    gpu: &Call,
+    bias: Array,
+    inner: usize,
+    limits: [f32; 2],
+    y: Array,
+) -> Result<()> {
+    if bias.len() == 0 && limits == NO_LIMITS {
+        return Ok(());
+    }
+    launch!(gpu, add_bias, items: y.len(), bias, bias.len(), inner, limits, y)
+}
+
+pub(super) const NO_LIMITS: [f32; 2] = [f32::NEG_INFINITY, f32::INFINITY];

@@ -1,0 +1,15 @@
+//! The CUDA functions. They check values, work out sizes and launch the kernels in kernels/.
+
+mod convolution;
+mod elementwise;
+mod embedding;
+mod linear;
+mod loss;
+mod movement;
+mod normalization;
+mod optimizer;
+mod paddle;
+mod pooling;
+mod reduction;
+mod unary;
+mod window;

@@ -1,0 +1,134 @@
+//! Moving elements of any type to other positions.
+
+use anyhow::Result;
+use doppio_function_registry::signatures::movement::{
+    Concat, Gather, Lookup, Rearrange, SliceGradient, Split,
+};
+use doppio_function_registry::{BufferArg, BufferMut, Mode, register_function};
+use doppio_tensor::DType;
+
+use super::elementwise::{Op, combine};
+use crate::call::Call;
+use crate::launch::{Array, Number, Walk, launch};
+
+register_function!(Rearrange, Cuda, rearrange, adds: true);
+register_function!(SliceGradient, Cuda, slice_gradient, adds: true);
+register_function!(Concat, Cuda, concat, adds: true);
+register_function!(Split, Cuda, split, adds: true);
+register_function!(Gather, Cuda, gather, adds: true);
+
+/// Has `assign` fill an array, and assigns or adds that to output `index`. The registry's own way
+/// of adding knows only the types of `Add`.
+fn produce(
+    gpu: &Call,
+    outputs: &[BufferMut],
+    index: usize,
+    assign: impl FnOnce(Array) -> Result<()>,
+) -> Result<()> {
+    let (output, y) = (&outputs[index], gpu.outputs[index]);
+    if output.mode() == Mode::Assign {
+        return assign(y);
+    }
+    let terms = gpu.scratch(&[y.bytes()])?;
+    assign(terms)?;
+    let number = match output.dtype() {
+        small @ (DType::I8 | DType::U8 | DType::I16 | DType::U16) => {
+            return launch!(gpu, add_small_integers, items: output.len(), small.size(), terms, y);
+        }
+        DType::U32 => Number::I32,
+        DType::U64 => Number::I64,
+        other => Number::of(other)?,
+    };
+    combine(gpu, number, Op::Add, output.len(), [y, terms, y])
+}
+
+/// Copies `len` elements of type `dtype`.
+pub(super) fn copy_strided(
+    gpu: &Call,
+    dtype: DType,
+    len: usize,
+    from: (Array, Walk),
+    to: (Array, Walk),
+) -> Result<()> {
+    launch!(gpu, copy_strided, items: len, dtype.size(), from.0, from.1, to.0, to.1)
+}
+
+fn rearrange(how: &Rearrange, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
+    let gpu = Call::new(inputs, outputs)?;
+    let x = (gpu.inputs[0], Walk::new(&how.view(&inputs[0])?.1)?);
+    produce(&gpu, outputs, 0, |y| {
+        copy_strided(&gpu, inputs[0].dtype(), outputs[0].len(), x, (y, Walk::DENSE))
+    })
+}
+
+fn slice_gradient(
+    how: &SliceGradient,
+    inputs: &[BufferArg],
+    outputs: &mut [BufferMut],
+) -> Result<()> {
+    let (gpu, walk) = (Call::new(inputs, outputs)?, Walk::new(&how.0.view(&inputs[0])?.1)?);
+    produce(&gpu, outputs, 0, |dx| {
+        gpu.zero(dx)?;
+        copy_strided(
+            &gpu,
+            inputs[1].dtype(),
+            inputs[1].len(),
+            (gpu.inputs[1], Walk::DENSE),
+            (dx, walk),
+        )
+    })
+}
+
+/// Given the length of each part in turn, walks its place in a whole of `rows` and `len` elements.
+fn places(rows: usize, len: usize) -> impl FnMut(usize) -> Result<Walk> {
+    let (rows, mut next) = (rows.max(1), 0);
+    move |part| {
+        let (start, width) = (next, part / rows);
+        next += width;
+        Walk::over(start, [(rows, len / rows), (width, 1)])
+    }
+}
+
+fn concat(how: &Concat, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
+    let gpu = Call::new(inputs, outputs)?;
+    let mut place = places(how.0.rows(&outputs[0])?, outputs[0].len());
+    produce(&gpu, outputs, 0, |whole| {
+        inputs.iter().zip(&gpu.inputs).try_for_each(|(part, &x)| {
+            copy_strided(
+                &gpu,
+                part.dtype(),
+                part.len(),
+                (x, Walk::DENSE),
+                (whole, place(part.len())?),
+            )
+        })
+    })
+}
+
+fn split(how: &Split, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
+    let gpu = Call::new(inputs, outputs)?;
+    let mut place = places(how.joint.rows(&inputs[0])?, inputs[0].len());
+    outputs.iter().enumerate().try_for_each(|(index, part)| {
+        let whole = (gpu.inputs[0], place(part.len())?);
+        produce(&gpu, outputs, index, |y| {
+            copy_strided(&gpu, part.dtype(), part.len(), whole, (y, Walk::DENSE))
+        })
+    })
+}
+
+fn gather(how: &Gather, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
+    let (_, Lookup { len, picked, inner, list_stride, wrap }) =
+        how.lookup(&inputs[0], &inputs[1])?;
+    if len == 0 {
+        return Ok(());
+    }
+    let gpu = Call::new(inputs, outputs)?;
+    let indices = gpu.indices(inputs, 1, -wrap..len as i64, format_args!("an axis of {len}"))?;
+    let (size, x) = (inputs[0].dtype().size(), gpu.inputs[0]);
+    produce(
+        &gpu,
+        outputs,
+        0,
+        |y| launch!(gpu, gather, items: outputs[0].len(), size, x, len, inner, indices, picked, list_stride, y),
+    )
+}

@@ -1,0 +1,39 @@
+//! The maximum or mean of each window.
+
+use anyhow::Result;
+use doppio_function_registry::signatures::pooling::{Pool, PoolGradient, Reduction};
+use doppio_function_registry::{BufferArg, BufferMut, register_function};
+
+use super::window::Window;
+use crate::call::Call;
+use crate::launch::{kernel_enum, launch};
+
+register_function!(Pool, Cuda, pool);
+register_function!(PoolGradient, Cuda, pool_gradient);
+
+kernel_enum!(Pooling: Max, Average, AverageWithPadding);
+
+fn describe(pool: &Pool, x: &BufferArg) -> Result<(Window, Pooling)> {
+    let kind = match pool.reduction {
+        Reduction::Max => Pooling::Max,
+        Reduction::Average { count_padding: false } => Pooling::Average,
+        Reduction::Average { count_padding: true } => Pooling::AverageWithPadding,
+    };
+    Ok((pool.window.slide(x)?.into(), kind))
+}
+
+fn pool(pool: &Pool, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
+    let (gpu, (window, kind)) = (Call::new(inputs, outputs)?, describe(pool, &inputs[0])?);
+    let ([x], [y]) = gpu.arrays();
+    launch!(gpu, pool, items: y.len(), window, kind, x, y)
+}
+
+fn pool_gradient(
+    how: &PoolGradient,
+    inputs: &[BufferArg],
+    outputs: &mut [BufferMut],
+) -> Result<()> {
+    let (gpu, (window, kind)) = (Call::new(inputs, outputs)?, describe(&how.0, &inputs[0])?);
+    let ([x, y, dy], [dx]) = gpu.arrays();
+    launch!(gpu, pool_gradient, items: dx.len(), window, kind, x, y, dy, dx)
+}

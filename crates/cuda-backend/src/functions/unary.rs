@@ -1,0 +1,84 @@
+//! Functions of one tensor, and their gradients.
+
+use anyhow::Result;
+use doppio_function_registry::signatures::elementwise::{Unary, UnaryGradient};
+use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_tensor::{DType, NeedsHost};
+
+use crate::call::Call;
+use crate::launch::{Number, kernel_enum, launch};
+
+register_function!(Unary, Cuda, unary, in_place: true, only: [
+    "Abs", "Ceil", "Clip", "Cube", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid", "LeakyRelu",
+    "Log", "Log1p", "Negative", "PowScalar", "Reciprocal", "Relu", "ReluN", "Rsqrt", "Scale", "Selu",
+    "Sigmoid", "Sign", "Softplus", "Softsign", "Sqr", "Sqrt", "Swish", "Tanh",
+]);
+register_function!(UnaryGradient, Cuda, unary_gradient, in_place: true, only: [
+    "AbsGradient", "ClipGradient", "EluGradient", "ErfGradient", "GeluGradient",
+    "HardSigmoidGradient", "LeakyReluGradient", "Log1pGradient", "ReciprocalGradient",
+    "ReluGradient", "ReluNGradient", "RsqrtGradient", "SeluGradient", "SigmoidGradient",
+    "SoftplusGradient", "SoftsignGradient", "SwishGradient", "TanhGradient",
+]);
+
+kernel_enum!(pub(super) Op:
+    Abs, Ceil, Clip, Cube, Erf, Exp, Floor, Gelu, HardSigmoid, LeakyRelu, Log, Log1p, Pow,
+    Reciprocal, Rsqrt, Scale, Selu, Sigmoid, Sign, Softplus, Softsign, Sqr, Sqrt, Swish, Tanh,
+    FastGelu,
+);
+
+/// The kernel's operation and its two constants.
+fn operation(unary: Unary) -> Result<(Op, [f32; 2])> {
+    let plain = |op| (op, [0.0; 2]);
+    Ok(match unary {
+        Unary::Abs => plain(Op::Abs),
+        Unary::Ceil => plain(Op::Ceil),
+        Unary::Clip { min, max } => (Op::Clip, [min, max]),
+        Unary::Cube => plain(Op::Cube),
+        Unary::Elu { alpha } => (Op::Selu, [alpha, 1.0]),
+        Unary::Erf => plain(Op::Erf),
+        Unary::Exp => plain(Op::Exp),
+        Unary::Floor => plain(Op::Floor),
+        Unary::Gelu { fast } => plain(if fast { Op::FastGelu } else { Op::Gelu }),
+        Unary::HardSigmoid { alpha, beta } => (Op::HardSigmoid, [alpha, beta]),
+        Unary::LeakyRelu { alpha } => (Op::LeakyRelu, [alpha, 0.0]),
+        Unary::Log => plain(Op::Log),
+        Unary::Log1p => plain(Op::Log1p),
+        Unary::Negative => (Op::Scale, [-1.0, 0.0]),
+        Unary::Pow { exponent } => (Op::Pow, [exponent, 0.0]),
+        Unary::Reciprocal => plain(Op::Reciprocal),
+        Unary::Relu => (Op::Clip, [0.0, f32::INFINITY]),
+        Unary::Rsqrt => plain(Op::Rsqrt),
+        Unary::Scale { scale } => (Op::Scale, [scale, 0.0]),
+        Unary::Selu { alpha, scale } => (Op::Selu, [alpha, scale]),
+        Unary::Sigmoid => plain(Op::Sigmoid),
+        Unary::Sign => plain(Op::Sign),
+        Unary::Softplus => plain(Op::Softplus),
+        Unary::Softsign => plain(Op::Softsign),
+        Unary::Sqr => plain(Op::Sqr),
+        Unary::Sqrt => plain(Op::Sqrt),
+        Unary::Swish => plain(Op::Swish),
+        Unary::Tanh => plain(Op::Tanh),
+        other => return Err(NeedsHost::because(format_args!("CUDA has no {other:?}"))),
+    })
+}
+
+fn unary(&unary: &Unary, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
+    let (gpu, (op, constants)) = (Call::new(inputs, outputs)?, operation(unary)?);
+    let (([x], [y]), len) = (gpu.arrays(), inputs[0].len());
+    match inputs[0].dtype() {
+        DType::F32 => launch!(gpu, unary, items: len, op, constants, x, y),
+        dtype => {
+            launch!(gpu, unary_of_any_type, items: len, Number::of(dtype)?, op, f64::from(constants[0]), x, y)
+        }
+    }
+}
+
+fn unary_gradient(
+    how: &UnaryGradient,
+    inputs: &[BufferArg],
+    outputs: &mut [BufferMut],
+) -> Result<()> {
+    let (gpu, (op, constants)) = (Call::new(inputs, outputs)?, operation(how.of)?);
+    let (forward, dy, dx) = (gpu.inputs[how.forward], gpu.inputs[how.dy], gpu.outputs[0]);
+    launch!(gpu, unary_gradient, items: dx.len(), op, constants, forward, dy, dx)
+}
