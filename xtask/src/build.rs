@@ -24,10 +24,15 @@ impl Build {
     /// `cargo test --workspace`, so nothing is compiled twice.
     pub(crate) fn run(shell: &Shell) -> Result<Self> {
         cmd!(shell, "cargo build --locked --workspace --lib --bins --tests --examples").run()?;
+        Ok(Self::files(shell))
+    }
+
+    /// Where the latest debug build is.
+    pub(crate) fn files(shell: &Shell) -> Self {
         let debug = target_dir(shell).join("debug");
-        Ok(Self {
+        Self {
             program: debug.join(format!("doppio{EXE_SUFFIX}")),
             extension: debug.join(format!("{DLL_PREFIX}_doppio{DLL_SUFFIX}")),
-        })
+        }
     }
 }

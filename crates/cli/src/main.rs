@@ -8,6 +8,7 @@ mod inputs;
 mod model;
 mod outputs;
 mod progress;
+mod ranks;
 mod terminal;
 
 use std::io::{self, Write};

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use doppio::net::Progress;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
+use crate::ranks;
 use crate::terminal::printable;
 
 const MAX_BARS: usize = 12;
@@ -30,6 +31,9 @@ impl StepBars {
     }
 
     pub(crate) fn update(&self, progress: &Progress) {
+        if !ranks::is_first() {
+            return;
+        }
         let (depth, step, done) = (progress.depth(), progress.step(), progress.done());
         let has_ended = progress.total() == Some(done);
         if !self.is_terminal {

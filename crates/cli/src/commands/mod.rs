@@ -11,6 +11,7 @@ mod run;
 use anyhow::Result;
 
 use crate::Global;
+use crate::ranks::in_job;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -27,9 +28,9 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         match self {
-            Self::Demo(command) => command.run(global),
+            Self::Demo(command) => in_job(|job| command.run(global, job)),
             Self::Run(command) => command.run(global),
-            Self::Plan(command) => command.run(global),
+            Self::Plan(command) => in_job(|job| command.run(global, job)),
             Self::Inspect(command) => command.run(global),
             Self::Convert(command) => command.run(global),
             Self::Graph(command) => command.run(global),

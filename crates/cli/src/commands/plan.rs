@@ -16,6 +16,7 @@ use crate::inputs::Inputs;
 use crate::model::FileAccess;
 use crate::outputs::{self, OutputFiles};
 use crate::progress::StepBars;
+use crate::ranks::{self, Job};
 use crate::{Global, terminal};
 
 /// Run a plan, showing its progress
@@ -37,16 +38,20 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    pub(crate) fn run(self, global: &Global) -> Result<()> {
+    pub(crate) fn run(self, global: &Global, job: &Job) -> Result<()> {
         self.outputs.check(None)?;
-        let NetOrPlan::Plan(plan) = File::read(&self.file)?.net_or_plan()? else {
+        let NetOrPlan::Plan(mut plan) = File::read(&self.file)?.net_or_plan()? else {
             bail!("{} is a net, not a plan; run it with `doppio run`", self.file.display());
         };
+        ranks::adapt_plan(job, &mut plan)?;
         let workspace = self.access.workspace();
         let seconds = self
             .runner
             .run(plan, &self.inputs, &RunContext::new(&workspace), global)?
             .as_secs_f64();
+        if !ranks::is_first() {
+            return Ok(());
+        }
 
         let fetch = |name: &String| Ok((name.clone(), workspace.fetch(name)?));
         let fetched: Vec<_> = self.fetch.iter().map(fetch).collect::<Result<_>>()?;

@@ -18,6 +18,7 @@ use serde_json::json;
 use self::dataset::{Dataset, Images};
 use self::lenet::{LeNet, SCORES};
 use self::training::Training;
+use crate::ranks::{self, Job};
 use crate::{Global, terminal};
 
 const MODEL_FILES: [&str; 2] = ["init_net.pb", "predict_net.pb"];
@@ -31,13 +32,16 @@ pub(crate) struct Demo {
     /// Passes over the training images [default: 5 with --data, otherwise 30]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..), value_name = "N")]
     epochs: Option<u16>,
+    /// Images in a step, which the ranks of an MPI job share
+    #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..), value_name = "N")]
+    batch_size: u16,
     /// Keep the model in this folder, as init_net.pb and predict_net.pb
     #[arg(long, value_name = "FOLDER")]
     output: Option<PathBuf>,
 }
 
 impl Demo {
-    pub(crate) fn run(self, global: &Global) -> Result<()> {
+    pub(crate) fn run(self, global: &Global, job: &Job) -> Result<()> {
         let start = Instant::now();
         let (dataset, source, epochs) = match &self.data {
             Some(folder) => (Dataset::read(folder)?, folder.display().to_string(), 5),
@@ -47,13 +51,27 @@ impl Demo {
         };
         let scratch = tempfile::tempdir()?;
         let folder = self.output.as_deref().unwrap_or(scratch.path());
-        fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
 
         let (images, epochs) = (&dataset.train, self.epochs.unwrap_or(epochs));
         let model = LeNet::new(images.height, images.width, dataset.classes())?;
         let (workspace, device) = (Workspace::new(), global.device.unwrap_or_default());
-        eprintln!("training on {} images from {source}, for {epochs} epochs", images.len());
-        Training { model: &model, images, epochs, device }.run(&workspace)?;
+        if ranks::is_first() {
+            fs::create_dir_all(folder)
+                .with_context(|| format!("cannot make {}", folder.display()))?;
+            let ranks =
+                if job.size() > 1 { format!(", on {} ranks", job.size()) } else { String::new() };
+            eprintln!(
+                "training on {} images from {source}, for {epochs} epochs{ranks}",
+                images.len()
+            );
+        }
+        let (batch_size, training_start) = (self.batch_size.into(), Instant::now());
+        Training { model: &model, images, epochs, batch_size, device, job }.run(&workspace)?;
+        let speed =
+            images.len() as f64 * f64::from(epochs) / training_start.elapsed().as_secs_f64();
+        if !ranks::is_first() {
+            return Ok(());
+        }
         eprintln!("{}", PipelineReport::of(&workspace).to_string().trim_end());
 
         save(&workspace, &model, folder)?;
@@ -66,6 +84,8 @@ impl Demo {
                 "accuracy": accuracy,
                 "held_out": total,
                 "epochs": epochs,
+                "ranks": job.size(),
+                "images_per_second": speed,
                 "seconds": seconds,
             }));
         }

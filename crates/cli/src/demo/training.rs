@@ -15,17 +15,19 @@ use rand::seq::SliceRandom;
 use super::dataset::Images;
 use super::lenet::{INPUT, LeNet, SCORES};
 use crate::progress::StepBars;
+use crate::ranks::{self, Job, WEIGHT};
 
 const QUEUE: &str = "batches";
 const LABELS: &str = "labels";
-const BATCH_SIZE: usize = 64;
 const LEARNING_RATE: f32 = 0.003;
 
 pub(super) struct Training<'a> {
     pub(super) model: &'a LeNet,
     pub(super) images: &'a Images,
     pub(super) epochs: u16,
+    pub(super) batch_size: usize,
     pub(super) device: Device,
+    pub(super) job: &'a Job,
 }
 
 impl Training<'_> {
@@ -35,6 +37,7 @@ impl Training<'_> {
             .name(QUEUE)
             .field(&[-1, self.images.height as i64, self.images.width as i64, 1], DType::F32)
             .field(&[-1], DType::I32)
+            .field(&[], DType::I64)
             .device(self.device)
             .build()?;
         workspace.create_blob(QUEUE).write().set(queue.reader());
@@ -60,9 +63,13 @@ impl Training<'_> {
         let mut random = StdRng::seed_from_u64(0);
         for _ in 0..self.epochs {
             order.shuffle(&mut random);
-            for chosen in order.chunks(BATCH_SIZE) {
-                let [images, labels] = self.images.batch(chosen)?;
-                producer.push(&[&images, &labels], Wait::forever())?;
+            for batch in order.chunks(self.batch_size) {
+                let [start, end] =
+                    [0, 1].map(|next| batch.len() * (self.job.rank() + next) / self.job.size());
+                // A rank whose part is empty still takes the step, with an image that counts for nothing.
+                let [images, labels] = self.images.batch(&batch[start..end.max(start + 1)])?;
+                let weight = Tensor::scalar((end - start) as i64);
+                producer.push(&[&images, &labels, &weight], Wait::forever())?;
             }
         }
         Ok(())
@@ -70,21 +77,21 @@ impl Training<'_> {
 
     fn plan(&self) -> Result<PlanDef> {
         let (epochs, batches) =
-            (i64::from(self.epochs), self.images.len().div_ceil(BATCH_SIZE) as i64);
+            (i64::from(self.epochs), self.images.len().div_ceil(self.batch_size) as i64);
         let mut init = self.model.init.clone();
         let mut train = NetDef::new("train").with_op(OperatorDef::new(
             "DequeueBlobs",
             [QUEUE],
-            [INPUT, LABELS],
+            [INPUT, LABELS, WEIGHT],
         ));
         train.op.extend_from_slice(&self.model.layers);
         train.op.push(OperatorDef::new("SoftmaxWithLoss", [SCORES, LABELS], ["softmax", "loss"]));
         // The rate falls in a straight line, to zero at the last batch.
-        Optimizer::adam(LEARNING_RATE)
+        let optimizer = Optimizer::adam(LEARNING_RATE)
             .with_schedule_arg("policy", "poly")
             .with_schedule_arg("power", 1.0)
-            .with_schedule_arg("max_iter", epochs * batches)
-            .minimize(&mut init, &mut train, "loss", &self.model.params)?;
+            .with_schedule_arg("max_iter", epochs * batches);
+        ranks::minimize(self.job, &optimizer, [&mut init, &mut train], "loss", &self.model.params)?;
         retarget(&mut init, self.device);
         retarget(&mut train, self.device);
 

@@ -3,6 +3,8 @@
 mod convert;
 mod demo;
 mod inspect;
+#[cfg(feature = "mpi")]
+mod mpi;
 mod pictures;
 mod plan;
 mod run;

@@ -1,0 +1,225 @@
+//! A communicator. Every transfer is non-blocking, so that waiting need not take a core.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use doppio_tensor::Tensor;
+use mpi::collective::SystemOperation;
+use mpi::datatype::PartitionMut;
+use mpi::request::{Request, Scope, scope};
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Equivalence, Root, Source};
+use mpi::{Count, Rank, Tag};
+
+use crate::claim::{Claim, disagreement};
+use crate::job::Place;
+
+/// MPI counts in 32 bits, so longer buffers go in pieces of this many elements.
+const PIECE: usize = 1 << 27;
+/// How long a transfer that an operator is waiting for is polled without a pause.
+const SPIN: Duration = Duration::from_millis(20);
+/// The pause between polls, while this rank is still computing or once the wait is long.
+const PAUSE: Duration = Duration::from_micros(250);
+
+pub(crate) struct Link {
+    /// `None` if MPI is not running, and so this is the only rank.
+    communicator: Option<SimpleCommunicator>,
+    place: Place,
+    pacer: Pacer,
+    /// From the last agreement: each rank's digest, then its share.
+    votes: Vec<u64>,
+    counts: Vec<Count>,
+    starts: Vec<Count>,
+}
+
+/// Where a message came from.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Origin {
+    pub(crate) rank: Rank,
+    pub(crate) tag: Tag,
+}
+
+impl Link {
+    /// Waits for every rank to make one. `waiters` counts the operators that wait for this link.
+    pub(crate) fn new(place: Place, waiters: Arc<AtomicUsize>) -> Self {
+        Self {
+            communicator: place.launched.then(|| SimpleCommunicator::world().duplicate()),
+            place,
+            pacer: Pacer { waiters },
+            votes: vec![0; 2 * place.size],
+            counts: Vec::new(),
+            starts: Vec::new(),
+        }
+    }
+
+    pub(crate) fn place(&self) -> Place {
+        self.place
+    }
+
+    /// Fails, on every rank, unless all make the same claim. Returns the sum of the ranks' `share`s.
+    pub(crate) fn agree(&mut self, claim: &Claim, share: usize) -> Result<usize> {
+        self.vote(claim.digest(), share);
+        let mut digests = self.votes.iter().step_by(2);
+        let Some(other) = digests.position(|&digest| digest != self.votes[0]) else {
+            return Ok(self.total_shares());
+        };
+        let text = claim.to_text();
+        self.vote(0, text.len());
+        let mut texts = vec![0; self.total_shares()];
+        self.gather(text.as_bytes(), &mut texts, 1)?;
+        let [first, theirs] = [0, other].map(|rank| {
+            String::from_utf8_lossy(
+                &texts[self.starts[rank] as usize..][..self.counts[rank] as usize],
+            )
+        });
+        Err(disagreement(&first, other, &theirs))
+    }
+
+    fn vote(&mut self, digest: u64, share: usize) {
+        let (own, all) = ([digest, share as u64], &mut self.votes[..]);
+        match &self.communicator {
+            Some(comm) => {
+                scope(|s| self.pacer.complete(comm.immediate_all_gather_into(s, &own[..], all)))
+            }
+            None => all.copy_from_slice(&own),
+        }
+    }
+
+    fn total_shares(&self) -> usize {
+        shares(&self.votes).fold(0, usize::saturating_add)
+    }
+
+    /// Joins the ranks' bytes. Each has `unit` times its share in the last agreement.
+    pub(crate) fn gather(&mut self, own: &[u8], all: &mut [u8], unit: usize) -> Result<()> {
+        ensure!(Count::try_from(all.len()).is_ok(), "cannot gather 2 GiB or more at once");
+        self.counts.clear();
+        self.starts.clear();
+        let mut start = 0;
+        for count in shares(&self.votes).map(|share| (share * unit) as Count) {
+            self.counts.push(count);
+            self.starts.push(start);
+            start += count;
+        }
+        match &self.communicator {
+            Some(comm) if !all.is_empty() => {
+                let mut all = PartitionMut::new(all, &self.counts[..], &self.starts[..]);
+                scope(|s| {
+                    self.pacer.complete(comm.immediate_all_gather_varcount_into(s, own, &mut all))
+                });
+            }
+            _ => all.copy_from_slice(own),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn broadcast(&self, root: usize, bytes: &mut [u8]) {
+        let Some(comm) = &self.communicator else { return };
+        let root = comm.process_at_rank(root as Rank);
+        for piece in bytes.chunks_mut(PIECE) {
+            scope(|s| self.pacer.complete(root.immediate_broadcast_into(s, piece)));
+        }
+    }
+
+    /// Adds up the ranks' elements, on `root` or else everywhere.
+    pub(crate) fn sum<T: Equivalence + Copy>(
+        &self,
+        root: Option<usize>,
+        own: &[T],
+        total: &mut [T],
+    ) {
+        let Some(comm) = &self.communicator else { return total.copy_from_slice(own) };
+        let sum = SystemOperation::sum();
+        for (own, total) in own.chunks(PIECE).zip(total.chunks_mut(PIECE)) {
+            scope(|s| match root.map(|root| (root, comm.process_at_rank(root as Rank))) {
+                None => self.pacer.complete(comm.immediate_all_reduce_into(s, own, total, sum)),
+                Some((root, process)) if root == self.place.rank => {
+                    self.pacer.complete(process.immediate_reduce_into_root(s, own, total, sum));
+                }
+                Some((_, process)) => {
+                    self.pacer.complete(process.immediate_reduce_into(s, own, sum))
+                }
+            });
+        }
+    }
+
+    pub(crate) fn send(&self, to: Rank, tag: Tag, bytes: &[u8]) -> Result<()> {
+        ensure!(Count::try_from(bytes.len()).is_ok(), "cannot send 2 GiB or more at once");
+        let process = self.with_peers()?.process_at_rank(to);
+        scope(|s| self.pacer.complete(process.immediate_send_with_tag(s, bytes, tag)));
+        Ok(())
+    }
+
+    /// Takes the next message from rank `from` with `tag`, where `None` is any.
+    pub(crate) fn receive(
+        &self,
+        from: Option<Rank>,
+        tag: Option<Tag>,
+        bytes: &mut Vec<u8>,
+    ) -> Result<Origin> {
+        let comm = self.with_peers()?;
+        let (message, status) = self.pacer.poll(|| match (from, tag) {
+            (Some(from), Some(tag)) => {
+                comm.process_at_rank(from).immediate_matched_probe_with_tag(tag)
+            }
+            (Some(from), None) => comm.process_at_rank(from).immediate_matched_probe(),
+            (None, Some(tag)) => comm.any_process().immediate_matched_probe_with_tag(tag),
+            (None, None) => comm.any_process().immediate_matched_probe(),
+        });
+        bytes.resize(status.count(u8::equivalent_datatype()) as usize, 0);
+        scope(|s| self.pacer.complete(message.immediate_matched_receive_into(s, &mut bytes[..])));
+        Ok(Origin { rank: status.source_rank(), tag: status.tag() })
+    }
+
+    fn with_peers(&self) -> Result<&SimpleCommunicator> {
+        let communicator = self.communicator.as_ref().filter(|_| self.place.size > 1);
+        communicator.context("there is no other rank")
+    }
+}
+
+fn shares(votes: &[u64]) -> impl Iterator<Item = usize> {
+    votes.iter().skip(1).step_by(2).map(|&share| share as usize)
+}
+
+const STRINGS: &str = "strings cannot be sent to other ranks";
+
+/// The memory of a tensor on the host.
+pub(crate) fn bytes(tensor: &Tensor) -> Result<&[u8]> {
+    tensor.bytes().context(STRINGS)
+}
+
+pub(crate) fn bytes_mut(tensor: &mut Tensor) -> Result<&mut [u8]> {
+    tensor.bytes_mut().context(STRINGS)
+}
+
+/// Decides how hard to poll. MPI moves data only while it is polled.
+struct Pacer {
+    waiters: Arc<AtomicUsize>,
+}
+
+impl Pacer {
+    fn complete<'a, D: ?Sized, S: Scope<'a>>(&self, request: Request<'a, D, S>) {
+        let mut pending = Some(request);
+        self.poll(|| pending.take()?.test().map_err(|request| pending = Some(request)).ok());
+    }
+
+    fn poll<T>(&self, mut attempt: impl FnMut() -> Option<T>) -> T {
+        let mut awaited_since = None;
+        loop {
+            // One poll moves a transfer on by one stage.
+            if let Some(value) = (0..4).find_map(|_| attempt()) {
+                return value;
+            }
+            if self.waiters.load(SeqCst) > 0
+                && awaited_since.get_or_insert_with(Instant::now).elapsed() < SPIN
+            {
+                thread::yield_now();
+            } else {
+                thread::park_timeout(PAUSE);
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Several ranks train as one process does.
+
+use doppio_blob::Blob;
+use doppio_mpi_ops::{Checkpoint, DataParallel};
+use doppio_net::{RunContext, Wait, WorkspaceExt};
+use doppio_proto::{ExecutionStep, NetDef, OperatorDef, PlanDef};
+use doppio_queue_ops::BlobsQueue;
+use doppio_tensor::Tensor;
+
+use crate::launch::{Launcher, SHARED_MEMORY, TCP};
+use crate::model::{BATCH, FIELDS, Model, examples};
+
+#[test]
+fn ranks_that_share_each_batch_match_one_process() {
+    let launcher = Launcher::of(|job, _| {
+        for net_type in ["simple", "simple_refcount", "dag"] {
+            let model = Model::new(Some(job), net_type, 3)?.started()?;
+            model.steps(Some(job), 0..20)?;
+            model.assert_matches(|alone| alone.steps(None, 0..20))?;
+        }
+        Ok(())
+    });
+    for (transport, ranks) in [(SHARED_MEMORY, 2), (SHARED_MEMORY, 3), (TCP, 2), (TCP, 3)] {
+        launcher.succeeds(transport, ranks);
+    }
+}
+
+#[test]
+fn weights_make_up_for_unequal_shares() {
+    let launcher = Launcher::of(|job, _| {
+        let model = Model::new(Some(job), "simple", 3)?.started()?;
+        let share = [0..5, 5..BATCH][job.rank()].clone();
+        model.workspace.feed(DataParallel::WEIGHT, Tensor::scalar(share.len() as i64));
+        for first in (0..20).map(|step| step * BATCH) {
+            model.step(first + share.start..first + share.end)?;
+        }
+        model.assert_matches(|alone| alone.steps(None, 0..20))
+    });
+    launcher.succeeds(SHARED_MEMORY, 2);
+}
+
+#[test]
+fn ranks_with_unequal_numbers_of_batches_use_them_all() {
+    let launcher = Launcher::of(|job, _| {
+        let model = Model::new(Some(job), "simple", 3)?.started()?;
+        let (counts, share) = ([6, 4, 1], BATCH / 3);
+        let queue = BlobsQueue::new("queue", 6, FIELDS.len())?;
+        for first in (0..counts[job.rank()]).map(|step| step * BATCH + job.rank() * share) {
+            queue.push(&mut examples(first..first + share)?.map(Blob::from), Wait::forever())?;
+        }
+        queue.close();
+        model.workspace.create_blob("queue").write().set(queue);
+
+        let dequeue =
+            OperatorDef::new("SafeDequeueBlobs", ["queue"], FIELDS.iter().chain(&["stop"]));
+        let mut reader = NetDef::new("read").with_op(dequeue);
+        DataParallel::new(job).share_end_of_data(&mut reader, "stop");
+        let train = NetDef { name: Some("learn".into()), ..model.train.clone() };
+        let epoch = ExecutionStep::new("epoch").with_nets(["read", "learn"]).with_stop_blob("stop");
+        model
+            .workspace
+            .run_plan(&PlanDef::new("plan").with_net(reader).with_net(train).with_step(epoch))?;
+
+        model.assert_matches(|alone| {
+            (0..6).try_for_each(|step| {
+                let with_data = counts.iter().filter(|&&count| count > step).count();
+                alone.step(step * BATCH..step * BATCH + with_data * share)
+            })
+        })
+    });
+    launcher.succeeds(SHARED_MEMORY, 3);
+}
+
+#[test]
+fn a_job_resumes_with_any_number_of_ranks() {
+    let launcher = Launcher::of(|job, folder| {
+        let model = Model::new(Some(job), "simple", 3)?.started()?;
+        // Only rank 0 may need the file.
+        let path = folder.join(if job.rank() == 0 { "state" } else { "no/such/file" });
+        let checkpoint = Checkpoint::new(path.to_string_lossy(), &model.train);
+        let cx = RunContext::new(&model.workspace);
+        let resumed = checkpoint.resume(&cx)?;
+        let done = model.workspace.fetch("optimizer_iteration")?.item::<i64>()? as usize;
+        assert_eq!((resumed, done), [(true, 14), (false, 0), (true, 7)][job.size() - 1]);
+        model.steps(Some(job), done..done + 7)?;
+        checkpoint.save(&cx)?;
+        model.assert_matches(|alone| alone.steps(None, 0..done + 7))
+    });
+    for ranks in [2, 3, 1] {
+        launcher.succeeds(SHARED_MEMORY, ranks);
+    }
+}
