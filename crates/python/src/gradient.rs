@@ -52,13 +52,16 @@ pub(crate) fn operator_gradient(
     Ok((pack(ops), convert(input_gradients)))
 }
 
-/// The backward operators of a net and every blob's gradient. `maker` is like `operator_gradient`.
+/// The backward operators, each blob's gradient, and why the other blobs' gradients are lost.
+type Pass = (Vec<u8>, BTreeMap<String, Names>, BTreeMap<String, String>);
+
+/// Differentiates a net. `maker` is like `operator_gradient`.
 #[pyfunction]
 pub(crate) fn backward_pass(
     net: &[u8],
     targets: Vec<(String, Option<Names>)>,
     maker: &Bound<PyAny>,
-) -> Result<(Vec<u8>, BTreeMap<String, Names>)> {
+) -> Result<Pass> {
     let (blobs, gradients): (Vec<_>, Vec<_>) = targets.into_iter().unzip();
     let targets: Vec<_> = blobs.iter().map(String::as_str).zip(convert(gradients)).collect();
     let pass = BackwardPass::new(&NetDef::from_binary(net)?.op, &targets, |op, gradients| {
@@ -67,5 +70,6 @@ pub(crate) fn backward_pass(
         Ok((NetDef::from_binary(&ops)?.op, convert(input_gradients)))
     })?;
     let gradients = pass.gradients().map(|(blob, gradient)| (blob.into(), gradient.clone().into()));
-    Ok((pack(pass.ops().to_vec()), gradients.collect()))
+    let lost = pass.lost().map(|(blob, message)| (blob.into(), message.into()));
+    Ok((pack(pass.ops().to_vec()), gradients.collect(), lost.collect()))
 }

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from doppio import core, workspace
+from doppio import core, model_helper, workspace
 from doppio import hypothesis_test_util as hu
 from doppio.gradient_checker import GradientChecker
 
@@ -32,6 +32,18 @@ def test_a_shared_gradient_survives_operators_that_work_in_place():
     branch = net.Negative(net.Scale("x", "y", scale=3.0), "y")
     net.Sum([branch, shortcut], "y")
     np.testing.assert_allclose(gradient_of_x(net, ["y"]), 2 * X - 3)
+
+
+def test_a_gradient_lost_to_an_in_place_operator_is_an_error_only_if_it_is_wanted():
+    net = core.Net("masked")
+    net.Mul(["x", net.Const(X, "mask")], "x")
+    assert gradient_of_x(net, ["x"]).tolist() == X.tolist()
+
+    model = model_helper.ModelHelper("scaled")
+    model.params.append(model.param_init_net.ConstantFill([], "w", shape=[2, 2]))
+    model.net.Mul(["x", "w"], "x")
+    with pytest.raises(RuntimeError, match=r"`w` needs an input that operator 0 \(Mul\)"):
+        model.AddGradientOperators(["x"])
 
 
 def test_dense_and_sparse_uses_add_up():

@@ -19,12 +19,16 @@ pub enum Gradient {
     },
 }
 
+/// Ends the name of a gradient that is wrong, because a value that it needs was overwritten.
+pub(super) const LOST: &str = "_lost";
+
 /// The backward operators of one forward operator, as its gradient maker adds them.
 #[derive(Debug)]
 pub struct Backward<'a> {
     forward: &'a OperatorDef,
     output_grads: &'a [Option<Gradient>],
     input_grads: Vec<Option<Gradient>>,
+    lost: Vec<usize>,
     ops: Vec<OperatorDef>,
 }
 
@@ -43,7 +47,8 @@ impl<'a> Backward<'a> {
             .with_context(|| format!("operator `{op_type}` has no gradient"))?;
         let make = |forward: &OperatorDef| {
             let input_grads = vec![None; forward.input.len()];
-            let mut backward = Backward { forward, output_grads, input_grads, ops: Vec::new() };
+            let mut backward =
+                Backward { forward, output_grads, input_grads, lost: Vec::new(), ops: Vec::new() };
             maker(&mut backward).map(|()| (backward.ops, backward.input_grads))
         };
         schema
@@ -85,9 +90,22 @@ impl<'a> Backward<'a> {
         }
     }
 
+    /// Says that the gradients of the inputs numbered in `of` need the value of `input`. Call it
+    /// before naming them, for an operator that is made to work in place.
+    ///
+    /// If the operator overwrites that value they are [lost](super::BackwardPass::lost), which is
+    /// an error only for whoever asks for them.
+    pub fn needs_value(&mut self, input: usize, of: &[usize]) -> &mut Self {
+        if self.forward.input.get(input).is_some_and(|name| self.forward.output.contains(name)) {
+            self.lost.extend(of);
+        }
+        self
+    }
+
     /// Declares that a forward input gets a dense gradient, and returns the name to write it to.
     pub fn input_grad(&mut self, index: usize) -> String {
-        let name = format!("{}_grad", self.input(index));
+        let ending = if self.lost.contains(&index) { LOST } else { "" };
+        let name = format!("{}_grad{ending}", self.input(index));
         self.set_input_grad(index, Gradient::Dense(name.clone()));
         name
     }

@@ -58,8 +58,11 @@ impl Optimizer {
     ) -> Result<()> {
         let pass = BackwardPass::of_loss(&net.op, loss)?;
         let gradients = params.iter().map(AsRef::as_ref).map(|param| {
-            let gradient = pass.gradient(param);
-            Ok((param, gradient.with_context(|| format!("`{loss}` does not depend on `{param}`"))?))
+            let why_not = || match pass.lost().find(|&(blob, _)| blob == param) {
+                Some((_, message)) => message.to_owned(),
+                None => format!("`{loss}` does not depend on `{param}`"),
+            };
+            Ok((param, pass.gradient(param).with_context(why_not)?))
         });
         let gradients = gradients.collect::<Result<Vec<_>>>()?;
         net.op.extend_from_slice(pass.ops());

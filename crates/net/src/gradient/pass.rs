@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::{Context, Result, bail, ensure};
 use doppio_proto::{DeviceOption, OperatorDef};
 
+use super::maker::LOST;
 use super::tape::{Tape, Value};
 use super::versions::{Version, Versions};
 use super::{Backward, Gradient};
@@ -17,6 +18,7 @@ type Made = (Vec<OperatorDef>, Vec<Option<Gradient>>);
 pub struct BackwardPass {
     ops: Vec<OperatorDef>,
     gradients: BTreeMap<String, Gradient>,
+    lost: BTreeMap<String, String>,
 }
 
 impl BackwardPass {
@@ -69,6 +71,12 @@ impl BackwardPass {
     /// Every blob that has a gradient, by name.
     pub fn gradients(&self) -> impl Iterator<Item = (&str, &Gradient)> {
         self.gradients.iter().map(|(blob, gradient)| (blob.as_str(), gradient))
+    }
+
+    /// Every blob that lacks a gradient because an operator on the way overwrites a value which that
+    /// gradient needs, with an error message for whoever asks for it.
+    pub fn lost(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.lost.iter().map(|(blob, message)| (blob.as_str(), message.as_str()))
     }
 }
 
@@ -125,6 +133,8 @@ struct Sweep<'a> {
     terms: HashMap<Version<'a>, Vec<Term>>,
     /// For each blob, the earliest version so far whose terms are summed.
     totals: HashMap<&'a str, (Version<'a>, Flow)>,
+    /// The versions whose gradients are wrong, with the position of the operator to blame.
+    lost: HashMap<Version<'a>, usize>,
 }
 
 impl<'a> Sweep<'a> {
@@ -175,9 +185,17 @@ impl<'a> Sweep<'a> {
             made.extend(self.tape.push(backward, inputs));
         }
 
+        let lost_earlier = op
+            .output
+            .iter()
+            .find_map(|output| self.lost.get(&self.totals.get(&**output)?.0).copied());
         let mut terms = Vec::new();
         for (index, (input, gradient)) in op.input.iter().zip(&input_grads).enumerate() {
             let Some(gradient) = gradient else { continue };
+            let lost_here = matches!(gradient, Gradient::Dense(name) if name.ends_with(LOST));
+            if let Some(culprit) = lost_earlier.or(lost_here.then_some(position)) {
+                self.lost.insert(self.versions.before(position, input), culprit);
+            }
             // In `Mul(x, x)` both gradients are called `x_grad`; each input takes one, in order.
             let later =
                 input_grads[index + 1..].iter().flatten().filter(|g| *g == gradient).count();
@@ -270,10 +288,23 @@ impl<'a> Sweep<'a> {
     }
 
     fn finish(mut self) -> BackwardPass {
+        let mut lost = BTreeMap::new();
+        self.totals.retain(|&blob, (version, flow)| {
+            let Some(&position) = self.lost.get(version) else { return true };
+            // A script that fetches `w_grad` by name must not find wrong numbers there.
+            self.tape.end_name_with(flow.values()[1], LOST);
+            let message = format!(
+                "the gradient of `{blob}` needs an input that operator {position} ({}) overwrites; \
+                 give that operator's output another name",
+                self.forward[position].r#type()
+            );
+            lost.insert(blob.to_owned(), message);
+            false
+        });
         let ops = self.tape.finish(self.totals.values().flat_map(|(_, flow)| flow.values()));
         let named =
             self.totals.iter().map(|(&blob, total)| (blob.into(), total.1.named(&self.tape)));
-        BackwardPass { ops, gradients: named.collect() }
+        BackwardPass { ops, gradients: named.collect(), lost }
     }
 }
 

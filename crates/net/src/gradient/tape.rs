@@ -45,6 +45,14 @@ impl Tape {
         &self.slots[value.0].name
     }
 
+    /// Asks for another name for a value that a backward operator writes.
+    pub(super) fn end_name_with(&mut self, value: Value, ending: &str) {
+        let name = &mut self.slots[value.0].name;
+        if !name.ends_with(ending) && !self.existing.values().any(|&existing| existing == value) {
+            name.push_str(ending);
+        }
+    }
+
     /// Appends `op`, reading `inputs` in place of its own, and returns its outputs.
     pub(super) fn push(&mut self, op: OperatorDef, inputs: Vec<Value>) -> Vec<Value> {
         let step = self.steps.len();

@@ -15,9 +15,9 @@ function_operators! { [inputs: 2, args: keys::BROADCAST, in_place: [(0, 0), (1, 
     /// `a, b → a - b`. Integers wrap.
     Sub, gradient: from_operands;
     /// `a, b → a b`. Integers wrap.
-    Mul, gradient: from_operands;
+    Mul, gradient: |backward| from_operands(backward.needs_value(0, &[1]).needs_value(1, &[0]));
     /// `a, b → a / b`. Integers round towards 0, and dividing them by 0 is an error.
-    Div, gradient: calls([OutputGrad(0), Input(0), Input(1), Output(0)], [0, 1]);
+    Div, gradient: quotient_gradient;
     /// `a, b → y`: whether both flags are set.
     And;
     /// `a, b → y`: whether either flag is set.
@@ -73,6 +73,11 @@ register_operator! {
 
 fn from_operands(backward: &mut Backward) -> Result<()> {
     calls([OutputGrad(0), Input(0), Input(1)], [0, 1])(backward)
+}
+
+/// It takes only the shape of the dividend.
+fn quotient_gradient(backward: &mut Backward) -> Result<()> {
+    calls([OutputGrad(0), Input(0), Input(1), Output(0)], [0, 1])(backward.needs_value(1, &[0, 1]))
 }
 
 fn prelu_gradient(backward: &mut Backward) -> Result<()> {

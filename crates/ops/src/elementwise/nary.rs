@@ -60,6 +60,11 @@ fn and_inputs(backward: &Backward, first: &[Role]) -> Vec<Role> {
 }
 
 fn choice_gradient(backward: &mut Backward) -> Result<()> {
+    let count = backward.forward().input.len();
+    // A single input is chosen whatever its value.
+    for input in (0..count).filter(|_| count > 1) {
+        backward.needs_value(input, &[input]);
+    }
     to_each_input(backward, &and_inputs(backward, &[Role::Output(0), Role::OutputGrad(0)]))
 }
 
@@ -68,6 +73,7 @@ fn weighted_sum_gradient(backward: &mut Backward) -> Result<()> {
     let mut of = Vec::from_iter((0..count).step_by(2));
     if backward.forward().get_arg("grad_on_w")?.unwrap_or(false) {
         of.extend((1..count).step_by(2));
+        backward.needs_value(0, &[1]);
     }
     backward.call_by_roles(
         "WeightedSumGradient",

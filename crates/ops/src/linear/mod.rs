@@ -37,7 +37,8 @@ register_operator! {
 
     /// `x, scale, bias → y`: scales and shifts each column of `x`, flattened to a matrix.
     ElementwiseLinear = FunctionOp::new, inputs: 3, outputs: 1, pure: true, in_place: [(0, 0)],
-        args: [ChannelAxis::AXIS], gradient: calls([OutputGrad(0), Input(0), Input(1)], [0, 1, 2]);
+        args: [ChannelAxis::AXIS],
+        gradient: |backward| calls([OutputGrad(0), Input(0), Input(1)], [0, 1, 2])(backward.needs_value(0, &[1]));
     /// `dy, x, scale → dx, dscale, dbias` of `ElementwiseLinear`.
     ElementwiseLinearGradient = FunctionOp::new, inputs: 3, outputs: 3, pure: true;
 

@@ -47,7 +47,7 @@ register_operator! {
     /// `x, scale, bias → y[, mean, inverse deviation]`: normalises each channel of each sample.
     InstanceNorm = FunctionOp::new, inputs: 3, outputs: 1..=3, pure: true, in_place: [(0, 0)],
         args: GroupNorm::KEYS,
-        gradient: calls([Input(0), Input(1), Input(2), OutputGrad(0), Output(1), Output(2)], [0, 1, 2]);
+        gradient: instance_norm_gradient;
     /// `x, scale, bias, dy[, mean, inverse deviation] → dx, dscale, dbias` of `InstanceNorm`.
     InstanceNormGradient = FunctionOp::new, inputs: 4..=6, outputs: 3, pure: true;
 
@@ -78,7 +78,7 @@ fn is_set(backward: &Backward, flag: &str) -> Result<bool> {
 
 fn affine_gradient(backward: &mut Backward) -> Result<()> {
     if is_set(backward, "is_learnable")? {
-        calls([OutputGrad(0), Input(0), Input(1)], [0, 1, 2])(backward)
+        calls([OutputGrad(0), Input(0), Input(1)], [0, 1, 2])(backward.needs_value(0, &[1]))
     } else {
         calls([OutputGrad(0), Input(1)], [0])(backward)
     }
@@ -86,9 +86,12 @@ fn affine_gradient(backward: &mut Backward) -> Result<()> {
 
 fn batch_norm_gradient(backward: &mut Backward) -> Result<()> {
     if is_set(backward, "is_test")? {
-        return calls([Input(0), Input(1), OutputGrad(0), Input(3), Input(4)], [0, 1, 2])(backward);
+        return calls([Input(0), Input(1), OutputGrad(0), Input(3), Input(4)], [0, 1, 2])(
+            backward.needs_value(0, &[1]),
+        );
     }
     ensure!(backward.forward().output.len() == 5, "without `is_test` it must have 5 outputs");
+    backward.needs_value(0, &[0, 1]);
     let gradients = [0, 1, 2].map(|input| backward.input_grad(input));
     let (dy, mean, inverse) = (backward.output_grad(0)?, backward.output(3), backward.output(4));
     let mut inputs = vec![backward.input(0), backward.input(1), dy, mean, inverse];
@@ -100,9 +103,16 @@ fn batch_norm_gradient(backward: &mut Backward) -> Result<()> {
     Ok(())
 }
 
+fn instance_norm_gradient(backward: &mut Backward) -> Result<()> {
+    let roles = [Input(0), Input(1), Input(2), OutputGrad(0), Output(1), Output(2)];
+    calls(roles, [0, 1, 2])(backward.needs_value(0, &[0, 1]))
+}
+
 fn group_norm_gradient(backward: &mut Backward) -> Result<()> {
     ensure!(backward.forward().output.len() == 3, "it must also output its two statistics");
-    calls([OutputGrad(0), Input(0), Input(1), Input(2), Output(1), Output(2)], [0, 1, 2])(backward)
+    calls([OutputGrad(0), Input(0), Input(1), Input(2), Output(1), Output(2)], [0, 1, 2])(
+        backward.needs_value(0, &[0, 1]),
+    )
 }
 
 fn layer_norm_gradient(backward: &mut Backward) -> Result<()> {

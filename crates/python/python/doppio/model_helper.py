@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from doppio import core, scope, utils
@@ -142,7 +143,12 @@ class ModelHelper:
         """The gradient of each of `params` that has one."""
         if not self.gradient_ops_added:
             raise RuntimeError(f"call AddGradientOperators on model `{self.name}` first")
-        return {param: self.grad_map[param] for param in params if param in self.grad_map}
+        found = {}
+        for param in params:
+            # Unlike `in`, a look-up fails loudly for a gradient that was lost.
+            with suppress(KeyError):
+                found[param] = self.grad_map[param]
+        return found
 
     def GetOptimizationParamInfo(
         self, params: Iterable[BlobReference] | None = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from doppio import _doppio
 from doppio._definitions import name_of, serialized
@@ -16,6 +16,19 @@ class GradientSlice(NamedTuple):
 
     indices: Any
     values: Any
+
+
+class _Gradients(dict[BlobReference, Any]):
+    """Each blob's gradient. Asking for one that was lost to an in-place operator says why."""
+
+    def __init__(self, gradients: Mapping[BlobReference, Any], lost: Mapping[str, str]) -> None:
+        super().__init__(gradients)
+        self._lost = lost
+
+    def __missing__(self, blob: object) -> NoReturn:
+        if message := self._lost.get(str(blob)):
+            raise RuntimeError(message)
+        raise KeyError(blob)
 
 
 Maker = Callable[[OperatorDef, list[Any]], tuple[Any, Sequence[Any]]]
@@ -94,11 +107,11 @@ class GradientRegistry:
             )
             return _pack(ops), [*map(_to_native, g_input)]
 
-        net, gradients = _doppio.backward_pass(_pack(operators), targets, make)
+        net, gradients, lost = _doppio.backward_pass(_pack(operators), targets, make)
         named = {
             BlobReference(blob): _from_native(g, BlobReference) for blob, g in gradients.items()
         }
-        return _unpack(net), named
+        return _unpack(net), _Gradients(named, lost)
 
 
 def _refuse_unused_stops(operators: list[OperatorDef]) -> None:
