@@ -1,6 +1,6 @@
 //! Folding rows or columns of a matrix. Totals are 64 bits wide, so long `f32` sums stay accurate.
 
-use crate::simd::dispatch;
+use crate::simd::{Floats, Simd, dispatch};
 
 /// Independent totals along a row: enough to fill the widest registers and hide their latency.
 const LANES: usize = 32;
@@ -96,7 +96,45 @@ impl Foldable for f32 {
     type Total = f64;
 
     fn fold(fold: Fold, x: &[Self], lines: Lines, totals: &mut [f64]) {
-        dispatch!(|_s| specialised(fold, x, lines, totals));
+        match fold {
+            Fold::Max if lines.along == 1 => {
+                dispatch!(|s| row_extremes::<_, true>(s, x, lines, totals))
+            }
+            Fold::Min if lines.along == 1 => {
+                dispatch!(|s| row_extremes::<_, false>(s, x, lines, totals))
+            }
+            _ => dispatch!(|_s| specialised(fold, x, lines, totals)),
+        }
+    }
+}
+
+/// An extreme is exact in `f32`, so it needs no wider total. A minimum is the negated maximum of
+/// the negated elements.
+#[inline(always)]
+fn row_extremes<S: Simd, const MAX: bool>(s: S, x: &[f32], lines: Lines, totals: &mut [f64]) {
+    let (fold, sign) = if MAX { (Fold::Max, 1.0) } else { (Fold::Min, -1.0) };
+    if lines.len < S::LANES {
+        return fold_lines(fold, x, lines, totals);
+    }
+    for (line, total) in totals.iter_mut().enumerate() {
+        let row = &x[line * lines.across..][..lines.len];
+        // Reading an element twice does no harm, so the last vector overlaps the others.
+        let last = s.load(&row[row.len() - S::LANES..]);
+        let mut largest = [if MAX { last } else { -last }; 4];
+        let mut nans = [s.select(last.eq(last), s.zero(), last); 4];
+        for chunk in row.chunks(4 * S::LANES) {
+            for part in 0..4 {
+                if let Some(vector) = chunk.get(part * S::LANES..(part + 1) * S::LANES) {
+                    let vector = s.load(vector);
+                    largest[part] = largest[part].max(if MAX { vector } else { -vector });
+                    nans[part] = s.select(vector.eq(vector), nans[part], vector);
+                }
+            }
+        }
+        let [a, b, c, d] = largest;
+        let nan = (nans[0] + nans[1] + (nans[2] + nans[3])).sum();
+        let extreme = if nan.is_nan() { nan } else { sign * a.max(b).max(c.max(d)).max_lane() };
+        *total = total.with(fold, extreme.into());
     }
 }
 
@@ -193,6 +231,28 @@ mod tests {
             assert_eq!(found, [1255.0, 29.0, -40.0]);
             x[7] = f32::NAN;
             assert!(fold_all(Fold::Max, &x).is_nan() && fold_all(Fold::Min, &x).is_nan());
+        });
+    }
+
+    #[test]
+    fn an_extreme_is_found_wherever_it_is() {
+        for_each_isa(|| {
+            for (len, at) in (1..150).flat_map(|len| (0..len).map(move |at| (len, at))) {
+                for (fold, value) in [
+                    (Fold::Max, 2.0),
+                    (Fold::Min, f32::NEG_INFINITY),
+                    (Fold::Max, f32::NAN),
+                    (Fold::Min, f32::NAN),
+                ] {
+                    let mut x = vec![1.0; len];
+                    x[at] = value;
+                    let found = fold_all(fold, &x) as f32;
+                    assert!(
+                        found == value || found.is_nan() && value.is_nan(),
+                        "{fold:?} {len} {at}"
+                    );
+                }
+            }
         });
     }
 }
