@@ -58,6 +58,11 @@ impl FuncConfig {
         self.0.contains_key(key)
     }
 
+    /// The keys that are set, sorted, with their values.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &ConfigValue)> {
+        self.0.iter().map(|(key, value)| (key.as_str(), value))
+    }
+
     /// The value of a key that must be set.
     pub fn get<T: FromConfig>(&self, key: &str) -> Result<T> {
         self.find(key)?.with_context(|| format!("`{key}` is missing; expected {}", T::expected()))

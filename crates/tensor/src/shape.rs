@@ -2,6 +2,8 @@
 
 use anyhow::{Result, anyhow};
 
+use crate::max_tensor_bytes;
+
 /// The dimensions of a tensor, outermost first. Usual ranks need no allocation.
 pub type Shape = smallvec::SmallVec<[usize; 6]>;
 
@@ -9,12 +11,19 @@ pub type Shape = smallvec::SmallVec<[usize; 6]>;
 ///
 /// Fails if the non-zero dimensions overflow when multiplied, so any product of the dimensions of
 /// an existing tensor is safe to compute, even when the tensor is empty.
+///
+/// An empty shape also fails if the other dimensions hold more 8-byte elements than fit in
+/// [`max_tensor_bytes`]. It costs no memory, but loops and scratch space go by those dimensions.
 #[inline]
 pub fn element_count(shape: &[usize]) -> Result<usize> {
     let extent = shape.iter().try_fold(1usize, |product, &size| product.checked_mul(size.max(1)));
     match extent.filter(|&extent| isize::try_from(extent).is_ok()) {
-        Some(_) if shape.contains(&0) => Ok(0),
-        Some(count) => Ok(count),
+        Some(count) if !shape.contains(&0) => Ok(count),
+        Some(extent) if extent <= max_tensor_bytes() / size_of::<f64>() => Ok(0),
+        Some(_) => Err(anyhow!(
+            "shape {shape:?} is empty, but its other dimensions exceed the limit of {} bytes a tensor",
+            max_tensor_bytes()
+        )),
         None => Err(anyhow!("shape {shape:?} has too many elements to count")),
     }
 }
@@ -38,6 +47,12 @@ mod tests {
         assert_eq!(element_count(&[]).unwrap(), 1);
         assert_eq!(element_count(&[3, 0, 2]).unwrap(), 0);
         assert!(element_count(&[0, usize::MAX / 2, 4]).is_err());
+    }
+
+    #[test]
+    fn a_zero_does_not_excuse_huge_dimensions() {
+        assert_eq!(element_count(&[0, 1 << 28]).unwrap(), 0);
+        assert!(element_count(&[1 << 20, 0, 1 << 20]).is_err());
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The memory behind a tensor.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Result, anyhow, ensure};
@@ -9,9 +10,16 @@ use crate::{ByteString, DType, Device, DeviceBuffer};
 /// A cache line, and the widest SIMD register.
 const ALIGNMENT: usize = 64;
 
-static MAX_BYTES: AtomicUsize = AtomicUsize::new(usize::MAX >> usize::BITS.saturating_sub(34));
+const DEFAULT_MAX_BYTES: usize = usize::MAX >> usize::BITS.saturating_sub(34);
+const MAX_BYTES_VARIABLE: &str = "DOPPIO_MAX_TENSOR_BYTES";
 
-/// The most bytes that one tensor may take: 16 GiB unless changed.
+static MAX_BYTES: LazyLock<AtomicUsize> = LazyLock::new(|| {
+    let given = std::env::var(MAX_BYTES_VARIABLE).ok().and_then(|text| text.parse().ok());
+    given.unwrap_or(DEFAULT_MAX_BYTES).into()
+});
+
+/// The most bytes that one tensor may take: at first the whole number in `DOPPIO_MAX_TENSOR_BYTES`,
+/// or else 16 GiB.
 pub fn max_tensor_bytes() -> usize {
     MAX_BYTES.load(Ordering::Relaxed)
 }
@@ -51,7 +59,8 @@ impl Storage {
         let (bytes, limit) = (len.saturating_mul(dtype.size()), max_tensor_bytes());
         ensure!(
             bytes <= limit,
-            "{len} elements of {dtype} exceed the limit of {limit} bytes a tensor"
+            "{len} elements of {dtype} exceed the limit of {limit} bytes a tensor; \
+             set {MAX_BYTES_VARIABLE} to raise it"
         );
         let out_of_memory = || anyhow!("out of memory for a tensor of {bytes} bytes");
         Ok(match (dtype, device) {

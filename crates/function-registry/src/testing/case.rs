@@ -23,6 +23,20 @@ pub struct Case {
     backward: Vec<Backward>,
 }
 
+/// A valid call of a function.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Example {
+    /// The function's name.
+    pub function: String,
+    /// Its keys.
+    pub config: FuncConfig,
+    /// Its inputs.
+    pub inputs: Vec<Tensor>,
+    /// The shape of each output.
+    pub output_shapes: Vec<Vec<usize>>,
+}
+
 impl Case {
     /// A call of `function` with one output. `reference` gets the inputs, and zeroed outputs to
     /// fill.
@@ -141,6 +155,24 @@ impl Case {
             .allocate(&self.output_shapes)?;
         (self.reference)(inputs, &mut outputs).context("the reference failed")?;
         Ok(outputs)
+    }
+
+    pub(super) fn examples(&self) -> Result<Vec<Example>> {
+        let call =
+            Call { name: &self.name, config: &self.config, inputs: &self.inputs, sparse: None };
+        let outputs = call.allocate(&self.output_shapes)?;
+        let example = |function: &str, inputs, outputs: Vec<&Tensor>| Example {
+            function: function.to_owned(),
+            config: self.config.clone(),
+            inputs,
+            output_shapes: outputs.iter().map(|output| output.shape().to_vec()).collect(),
+        };
+        let mut examples = vec![example(&self.name, self.inputs.clone(), outputs.iter().collect())];
+        for backward in &self.backward {
+            let gradients = backward.of.iter().map(|&input| &self.inputs[input]).collect();
+            examples.push(example(&backward.name, backward.arguments(self, &outputs)?, gradients));
+        }
+        Ok(examples)
     }
 
     pub(super) fn functions(&self) -> impl Iterator<Item = &str> {

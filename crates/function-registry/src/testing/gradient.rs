@@ -32,11 +32,7 @@ pub(super) struct Backward {
 
 impl Backward {
     pub(super) fn check(&self, case: &Case, outputs: &[Tensor], device: Device) -> Result<()> {
-        let inputs = self
-            .inputs
-            .iter()
-            .map(|&role| self.input(role, case, outputs))
-            .collect::<Result<Vec<_>>>()?;
+        let inputs = self.arguments(case, outputs)?;
         let call = Call { name: &self.name, config: &case.config, inputs: &inputs, sparse: None };
         let shapes: Vec<_> =
             self.of.iter().map(|&input| Some(case.inputs[input].shape().to_vec())).collect();
@@ -53,6 +49,10 @@ impl Backward {
             }
         }
         Ok(())
+    }
+
+    pub(super) fn arguments(&self, case: &Case, outputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.inputs.iter().map(|&role| self.input(role, case, outputs)).collect()
     }
 
     fn input(&self, role: Role, case: &Case, outputs: &[Tensor]) -> Result<Tensor> {

@@ -19,7 +19,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use doppio_tensor::Device;
 
-pub use case::Case;
+pub use case::{Case, Example};
 pub use gradient::Role;
 pub use random::{distinct, integers, uniform, uniform_in};
 
@@ -38,6 +38,19 @@ macro_rules! register_cases {
     };
 }
 
+fn cases() -> impl Iterator<Item = Case> {
+    inventory::iter::<CasesEntry>().flat_map(|entry| entry.0())
+}
+
+/// The calls that the registered cases make, forward and backward, for other tests to start from.
+pub fn examples() -> Result<Vec<Example>> {
+    let mut examples = Vec::new();
+    for case in cases() {
+        examples.extend(case.examples()?);
+    }
+    Ok(examples)
+}
+
 /// Runs every registered case on `device`, skipping functions that the device lacks.
 ///
 /// Fails, listing them all, if cases fail or a function that the device has is in no case.
@@ -51,7 +64,7 @@ pub fn check_matching(device: Device, wanted: impl Fn(&str) -> bool) -> Result<(
     let mut untested: BTreeSet<_> =
         on_device.map(|function| function.name()).filter(|name| wanted(name)).collect();
     let mut failures = Vec::new();
-    for case in inventory::iter::<CasesEntry>().flat_map(|entry| entry.0()) {
+    for case in cases() {
         if case.functions().any(&wanted) {
             untested.retain(|name| !case.functions().any(|tested| tested == *name));
             failures.extend(case.check(device).err().map(|error| format!("{error:#}")));
