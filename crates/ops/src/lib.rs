@@ -7,6 +7,7 @@
 mod any_function;
 mod control;
 mod convolution;
+#[cfg(feature = "detection")]
 mod detection;
 mod elementwise;
 mod embedding;
@@ -18,6 +19,7 @@ mod loss;
 mod normalization;
 mod optimizer;
 mod pooling;
+#[cfg(feature = "quantized")]
 mod quantized;
 mod reduction;
 mod shape;
@@ -26,3 +28,5 @@ pub mod storage;
 mod testing;
 
 pub use function_op::{FunctionOp, config_from_args};
+#[cfg(feature = "quantized")]
+pub use quantized::QuantizedTensor;

@@ -1,6 +1,7 @@
 //! What Python puts into a blob, and gets out of one.
 
 use doppio::blob::Blob;
+use doppio::ops::QuantizedTensor;
 use doppio::tensor::{ByteString, Device, Tensor};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
@@ -42,6 +43,8 @@ impl Fed {
 /// A copy of a blob's contents, made without the GIL.
 pub(crate) enum Fetched {
     Tensor(Tensor),
+    /// The integers, the scale and the zero point.
+    Quantized(Tensor, f32, i32),
     Bytes(ByteString),
     /// The name of a type that Python has no form for.
     Opaque(String),
@@ -51,6 +54,12 @@ impl Fetched {
     pub(crate) fn new(blob: &Blob) -> anyhow::Result<Self> {
         Ok(if let Some(tensor) = blob.downcast_ref::<Tensor>() {
             Self::Tensor(tensor.to_device(Device::Cpu)?)
+        } else if let Some(tensor) = blob.downcast_ref::<QuantizedTensor>() {
+            Self::Quantized(
+                tensor.data().to_device(Device::Cpu)?,
+                tensor.scale(),
+                tensor.zero_point(),
+            )
         } else if let Some(bytes) = blob.downcast_ref::<ByteString>() {
             Self::Bytes(bytes.clone())
         } else {
@@ -62,6 +71,9 @@ impl Fetched {
     pub(crate) fn into_python(self, py: Python<'_>) -> Result<Bound<'_, PyAny>> {
         match self {
             Self::Tensor(tensor) => into_python(py, tensor),
+            Self::Quantized(data, scale, zero_point) => {
+                Ok((into_python(py, data)?, scale, zero_point).into_pyobject(py)?.into_any())
+            }
             Self::Bytes(bytes) => Ok(PyBytes::new(py, &bytes).into_any()),
             Self::Opaque(what) => Ok(PyString::new(py, &format!("<a blob of {what}>")).into_any()),
         }

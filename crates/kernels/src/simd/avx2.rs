@@ -184,6 +184,13 @@ impl Ints<Avx2> for I32 {
         fn shift_left(self, bits: i32) -> Self = Self(_mm256_sll_epi32(self.0, _mm_cvtsi32_si128(bits)));
         fn shift_right(self, bits: i32) -> Self = Self(_mm256_sra_epi32(self.0, _mm_cvtsi32_si128(bits)));
         fn dot_pairs(self, other: Self) -> Self = Self(_mm256_madd_epi16(self.0, other.0));
+        fn larger(self, other: Self) -> Self = Self(_mm256_max_epi32(self.0, other.0));
+        fn mul_fraction(self, fraction: i32) -> Self = {
+            let (fraction, half) = (_mm256_set1_epi32(fraction), _mm256_set1_epi64x(1 << 30));
+            let even = _mm256_add_epi64(_mm256_mul_epi32(self.0, fraction), half);
+            let odd = _mm256_add_epi64(_mm256_mul_epi32(_mm256_srli_epi64::<32>(self.0), fraction), half);
+            Self(_mm256_blend_epi32::<0xAA>(_mm256_srli_epi64::<31>(even), _mm256_add_epi64(odd, odd)))
+        };
         fn to_f32(self) -> F32 = F32(_mm256_cvtepi32_ps(self.0));
         fn as_f32_bits(self) -> F32 = F32(_mm256_castsi256_ps(self.0));
     }

@@ -58,6 +58,7 @@ impl Simd for Avx512 {
         fn load_u8(self, from: &[u8]) -> I32 = I32(_mm512_cvtepu8_epi32(_mm_loadu_si128(from[..16].as_ptr().cast())));
         fn load_i8(self, from: &[i8]) -> I32 = I32(_mm512_cvtepi8_epi32(_mm_loadu_si128(from[..16].as_ptr().cast())));
         fn load_f16(self, from: &[f16]) -> F32 = F32(_mm512_cvtph_ps(_mm256_loadu_si256(from[..16].as_ptr().cast())));
+        fn narrow(self, v: [I32; 2]) -> [u8; 32] = bytemuck::cast([_mm512_cvtusepi32_epi8(v[0].0), _mm512_cvtusepi32_epi8(v[1].0)]);
         fn select(self, mask: __mmask16, yes: F32, no: F32) -> F32 = F32(_mm512_mask_blend_ps(mask, no.0, yes.0));
     }
 
@@ -132,6 +133,13 @@ impl Ints<Avx512> for I32 {
         fn shift_left(self, bits: i32) -> Self = Self(_mm512_sll_epi32(self.0, _mm_cvtsi32_si128(bits)));
         fn shift_right(self, bits: i32) -> Self = Self(_mm512_sra_epi32(self.0, _mm_cvtsi32_si128(bits)));
         fn dot_pairs(self, other: Self) -> Self = Self(_mm512_madd_epi16(self.0, other.0));
+        fn larger(self, other: Self) -> Self = Self(_mm512_max_epi32(self.0, other.0));
+        fn mul_fraction(self, fraction: i32) -> Self = {
+            let (fraction, half) = (_mm512_set1_epi32(fraction), _mm512_set1_epi64(1 << 30));
+            let even = _mm512_add_epi64(_mm512_mul_epi32(self.0, fraction), half);
+            let odd = _mm512_add_epi64(_mm512_mul_epi32(_mm512_srli_epi64::<32>(self.0), fraction), half);
+            Self(_mm512_mask_blend_epi32(0xAAAA, _mm512_srli_epi64::<31>(even), _mm512_add_epi64(odd, odd)))
+        };
         fn to_f32(self) -> F32 = F32(_mm512_cvtepi32_ps(self.0));
         fn as_f32_bits(self) -> F32 = F32(_mm512_castsi512_ps(self.0));
     }

@@ -113,13 +113,13 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.load(&lanes)
     }
 
-    /// The lanes of two vectors, which must lie in `0..=255`, as bytes. Zeros follow them.
+    /// The lanes of two vectors, which must not be negative, as bytes of at most 255. Zeros follow.
     #[inline(always)]
     fn narrow(self, [first, second]: [Self::I32; 2]) -> [u8; 2 * MAX_LANES] {
         let mut lanes = [0; 2 * MAX_LANES];
         first.store(&mut lanes);
         second.store(&mut lanes[Self::LANES..]);
-        lanes.map(|lane| lane as u8)
+        lanes.map(|lane| lane.min(255) as u8)
     }
 
     /// Takes each lane from `yes` where `mask` is set, and from `no` elsewhere.
@@ -347,6 +347,10 @@ pub trait Ints<S: Simd<I32 = Self>>:
     fn shift_right(self, bits: i32) -> Self;
     /// Reads each lane as two `i16`, multiplies them with those of `other` and adds the two products.
     fn dot_pairs(self, other: Self) -> Self;
+    /// The larger of each two lanes.
+    fn larger(self, other: Self) -> Self;
+    /// `self * fraction / 2³¹`, rounded to the nearest and of two the higher. `fraction` is positive.
+    fn mul_fraction(self, fraction: i32) -> Self;
     /// The nearest floats.
     fn to_f32(self) -> S::F32;
     /// The floats that have these bits.

@@ -118,6 +118,8 @@ impl Ints<Neon> for I32 {
     intrinsics! {
         fn shift_left(self, bits: i32) -> Self = Self(vshlq_s32(self.0, vdupq_n_s32(bits)));
         fn shift_right(self, bits: i32) -> Self = Self(vshlq_s32(self.0, vdupq_n_s32(-bits)));
+        fn larger(self, other: Self) -> Self = Self(vmaxq_s32(self.0, other.0));
+        fn mul_fraction(self, fraction: i32) -> Self = Self(vqrdmulhq_n_s32(self.0, fraction));
         fn to_f32(self) -> F32 = F32(vcvtq_f32_s32(self.0));
         fn as_f32_bits(self) -> F32 = F32(vreinterpretq_f32_s32(self.0));
         fn dot_pairs(self, other: Self) -> Self = {

@@ -108,6 +108,9 @@ impl<const N: usize> Ints<Portable<N>> for Lanes<i32, N> {
     lanewise! {
         fn shift_left(self, bits: i32) -> Self = |i| self.0[i] << bits;
         fn shift_right(self, bits: i32) -> Self = |i| self.0[i] >> bits;
+        fn larger(self, other: Self) -> Self = |i| self.0[i].max(other.0[i]);
+        fn mul_fraction(self, fraction: i32) -> Self =
+            |i| ((i64::from(self.0[i]) * i64::from(fraction) + (1 << 30)) >> 31) as i32;
         fn to_f32(self) -> Lanes<f32, N> = |i| self.0[i] as f32;
         fn as_f32_bits(self) -> Lanes<f32, N> = |i| f32::from_bits(self.0[i].cast_unsigned());
         fn dot_pairs(self, other: Self) -> Self = |i| {

@@ -16,6 +16,8 @@ use doppio_tensor::{DType, Device};
 use smallvec::SmallVec;
 
 pub(crate) use movement_op::MovementOp;
+#[cfg(feature = "quantized")]
+pub(crate) use reshape::{Target, write_sizes};
 
 /// A short list of sizes or axes.
 type Integers = SmallVec<[i64; 6]>;

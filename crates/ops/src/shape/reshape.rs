@@ -1,6 +1,6 @@
 //! Reading and changing shapes. The elements keep their order, and in place they are not touched.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use doppio_net::gradient::{Backward, Role, none};
 use doppio_net::{Input, Io, OpContext, Operator, register_operator};
 use doppio_tensor::{DType, Shape, element_count};
@@ -41,13 +41,31 @@ fn reshaping(new_shape: impl Fn(Input) -> Result<Shape> + Send + 'static) -> imp
 }
 
 fn reshape(cx: &OpContext) -> Result<impl Operator + use<>> {
-    let fixed: Option<Vec<i64>> = cx.arg("shape")?;
-    ensure!(
-        fixed.is_some() == (cx.inputs().len() == 1),
-        "give the shape once: as the argument `shape` or as a second input"
-    );
+    let target = Target::new(cx)?;
     Ok(move |io: &mut Io| {
-        let (wanted, dtype) = match &fixed {
+        let old = Shape::from_slice(io.peek(0)?.shape());
+        let (new, dtype) = target.resolve(io, &old)?;
+        write_sizes(io, 1, dtype, &old)?;
+        io.update(0, 0)?.reshape(&new)
+    })
+}
+
+/// The shape that a `Reshape` asks for: its argument, or else its second input.
+pub(crate) struct Target(Option<Vec<i64>>);
+
+impl Target {
+    pub(crate) fn new(cx: &OpContext) -> Result<Self> {
+        let fixed = cx.arg("shape")?;
+        ensure!(
+            fixed.is_some() == (cx.inputs().len() == 1),
+            "give the shape once: as the argument `shape` or as a second input"
+        );
+        Ok(Self(fixed))
+    }
+
+    /// The new shape of the first input, and the type in which to report the `old` one.
+    pub(crate) fn resolve(&self, io: &Io, old: &[usize]) -> Result<(Shape, DType)> {
+        let (wanted, dtype) = match &self.0 {
             Some(shape) => (Integers::from_slice(shape), DType::I64),
             None => {
                 let shape = io.input(1)?;
@@ -55,33 +73,31 @@ fn reshape(cx: &OpContext) -> Result<impl Operator + use<>> {
                 (integers(shape)?, shape.dtype())
             }
         };
-        let x = io.peek(0)?;
-        let (old, new) = (Shape::from_slice(x.shape()), resolve_shape(x, &wanted)?);
-        write_sizes(io, 1, dtype, &old)?;
-        io.update(0, 0)?.reshape(&new)
-    })
+        let new = resolve_shape(old, &wanted).with_context(|| format!("`{}`", io.input_name(0)))?;
+        Ok((new, dtype))
+    }
 }
 
-fn resolve_shape(x: Input, wanted: &[i64]) -> Result<Shape> {
-    let refuse = |why| x.error(anyhow!("cannot reshape {:?} to {wanted:?}: {why}", x.shape()));
-    let (mut shape, mut unknown) = (Shape::new(), None);
+fn resolve_shape(old: &[usize], wanted: &[i64]) -> Result<Shape> {
+    let refuse = |why| anyhow!("cannot reshape {old:?} to {wanted:?}: {why}");
+    let (len, mut shape, mut unknown) = (element_count(old)?, Shape::new(), None);
     for (axis, &size) in wanted.iter().enumerate() {
         shape.push(match size {
             -1 if unknown.replace(axis).is_none() => 1,
             ..0 => return Err(refuse("only one size may be negative, and it must be -1")),
             // An empty tensor needs 0 to mean itself.
-            0 if !x.is_empty() && axis < x.rank() => x.shape()[axis],
+            0 if len > 0 && axis < old.len() => old[axis],
             size => size.try_into()?,
         });
     }
     if let Some(axis) = unknown {
-        shape[axis] = x.len() / element_count(&shape)?.max(1);
+        shape[axis] = len / element_count(&shape)?.max(1);
     }
-    ensure!(element_count(&shape)? == x.len(), refuse("the numbers of elements differ"));
+    ensure!(element_count(&shape)? == len, refuse("the numbers of elements differ"));
     Ok(shape)
 }
 
-fn write_sizes(io: &mut Io, output: usize, dtype: DType, sizes: &[usize]) -> Result<()> {
+pub(crate) fn write_sizes(io: &mut Io, output: usize, dtype: DType, sizes: &[usize]) -> Result<()> {
     let output = io.output(output);
     doppio_tensor::with_dtype!(dtype, T in [i32, i64] => {
         for (target, &size) in output.resized::<T>(&[sizes.len()])?.iter_mut().zip(sizes) {

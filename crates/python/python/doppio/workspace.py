@@ -13,7 +13,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from doppio import _c_api, _doppio, scope
 from doppio._definitions import name_of, serialized
@@ -131,6 +131,28 @@ def FetchBlob(name: object) -> Any:
 def FetchBlobs(names: Iterable[object]) -> list[Any]:
     """`FetchBlob` for each name."""
     return [FetchBlob(name) for name in names]
+
+
+class Int8Tensor(NamedTuple):
+    """Integers, of which `q` stands for `scale * (q - zero_point)`."""
+
+    data: Any
+    scale: float
+    zero_point: int
+
+
+def FetchInt8Blob(name: object) -> Int8Tensor:
+    """A copy of the quantized tensor that an `Int8*` operator wrote."""
+    value = FetchBlob(name)
+    if not isinstance(value, tuple):
+        raise TypeError(f"`{name_of(name)}` is not a quantized tensor; use FetchBlob")
+    return Int8Tensor(*value)
+
+
+def FetchInt8BlobRealVal(name: object) -> Any:
+    """The `float32` array that a quantized tensor stands for."""
+    data, scale, zero_point = FetchInt8Blob(name)
+    return (data.astype("int32") - zero_point).astype("float32") * scale
 
 
 def GetBlobSizeBytes(name: object) -> int:

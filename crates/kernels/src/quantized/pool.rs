@@ -1,0 +1,59 @@
+//! The maximum or mean of each window.
+
+use super::conv::locate;
+use super::{Bytes, Target, widen};
+use crate::pool::{Pool2d, Reduction};
+use crate::simd::{Floats, Ints, Simd, dispatch};
+use crate::span::min_task_rows;
+use crate::threads::parallel_chunks;
+
+/// Pools each channel of `x`.
+pub fn pool(pool: &Pool2d, reduction: Reduction, x: Bytes, target: Target, y: &mut [u8]) {
+    let [height, width] = pool.window.kernel;
+    let work = pool.channels.saturating_mul(height).saturating_mul(width);
+    parallel_chunks(y, pool.channels, min_task_rows(work), |first, y| {
+        dispatch!(|s| pool_with(s, (pool, reduction), x, first, target, y));
+    });
+}
+
+#[inline(always)]
+fn pool_with<S: Simd>(
+    s: S,
+    (pool, reduction): (&Pool2d, Reduction),
+    x: Bytes,
+    first: usize,
+    target: Target,
+    y: &mut [u8],
+) {
+    let Pool2d { input: [height, width], channels, window, .. } = *pool;
+    let (output, is_max) = (window.output(pool.input), matches!(reduction, Reduction::Max));
+    let zero_point = s.splat_i32(x.encoding.zero_point.into());
+    for (pixel, y) in (first..).zip(y.chunks_mut(channels)) {
+        let (image, row, column) = locate(pixel, output);
+        let (rows, columns) =
+            (window.taps_inside(0, row, height), window.taps_inside(1, column, width));
+        let count = match reduction {
+            Reduction::Max => 1,
+            Reduction::Average { count_padding: true } => window.kernel[0] * window.kernel[1],
+            Reduction::Average { count_padding: false } => (rows.len() * columns.len()).max(1),
+        };
+        let factor = s.splat(x.encoding.scale / (target.encoding.scale * count as f32));
+        for start in (0..channels).step_by(2 * S::LANES) {
+            let mut levels = [s.splat(if is_max { f32::NEG_INFINITY } else { 0.0 }); 2];
+            for down in rows.clone() {
+                let line = (image * height + window.pixel(0, row, down)) * width;
+                for across in columns.clone() {
+                    let from = (line + window.pixel(1, column, across)) * channels + start;
+                    for (level, bytes) in levels.iter_mut().zip(widen::<S, 2>(s, &x.data[from..])) {
+                        let steps = (bytes - zero_point).to_f32();
+                        *level = if is_max { level.max(steps) } else { *level + steps };
+                    }
+                }
+            }
+            for level in &mut levels {
+                *level = level.mul_add(factor, s.splat(target.zero_point()));
+            }
+            target.store(s, levels, &mut y[start..]);
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! From sums of products to bytes, in the fixed-point steps that Caffe2's mobile models were run with.
+//!
+//! A deep net amplifies a single differing step, so only the same rounding gives the same detections.
+
+use super::Target;
+use crate::simd::{Ints, MAX_LANES, Simd};
+use crate::with_scratch;
+
+/// Adds each channel's bias to a sum, and scales it to the output's steps.
+#[derive(Clone, Copy)]
+pub(super) struct Scaling<'a> {
+    /// The bits that each partial sum must drop for the total to fit. Nearly always none.
+    pub(super) headroom: i32,
+    /// Less the headroom, and followed by padding of two vectors.
+    bias: &'a [i32],
+    factor: Factor,
+    target: Target,
+}
+
+#[derive(Clone, Copy)]
+enum Factor {
+    /// `fraction / 2³¹ / 2^shift`, with a rounding after each of the two divisions.
+    Fixed { fraction: i32, shift: i32 },
+    /// One that is too large or too small for that.
+    Float(f32),
+}
+
+impl Factor {
+    fn new(factor: f32) -> Self {
+        const LEADING_ONE: i32 = 1 << 23;
+        let bits = factor.to_bits().cast_signed();
+        match 126 - (bits >> 23) {
+            shift @ 1..=31 => {
+                Self::Fixed { fraction: (bits % LEADING_ONE + LEADING_ONE) << 7, shift }
+            }
+            _ => Self::Float(factor),
+        }
+    }
+}
+
+/// Calls `work` with the scaling of sums that have at most `depth` products.
+pub(super) fn with_scaling(
+    [channels, depth]: [usize; 2],
+    bias: &dyn Fn(usize) -> i32,
+    factor: f32,
+    target: Target,
+    work: impl FnOnce(Scaling),
+) {
+    /// Covers what rounding and the zero point add.
+    const SLACK: u128 = 1 << 10;
+    with_scratch(channels + 2 * MAX_LANES, |padded: &mut [i32]| {
+        for (channel, padded) in padded.iter_mut().enumerate() {
+            *padded = if channel < channels { bias(channel) } else { 0 };
+        }
+        let largest_bias = padded.iter().map(|bias| bias.unsigned_abs()).max().unwrap_or(0);
+        let bound = depth as u128 * 255 * 255 + u128::from(largest_bias) + SLACK;
+        let headroom = bound.ilog2().saturating_sub(30).min(31).cast_signed();
+        padded.iter_mut().for_each(|bias| *bias >>= headroom);
+        let factor = Factor::new(factor * (1u32 << headroom) as f32);
+        work(Scaling { headroom, bias: padded, factor, target });
+    });
+}
+
+impl Scaling<'_> {
+    /// Stores the results of two vectors of sums from `channel` on, as many as fit.
+    #[inline(always)]
+    pub(super) fn store<S: Simd>(self, s: S, channel: usize, sums: [S::I32; 2], to: &mut [u8]) {
+        let (bias, target) = (&self.bias[channel..][..2 * S::LANES], self.target);
+        let [first, second] = [sums[0] + s.load_i32(bias), sums[1] + s.load_i32(&bias[S::LANES..])];
+        match self.factor {
+            Factor::Fixed { fraction, shift } => {
+                target.store_shifted(
+                    s,
+                    [first.mul_fraction(fraction), second.mul_fraction(fraction)],
+                    shift,
+                    to,
+                );
+            }
+            Factor::Float(factor) => {
+                let (factor, zero_point) = (s.splat(factor), s.splat(target.zero_point()));
+                let levels =
+                    [first.to_f32() * factor + zero_point, second.to_f32() * factor + zero_point];
+                target.store(s, levels, to);
+            }
+        }
+    }
+}

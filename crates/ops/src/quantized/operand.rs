@@ -1,0 +1,82 @@
+//! Reading and writing the blobs of `Int8*` operators.
+
+use anyhow::{Context, Result, ensure};
+use doppio_function_registry::BufferArg;
+use doppio_net::{Io, OpContext};
+use doppio_tensor::{DType, Tensor};
+
+use super::tensor::{Encoding, QuantizedTensor};
+
+pub(super) const ENCODING_ARGS: [(&str, &str); 2] = [
+    ("Y_scale", "The size of one step of the output."),
+    ("Y_zero_point", "The output's integer that stands for zero."),
+];
+
+/// As much of the output's encoding as the arguments give.
+#[derive(Clone, Copy)]
+pub(super) struct Requested {
+    scale: Option<f32>,
+    zero_point: Option<i32>,
+}
+
+impl Requested {
+    pub(super) fn new(cx: &OpContext) -> Result<Self> {
+        Ok(Self { scale: cx.arg("Y_scale")?, zero_point: cx.arg("Y_zero_point")? })
+    }
+
+    /// Like [`new`](Self::new), for an output of bytes.
+    pub(super) fn for_bytes(cx: &OpContext) -> Result<Self> {
+        let requested = Self::new(cx)?;
+        requested.or(Encoding::default()).for_bytes().context("`Y_scale` and `Y_zero_point`")?;
+        Ok(requested)
+    }
+
+    /// Like [`for_bytes`](Self::for_bytes), for an output whose range the input does not settle.
+    pub(super) fn calibrated(cx: &OpContext) -> Result<Self> {
+        ensure!(
+            !is_dnnlowp(cx) || cx.def().argument("Y_scale").is_some(),
+            "`Y_scale` is missing, and choosing one on each run, as DNNLOWP does, is not supported"
+        );
+        Self::for_bytes(cx)
+    }
+
+    pub(super) fn or(self, default: Encoding) -> Encoding {
+        Encoding {
+            scale: self.scale.unwrap_or(default.scale),
+            zero_point: self.zero_point.unwrap_or(default.zero_point),
+        }
+    }
+}
+
+/// Whether the model was made for Caffe2's server engine, whose rules differ a little.
+pub(super) fn is_dnnlowp(cx: &OpContext) -> bool {
+    cx.def().engine().starts_with("DNNLOWP")
+}
+
+/// An input that must be a quantized tensor.
+pub(super) fn quantized<'a>(io: &Io<'a>, index: usize) -> Result<(BufferArg<'a>, Encoding)> {
+    let input = io.input_value::<QuantizedTensor>(index)?;
+    Ok((BufferArg::from(&input.data).named(io.input_name(index)), input.encoding))
+}
+
+/// An input that may also be a plain tensor, unless it is bytes, which mean nothing by themselves.
+pub(super) fn any<'a>(io: &Io<'a>, index: usize) -> Result<(BufferArg<'a>, Encoding)> {
+    match io.input_blob(index)?.downcast_ref::<Tensor>() {
+        Some(plain) if plain.dtype() != DType::U8 => {
+            Ok((BufferArg::from(plain).named(io.input_name(index)), Encoding::default()))
+        }
+        _ => quantized(io, index),
+    }
+}
+
+/// Has `fill` write the integers of the first output.
+pub(super) fn write(
+    io: &mut Io,
+    encoding: Encoding,
+    fill: impl FnOnce(&mut Tensor) -> Result<()>,
+) -> Result<()> {
+    let output = io.output_blob(0).get_or_default::<QuantizedTensor>();
+    fill(&mut output.data)?;
+    output.encoding = encoding;
+    Ok(())
+}
