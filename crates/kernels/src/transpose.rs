@@ -68,9 +68,23 @@ unsafe fn transpose_with<S: Simd>(
     to: *mut f32,
     to_stride: usize,
 ) {
+    /// The channels of a picture. A stride that the compiler knows becomes shuffles.
+    const COLORS: usize = 3;
     // SAFETY: every row index is below `rows`, and every column index below `columns`.
     unsafe {
-        if rows < 8 {
+        if (rows, to_stride) == (COLORS, COLORS) {
+            for column in 0..columns {
+                for row in 0..COLORS {
+                    *to.add(column * COLORS + row) = *from.add(row * from_stride + column);
+                }
+            }
+        } else if (columns, from_stride) == (COLORS, COLORS) {
+            for row in 0..rows {
+                for column in 0..COLORS {
+                    *to.add(column * to_stride + row) = *from.add(row * COLORS + column);
+                }
+            }
+        } else if rows < 8 {
             for row in 0..rows {
                 for column in 0..columns {
                     *to.add(column * to_stride + row) = *from.add(row * from_stride + column);

@@ -83,6 +83,9 @@ pub(super) fn map_broadcast<T: Scalar, U: Send>(
     grain: usize,
     kernel: Kernel<T, U>,
 ) {
+    if let Some((side, row)) = short_row(layout, operands) {
+        return map_short_rows(operands, side, row, output, grain, kernel);
+    }
     let repeats = [0, 1].map(|side| layout.repeats_in_run(side));
     let from = |side: usize, at: usize| match operands[side] {
         Operand::Slice(values) if repeats[side] => Operand::Scalar(values[at]),
@@ -92,6 +95,47 @@ pub(super) fn map_broadcast<T: Scalar, U: Send>(
         layout.for_each_run(start..start + piece.len(), |run, [a, b]| {
             kernel(&[from(0, a), from(1, b)], &mut piece[run.start - start..run.end - start]);
         });
+    });
+}
+
+/// The longest row for which a call of a kernel costs more than its arithmetic.
+const SHORT_ROW: usize = 64;
+/// About how many elements of such rows go into one call.
+const SHORT_ROWS_RUN: usize = 512;
+
+/// The side and elements of an operand that is one short row against many, as with few channels last.
+fn short_row<'a, T: Copy>(
+    layout: &Layout,
+    operands: [Operand<'a, T>; 2],
+) -> Option<(usize, &'a [T])> {
+    let [rows, len @ 1..=SHORT_ROW] = layout.dims[..] else { return None };
+    let side = (0..2).find(|&side| {
+        layout.strides[side][..] == [0, 1] && layout.strides[1 - side][..] == [len, 1]
+    })?;
+    match operands[side] {
+        Operand::Slice(row) if rows * len >= 2 * SHORT_ROWS_RUN => Some((side, &row[..len])),
+        _ => None,
+    }
+}
+
+/// Repeats the row, so that each call covers many.
+fn map_short_rows<T: Scalar, U: Send>(
+    operands: [Operand<T>; 2],
+    side: usize,
+    row: &[T],
+    output: &mut [U],
+    grain: usize,
+    kernel: Kernel<T, U>,
+) {
+    let mut repeated = [T::default(); SHORT_ROWS_RUN + SHORT_ROW];
+    repeated.chunks_mut(row.len()).for_each(|to| to.copy_from_slice(&row[..to.len()]));
+    let run = SHORT_ROWS_RUN / row.len() * row.len();
+    in_pieces(output, grain, |start, piece| {
+        for (index, output) in piece.chunks_mut(run).enumerate() {
+            let mut pair = [operands[1 - side].skip(start + index * run); 2];
+            pair[side] = Operand::Slice(&repeated[start % row.len()..]);
+            kernel(&pair, output);
+        }
     });
 }
 

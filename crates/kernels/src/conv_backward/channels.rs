@@ -10,6 +10,9 @@ const MIN_TASK_ELEMENTS: usize = 1 << 15;
 /// Summing this many pixels before adding them to the total keeps the rounding error small.
 const BLOCK_PIXELS: usize = 256;
 
+/// The pixels that get a bias in one copy.
+const BIAS_PIXELS: usize = 32;
+
 /// Sets every pixel of images that have `pixels` each to `bias`, or to zero.
 pub fn fill_channels(layout: Layout, pixels: usize, bias: Option<&[f32]>, images: &mut [f32]) {
     match (bias.filter(|_| !images.is_empty()), layout) {
@@ -20,7 +23,10 @@ pub fn fill_channels(layout: Layout, pixels: usize, bias: Option<&[f32]>, images
             }
         }
         (Some(bias), Layout::Nhwc) => {
-            images.chunks_mut(bias.len()).for_each(|pixel| pixel.copy_from_slice(bias));
+            // A copy for each pixel would cost more than a few channels do.
+            let (block, rest) = images.split_at_mut(images.len().min(BIAS_PIXELS * bias.len()));
+            block.chunks_mut(bias.len()).for_each(|pixel| pixel.copy_from_slice(bias));
+            rest.chunks_mut(block.len()).for_each(|to| to.copy_from_slice(&block[..to.len()]));
         }
     }
 }

@@ -57,6 +57,10 @@ fn numpy() -> Vec<Case> {
     cases.extend(arithmetic(&[1], &[1, 1], &[1, 1]));
     let quotient = case("Div", |a, b| a / b, [uniform(&[4, 9]), uniform_in(&[9], 1.0, 2.0)], &[9]);
     cases.push(quotient.backward("DivGradient", &[Input(1), Output(0), OutputGrad(0)], &[0, 1]));
+    // Many short rows share a call, and threads start in the middle of one.
+    let rows = || uniform(&[6001, 11]);
+    cases.push(case("Sub", |a, b| a - b, [rows(), uniform(&[11])], &[11]).in_place(0, 0));
+    cases.push(case("Sub", |a, b| a - b, [uniform(&[11]), rows()], &[6001, 11]));
     // Threads start in the middle of a run.
     cases.push(case("Sub", |a, b| a - b, [uniform(&[37, 1, 61]), uniform(&[31, 1])], &[31, 1]));
     cases
