@@ -133,7 +133,7 @@ impl Segment {
         let mut out = out.wrapping_add(channel);
         let mut offset = first_column.wrapping_mul(channels).wrapping_add(channel);
         let ending_inside = in_width.saturating_sub(first_column.wrapping_add(2)).div_ceil(STRIDE);
-        let turns = ending_inside.min(pixels) / 3;
+        let inner = ending_inside.min(pixels);
         // SAFETY: only columns inside the image are read, and only the segment's pixels written.
         unsafe {
             let mut weights = [s.zero(); 9];
@@ -184,13 +184,11 @@ impl Segment {
             if STRIDE == 1 {
                 add_column!(false; first as 1, second as 0);
             }
-            // After three pixels each sum is back in its register.
-            for _ in 0..turns {
-                finish_pixel!(true);
-                finish_pixel!(true);
+            // Unrolled, this loop needs more addresses than there are registers.
+            for _ in 0..inner {
                 finish_pixel!(true);
             }
-            for _ in 3 * turns..pixels {
+            for _ in inner..pixels {
                 finish_pixel!(false);
             }
         }
