@@ -40,11 +40,6 @@ impl Cuda {
 
 fn check(shell: &Shell, tools: &Tools) -> Result<()> {
     ptx::check(shell, tools)?;
-    cmd!(
-        shell,
-        "cargo clippy --locked --workspace --all-targets --features {FEATURES} -- -D warnings"
-    )
-    .run()?;
     let Bundle { folder } = Bundle::build(shell, "dev", &tools.folder.join("check"))?;
     let python = Venv::prepare(shell)?.python;
 
@@ -61,6 +56,11 @@ fn check(shell: &Shell, tools: &Tools) -> Result<()> {
         message.contains("no CUDA device is available"),
         "without a device, it says: {message}"
     );
+    cmd!(
+        shell,
+        "cargo clippy --locked --workspace --all-targets --features {FEATURES} -- -D warnings"
+    )
+    .run()?;
     eprintln!("The CUDA back end passes under emulation. None of this ran on a GPU.");
     Ok(())
 }

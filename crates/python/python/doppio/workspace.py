@@ -26,7 +26,7 @@ from doppio.proto import caffe2_pb2
 C = _c_api
 
 GpuDeviceType = caffe2_pb2.CUDA
-has_gpu_support = has_cuda_support = False
+has_gpu_support = has_cuda_support = _doppio.has_cuda
 has_hip_support = False
 
 RegisteredOperators = _doppio.registered_operators
@@ -46,7 +46,7 @@ def GlobalInit(args: Iterable[str]) -> bool:
 
 def NumGpuDevices() -> int:
     """The number of CUDA devices that this build can use."""
-    return 0
+    return _doppio.cuda_device_count()
 
 
 NumCudaDevices = NumGpuDevices
