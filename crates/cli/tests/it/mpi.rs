@@ -21,14 +21,16 @@ fn mpirun(folder: &Folder, ranks: &str, arguments: &str) -> (bool, String, Strin
 }
 
 #[test]
-fn the_demo_learns_on_two_ranks_and_reports_once() {
+fn the_demo_on_two_ranks_learns_as_on_one_and_reports_once() {
     // Of 1,437 images, the last batch then has one, which leaves a rank without.
-    let (succeeded, stdout, stderr) =
-        mpirun(&Folder::new(), "2", "demo --epochs 6 --batch-size 359 --json");
+    let (folder, demo) = (Folder::new(), "demo --epochs 6 --batch-size 359");
+    let (succeeded, stdout, stderr) = mpirun(&folder, "2", &format!("{demo} --json"));
     assert!(succeeded, "{stderr}");
     let result: Value = serde_json::from_str(&stdout).unwrap();
     assert_eq!(result["ranks"], 2);
-    assert!(result["accuracy"].as_f64().unwrap() > 0.6, "{result}");
+    let [together, alone] =
+        [result, folder.json(demo)].map(|result| result["accuracy"].as_f64().unwrap());
+    assert!(alone > 0.3 && (together - alone).abs() < 0.01, "{together} against {alone} alone");
     for line in ["training on", "step `epochs`"] {
         assert_eq!(stderr.matches(line).count(), 1, "{stderr}");
     }
