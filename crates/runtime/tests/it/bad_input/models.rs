@@ -17,7 +17,7 @@ use super::mutation::{argument, nudge, pick};
 use super::seeds::parse_arguments;
 use super::{generator, scaled};
 
-const MODELS: usize = 700;
+const MODELS: usize = 1200;
 
 /// `operator | further inputs | arguments`. An input is `=` for an earlier result, or the shape of a
 /// weight, in which `C` is the first input's channels, `W` its width and `M` any number.
@@ -77,15 +77,16 @@ const LAYERS: &str = "
     Dropout | | is_test=1
 ";
 
-/// Runs of layers that the passes look for, by how their lines start.
+/// Runs of layers that the passes look for, by how their lines start. After `+`, a layer reads what
+/// the one before it does.
 const MOTIFS: [&str; 8] = [
     "Conv, SpatialBN, Relu",
     "Conv, Mul | C, Add | C",
     "SpatialBN, AffineChannel, Add | C",
     "Conv | C, Conv | C, Add | =, Clip",
     "Conv, Conv | C, Sum, Relu",
-    "Conv | M, Conv | M, Concat | = |",
-    "Conv, Conv, DepthConcat",
+    "Conv | M, +Conv | M, Concat | = |",
+    "Conv, +Conv, DepthConcat",
     "FC, Relu",
 ];
 
@@ -138,10 +139,13 @@ pub(super) fn compare_many(worker: &mut Worker) {
             let motif = if rng.random_bool(0.3) { pick(rng, &MOTIFS) } else { "" };
             // An empty name starts every layer.
             for start in motif.split(", ") {
+                let shared = model.predict.op.last().filter(|_| start.starts_with('+'));
+                let first = shared.map_or_else(|| model.some_result(rng), |op| op.input[0].clone());
+                let start = start.trim_start_matches('+');
                 let choices =
                     Vec::from_iter(layers.iter().filter(|layer| layer.starts_with(start)));
                 let layer = pick(rng, &choices);
-                model.try_layer(rng, layer, &workspace, worker);
+                model.try_layer(rng, layer, first, &workspace, worker);
             }
         }
         let outputs = [model.results[model.results.len() - 1].clone(), model.some_result(rng)];
@@ -203,10 +207,10 @@ impl Model {
         &mut self,
         rng: &mut SmallRng,
         layer: &str,
+        first: String,
         workspace: &Workspace,
         worker: &mut Worker,
     ) {
-        let first = if rng.random_bool(0.15) { "x".into() } else { self.some_result(rng) };
         let Ok(image) = workspace.fetch(&first) else { return };
         let sizes = [
             ('C', image.shape().get(1)),
