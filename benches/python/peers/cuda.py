@@ -111,7 +111,7 @@ def _feeding(device: str, batches: int = 100) -> bool:
     workspace.ResetWorkspace()
     workspace.FeedBlob("queue", queue)
     workspace.CreateNet(net)
-    queue.start(batch for _ in range(2 * batches))
+    queue.start([batch] for _ in range(2 * batches))
     for _ in ("warm", "timed"):
         start = time.perf_counter()
         workspace.RunNet(net, batches)
