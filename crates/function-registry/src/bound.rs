@@ -155,7 +155,7 @@ impl BoundFunction {
     }
 
     /// [`calc_into`](Self::calc_into) for one output, which is quicker if that holds no input.
-    #[inline]
+    #[inline(always)]
     pub fn calc_into_one(&mut self, inputs: &[BufferArg], output: &mut Tensor) -> Result<()> {
         let is_plain = |input: &BufferArg| {
             input.device == self.device

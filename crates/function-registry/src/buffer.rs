@@ -122,7 +122,7 @@ impl<'a> BufferArg<'a> {
     describing_methods!();
 
     /// The elements, if they are of type `T` and on the host.
-    #[inline]
+    #[inline(always)]
     pub fn data<T: Scalar>(&self) -> Result<&'a [T]> {
         self.expect_dtype(&[T::DTYPE])?;
         bytemuck::checked::try_cast_slice(self.bytes()?)
@@ -130,7 +130,7 @@ impl<'a> BufferArg<'a> {
     }
 
     /// The bytes of the elements, if they are on the host.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self) -> Result<&'a [u8]> {
         match self.source {
             Source::Memory(Memory::Host(bytes)) => Ok(bytes),
@@ -207,7 +207,7 @@ impl<'a> BufferMut<'a> {
     }
 
     /// The elements, if they are of type `T` and on the host.
-    #[inline]
+    #[inline(always)]
     pub fn data_mut<T: Scalar>(&mut self) -> Result<&mut [T]> {
         self.expect_dtype(&[T::DTYPE])?;
         let spec = self.spec;
@@ -216,7 +216,7 @@ impl<'a> BufferMut<'a> {
     }
 
     /// The bytes of the elements, if they are on the host.
-    #[inline]
+    #[inline(always)]
     pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
         match &mut self.memory {
             Some(MemoryMut::Host(bytes)) => Ok(bytes),
@@ -262,7 +262,7 @@ fn sparse_spec<'a>(pattern: &'a SparsePattern<'a>, values: Option<&[f32]>) -> Re
     })
 }
 
-#[inline]
+#[inline(always)]
 fn tensor_spec<'a>(
     dtype: DType,
     device: Device,
@@ -280,7 +280,7 @@ fn no_elements(spec: &ArgSpec, place: &str) -> Error {
 
 /// A tensor with sequence offsets becomes a sequence, by its innermost level.
 impl<'a> From<&'a Tensor> for BufferArg<'a> {
-    #[inline]
+    #[inline(always)]
     fn from(tensor: &'a Tensor) -> Self {
         Self {
             spec: tensor_spec(tensor.dtype(), tensor.device(), tensor.shape(), tensor.offsets()),
@@ -291,7 +291,7 @@ impl<'a> From<&'a Tensor> for BufferArg<'a> {
 }
 
 impl<'a> From<&'a mut Tensor> for BufferMut<'a> {
-    #[inline]
+    #[inline(always)]
     fn from(tensor: &'a mut Tensor) -> Self {
         let (dtype, device) = (tensor.dtype(), tensor.device());
         let (shape, offsets, memory) = tensor.parts_mut();

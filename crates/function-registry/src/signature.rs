@@ -46,7 +46,7 @@ pub(crate) struct OutputSpec {
 }
 
 impl OutputSpecs {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reset(&mut self, count: usize) {
         if self.0.len() != count {
             self.0.resize(
@@ -72,7 +72,7 @@ impl OutputSpecs {
     }
 
     /// Describes an output. One that the caller does not want is ignored.
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, output: usize, dtype: DType, shape: &[usize]) {
         if let Some(spec) = self.0.get_mut(output) {
             spec.dtype = dtype;

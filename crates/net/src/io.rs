@@ -50,7 +50,7 @@ impl<'a> Io<'a> {
     }
 
     /// An input, which must be a tensor.
-    #[inline]
+    #[inline(always)]
     pub fn input(&self, index: usize) -> Result<Input<'a>> {
         let name = self.input_name(index);
         let tensor = self.input_blob(index)?.tensor().with_context(|| format!("`{name}`"))?;
@@ -77,7 +77,7 @@ impl<'a> Io<'a> {
     }
 
     /// An input of any type. One that is [`held_by`](Self::held_by) an output is an error.
-    #[inline]
+    #[inline(always)]
     pub fn input_blob(&self, index: usize) -> Result<&'a Blob> {
         match self.wiring.inputs[index] {
             Source::Read(lock) => Ok(self.reads[lock].as_ref().expect("inputs are locked")),

@@ -62,7 +62,7 @@ impl Wiring {
     }
 
     /// Takes every lock. Write locks go by output position.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock<'a>(
         &'a self,
         reads: &mut [Option<BlobRead<'a>>],

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use doppio_function_registry::{BoundFunction, BufferArg, ConfigValue, FuncConfig};
-use doppio_net::{Io, OpContext, Operator};
+use doppio_net::{Input, Io, OpContext, Operator};
 use doppio_proto::{Argument, OperatorDef};
 use doppio_tensor::Shape;
 use smallvec::SmallVec;
@@ -39,7 +39,7 @@ impl FunctionOp {
 
     /// Calls the function with the operator's inputs numbered in `inputs`, in that order, and its
     /// first `outputs` outputs.
-    #[inline]
+    #[inline(never)] // Its large frame would slow the short forms.
     pub fn call(
         &mut self,
         io: &mut Io,
@@ -79,7 +79,7 @@ impl FunctionOp {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn call_with(&mut self, io: &mut Io, arguments: &[BufferArg]) -> Result<()> {
         self.function.calc_into_one(arguments, io.output_blob(0).tensor_mut())?;
         io.count_flops(|| self.function.latest_flops(arguments));
@@ -87,10 +87,10 @@ impl FunctionOp {
     }
 }
 
+/// Built in place, as moving it would cost more than the arithmetic of a small call.
 #[inline(always)]
-fn argument<'a>(io: &Io<'a>, index: usize) -> Result<BufferArg<'a>> {
-    let input = io.input(index)?;
-    Ok(BufferArg::from(input.tensor()).named(input.name()))
+fn argument(input: Input<'_>) -> BufferArg<'_> {
+    BufferArg::from(input.tensor()).named(input.name())
 }
 
 impl Operator for FunctionOp {
@@ -98,9 +98,10 @@ impl Operator for FunctionOp {
         // The commonest forms need no list of arguments to be built.
         let separate = |input| io.held_by(input).is_none();
         match (io.input_count(), io.output_count()) {
-            (1, 1) if separate(0) => self.call_with(io, &[argument(io, 0)?]),
+            (1, 1) if separate(0) => self.call_with(io, &[argument(io.input(0)?)]),
             (2, 1) if separate(0) && separate(1) => {
-                self.call_with(io, &[argument(io, 0)?, argument(io, 1)?])
+                let (a, b) = (io.input(0)?, io.input(1)?);
+                self.call_with(io, &[argument(a), argument(b)])
             }
             (inputs, outputs) => self.call(io, 0..inputs, outputs),
         }

@@ -132,7 +132,7 @@ impl Tensor {
     }
 
     /// The elements in native byte order; `None` for strings and memory off the host.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self) -> Option<&[u8]> {
         Some(&self.storage.host()?[..self.size_bytes()])
     }
@@ -146,7 +146,7 @@ impl Tensor {
     }
 
     /// The elements' memory, wherever it is; `None` for strings.
-    #[inline]
+    #[inline(always)]
     pub fn memory(&self) -> Option<Memory<'_>> {
         match &self.storage {
             Storage::Device(buffer) if !self.device.is_host() => Some(Memory::Device(&**buffer)),
@@ -155,7 +155,7 @@ impl Tensor {
     }
 
     /// The shape, the sequence offsets and the writable [`memory`](Self::memory), all at once.
-    #[inline]
+    #[inline(always)]
     pub fn parts_mut(&mut self) -> (&[usize], &[Vec<usize>], Option<MemoryMut<'_>>) {
         let size = self.size_bytes();
         self.derived.invalidate();
@@ -176,7 +176,7 @@ impl Tensor {
     }
 
     /// Like [`resize`](Self::resize), also choosing the device.
-    #[inline]
+    #[inline(always)]
     pub fn resize_on(&mut self, device: Device, dtype: DType, shape: &[usize]) -> Result<()> {
         // Comparing short shapes inline is several times cheaper than a call to `memcmp`.
         if (device, dtype) != (self.device, self.dtype) || !self.shape.iter().eq(shape) {

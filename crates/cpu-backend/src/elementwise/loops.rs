@@ -15,7 +15,7 @@ pub(super) const HEAVY: usize = 1 << 12;
 /// A loop over two operands.
 pub(super) type Kernel<T, U = T> = fn(&[Operand<T>; 2], &mut [U]);
 
-#[inline]
+#[inline(always)]
 pub(super) fn operand<'a, T: Scalar>(input: &BufferArg<'a>) -> Result<Operand<'a, T>> {
     Ok(if input.held_by().is_some() { Operand::Output } else { Operand::Slice(input.data()?) })
 }
