@@ -86,7 +86,10 @@ impl Step<'_> {
                 cx.cancel_token().cancel();
             }
         };
+        // Or the first threads could finish a short step before the last have started.
+        let starting_gate = parking_lot::RwLock::new(());
         let run_task = &|thread| {
+            drop(starting_gate.read());
             record(nesting.resume(|| catching_panics(|| task(thread, cx))));
             if running.fetch_sub(1, SeqCst) == 1 {
                 finished.notify_one();
@@ -94,10 +97,12 @@ impl Step<'_> {
         };
         let joined = crossbeam_utils::thread::scope(|scope| {
             record(catching_panics(|| {
+                let closed = starting_gate.write();
                 for thread in 0..count {
                     let builder = scope.builder().name("doppio-step".into());
                     builder.spawn(move |_| run_task(thread)).context("cannot start a thread")?;
                 }
+                drop(closed);
                 main()?;
                 // Not a plain join, because this thread may have a token to poll.
                 let _idling = cx.idling();
