@@ -154,23 +154,11 @@ impl BoundFunction {
         }
     }
 
-    /// [`calc_into`](Self::calc_into) for one output, which is quicker if that holds no input.
+    /// Repeats a successful [`calc_into`](Self::calc_into) without its checks. Every tensor must
+    /// have the `layout_id` that it had after that call.
+    #[doc(hidden)]
     #[inline(always)]
-    pub fn calc_into_one(&mut self, inputs: &[BufferArg], output: &mut Tensor) -> Result<()> {
-        let is_plain = |input: &BufferArg| {
-            input.device == self.device
-                && input.has_data()
-                && matches!(input.structure, Structure::Dense)
-        };
-        if !self.output_shapes.is_empty() || !inputs.iter().all(is_plain) {
-            return self.calc_into(inputs, &mut [output]);
-        }
-        self.schema.inputs.check(inputs.len(), "inputs")?;
-        self.schema.outputs.check(1, "outputs")?;
-        self.inferred.reset(1);
-        self.callable.signature().infer(inputs, &mut self.inferred)?;
-        let spec = &self.inferred.0[0];
-        output.resize_on(self.device, spec.dtype, &spec.shape)?;
+    pub fn calc_again(&mut self, inputs: &[BufferArg], output: &mut Tensor) -> Result<()> {
         self.callable.calc(inputs, &mut [output.into()])
     }
 

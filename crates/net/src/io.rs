@@ -171,7 +171,7 @@ impl<'a> Io<'a> {
     }
 
     /// Reports floating-point operations to observers. `count` is called only if there are any.
-    #[inline]
+    #[inline(always)]
     pub fn count_flops(&mut self, count: impl FnOnce() -> u64) {
         if self.cx.is_observed() {
             self.flops += count();

@@ -4,7 +4,7 @@ use anyhow::Result;
 use doppio_function_registry::{BoundFunction, BufferArg, ConfigValue, FuncConfig};
 use doppio_net::{Input, Io, OpContext, Operator};
 use doppio_proto::{Argument, OperatorDef};
-use doppio_tensor::Shape;
+use doppio_tensor::{Shape, Tensor};
 use smallvec::SmallVec;
 
 /// An operator that hands its inputs and outputs to a function on its device.
@@ -15,6 +15,8 @@ pub struct FunctionOp {
     function: BoundFunction,
     /// The shapes of inputs that outputs hold, which cannot be borrowed from those outputs.
     held_shapes: Vec<Shape>,
+    /// The layouts of the first input, the last input and the output that last passed the checks.
+    checked: Option<[u64; 3]>,
 }
 
 impl FunctionOp {
@@ -34,7 +36,7 @@ impl FunctionOp {
     }
 
     pub(crate) fn from_bound(cx: &OpContext, function: BoundFunction) -> Self {
-        Self { function, held_shapes: vec![Shape::new(); cx.inputs().len()] }
+        Self { function, held_shapes: vec![Shape::new(); cx.inputs().len()], checked: None }
     }
 
     /// Calls the function with the operator's inputs numbered in `inputs`, in that order, and its
@@ -46,6 +48,7 @@ impl FunctionOp {
         inputs: impl IntoIterator<Item = usize> + Clone,
         outputs: usize,
     ) -> Result<()> {
+        self.checked = None;
         for index in inputs.clone() {
             if io.held_by(index).is_some() {
                 self.held_shapes[index].clear();
@@ -70,7 +73,7 @@ impl FunctionOp {
         }
         // The function places its outputs, so they are taken as they are, on whatever device.
         if outputs == 1 {
-            self.function.calc_into_one(&arguments, io.output_blob(0).tensor_mut())?;
+            self.function.calc_into(&arguments, &mut [io.output_blob(0).tensor_mut()])?;
         } else {
             let tensors = io.all_output_blobs().take(outputs).map(|blob| blob.tensor_mut());
             self.function.calc_into(&arguments, &mut tensors.collect::<SmallVec<[_; 8]>>())?;
@@ -79,12 +82,35 @@ impl FunctionOp {
         Ok(())
     }
 
+    /// Calls with one or two inputs, and checks them only if a layout has changed.
     #[inline(always)]
-    fn call_with(&mut self, io: &mut Io, arguments: &[BufferArg]) -> Result<()> {
-        self.function.calc_into_one(arguments, io.output_blob(0).tensor_mut())?;
+    fn call_short(
+        &mut self,
+        io: &mut Io,
+        [first, last]: [Input; 2],
+        arguments: &[BufferArg],
+    ) -> Result<()> {
+        let output = io.output_blob(0).tensor_mut();
+        if self.checked.is_some() && self.checked == layouts(&first, &last, output) {
+            self.function.calc_again(arguments, output)?;
+        } else {
+            self.checked = None;
+            self.call_checked(arguments, output)?;
+            self.checked = layouts(&first, &last, output);
+        }
         io.count_flops(|| self.function.latest_flops(arguments));
         Ok(())
     }
+
+    #[inline(never)]
+    fn call_checked(&mut self, arguments: &[BufferArg], output: &mut Tensor) -> Result<()> {
+        self.function.calc_into(arguments, &mut [output])
+    }
+}
+
+#[inline(always)]
+fn layouts(first: &Tensor, last: &Tensor, output: &Tensor) -> Option<[u64; 3]> {
+    Some([first.layout_id()?, last.layout_id()?, output.layout_id()?])
 }
 
 /// Built in place, as moving it would cost more than the arithmetic of a small call.
@@ -98,10 +124,13 @@ impl Operator for FunctionOp {
         // The commonest forms need no list of arguments to be built.
         let separate = |input| io.held_by(input).is_none();
         match (io.input_count(), io.output_count()) {
-            (1, 1) if separate(0) => self.call_with(io, &[argument(io.input(0)?)]),
+            (1, 1) if separate(0) => {
+                let x = io.input(0)?;
+                self.call_short(io, [x, x], &[argument(x)])
+            }
             (2, 1) if separate(0) && separate(1) => {
                 let (a, b) = (io.input(0)?, io.input(1)?);
-                self.call_with(io, &[argument(a), argument(b)])
+                self.call_short(io, [a, b], &[argument(a), argument(b)])
             }
             (inputs, outputs) => self.call(io, 0..inputs, outputs),
         }
@@ -128,5 +157,35 @@ fn config_value(argument: &Argument) -> ConfigValue {
         Argument { floats, .. } if !floats.is_empty() => floats[..].into(),
         Argument { ints, .. } if !ints.is_empty() => ints[..].into(),
         Argument { strings, .. } => Vec::from_iter(strings.iter().map(text)).into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use doppio_net::WorkspaceExt;
+    use doppio_proto::NetDef;
+    use doppio_workspace::Workspace;
+
+    use super::*;
+    use crate::testing::tensor;
+
+    #[test]
+    fn a_warm_operator_notices_every_change_of_layout() {
+        let workspace = Workspace::new();
+        let (x, y) = (workspace.create_blob("x"), workspace.create_blob("y"));
+        let negative = OperatorDef::new("Negative", ["x"], ["y"]);
+        workspace.create_net(&NetDef::new("net").with_op(negative)).unwrap();
+        let run = || workspace.run_net("net").and_then(|()| workspace.fetch("y")).unwrap();
+
+        x.write().set(tensor(&[2], [1, 2]));
+        assert_eq!([run(), run()], [tensor(&[2], [-1, -2]), tensor(&[2], [-1, -2])]);
+        x.write().tensor_mut().append(&tensor(&[1], [3])).unwrap();
+        assert_eq!(run(), tensor(&[3], [-1, -2, -3]));
+        x.write().tensor_mut().reshape(&[3, 1]).unwrap();
+        assert_eq!(run().shape(), [3, 1]);
+        x.write().tensor_mut().assign(&[3, 1], &[1.0f32; 3]).unwrap();
+        assert_eq!(run(), tensor(&[3, 1], [-1.0f32; 3]));
+        y.write().clear();
+        assert_eq!(run(), tensor(&[3, 1], [-1.0f32; 3]));
     }
 }

@@ -57,9 +57,9 @@ impl Tensor {
             self.storage = grown;
         }
         copy(self.dtype, &mut self.storage, self.len, &source.storage, 0, source.len)?;
-        (self.shape, self.len) = (shape, len);
+        self.len = len;
         self.offsets.clear();
-        self.derived.invalidate();
+        self.set_shape(&shape);
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! The tensor itself.
 
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Error, Result, anyhow, ensure};
 
@@ -18,6 +19,7 @@ pub struct Tensor {
     pub(crate) storage: Storage,
     pub(crate) offsets: Vec<Vec<usize>>,
     pub(crate) derived: Derived,
+    layout_id: u64,
 }
 
 impl Default for Tensor {
@@ -30,6 +32,7 @@ impl Default for Tensor {
             storage: Storage::default(),
             offsets: Vec::new(),
             derived: Derived::default(),
+            layout_id: 0,
         }
     }
 }
@@ -101,6 +104,14 @@ impl Tensor {
         self.storage.capacity_bytes()
     }
 
+    /// A number that two tensors share only if their types, shapes and devices are equal, for
+    /// skipping checks that have passed before. A tensor with sequence offsets has none.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn layout_id(&self) -> Option<u64> {
+        self.offsets.is_empty().then_some(self.layout_id)
+    }
+
     /// The cache of values computed from the present contents.
     #[inline]
     pub fn derived(&self) -> &Derived {
@@ -150,7 +161,7 @@ impl Tensor {
     pub fn memory(&self) -> Option<Memory<'_>> {
         match &self.storage {
             Storage::Device(buffer) if !self.device.is_host() => Some(Memory::Device(&**buffer)),
-            _ => self.bytes().map(Memory::Host),
+            _ => Some(Memory::Host(self.bytes()?)),
         }
     }
 
@@ -203,7 +214,10 @@ impl Tensor {
         Ok(())
     }
 
-    fn set_shape(&mut self, shape: &[usize]) {
+    /// Ends every change of type, shape or device.
+    pub(crate) fn set_shape(&mut self, shape: &[usize]) {
+        static NEXT_LAYOUT_ID: AtomicU64 = AtomicU64::new(1);
+        self.layout_id = NEXT_LAYOUT_ID.fetch_add(1, Ordering::Relaxed);
         self.shape.clear();
         self.shape.extend_from_slice(shape);
         self.derived.invalidate();
