@@ -17,8 +17,6 @@
 
 #[cfg(feature = "graph")]
 pub mod graph;
-#[cfg(doctest)]
-mod manual;
 #[cfg(feature = "profile")]
 pub mod profile;
 #[cfg(feature = "safetensors")]

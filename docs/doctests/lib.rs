@@ -1,8 +1,9 @@
-//! Runs the Rust examples of the manual as doctests.
+//! Runs the Rust examples of the manual as doctests. Like a user's crate, they see only the facade.
+#![cfg(doctest)]
 
 macro_rules! pages {
     ($($page:ident: $path:literal,)*) => {
-        $(#[doc = include_str!(concat!("../../../", $path))] struct $page;)*
+        $(#[doc = include_str!(concat!("../../", $path))] struct $page;)*
     };
 }
 
@@ -14,4 +15,9 @@ pages! {
     QueuesAndPlans: "docs/queues-and-plans.md",
     Training: "docs/training.md",
     WorkspacesAndNets: "docs/workspaces-and-nets.md",
+}
+
+#[cfg(feature = "mpi")]
+pages! {
+    Mpi: "docs/mpi.md",
 }
