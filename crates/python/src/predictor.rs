@@ -1,5 +1,7 @@
 //! A predictor that reads NumPy's arrays straight into its own buffers.
 
+use std::path::PathBuf;
+
 use anyhow::Context;
 use doppio::prelude::*;
 use pyo3::prelude::*;
@@ -27,9 +29,15 @@ impl PyPredictor {
         device: &str,
         optimize: bool,
         parent: Option<&PyWorkspace>,
+        files: (PathBuf, bool),
     ) -> Result<Self> {
+        let (root_folder, allow_any_path) = files;
         let device = device.parse()?;
-        let mut options = PredictorOptions::new().device(device).optimize(optimize);
+        let mut options = PredictorOptions::new()
+            .device(device)
+            .optimize(optimize)
+            .root_folder(root_folder)
+            .confine_files(!allow_any_path);
         if let Some(parent) = parent {
             options = options.parent(&parent.0);
         }
@@ -46,6 +54,12 @@ impl PyPredictor {
         self.predictor.inputs()
     }
 
+    /// The names of the inputs that the init net gives a default. In a list, they follow `inputs`.
+    #[getter]
+    fn optional_inputs(&self) -> &[String] {
+        self.predictor.optional_inputs()
+    }
+
     /// The names of the outputs, in the order in which `run` returns them.
     #[getter]
     fn outputs(&self) -> &[String] {
@@ -60,7 +74,7 @@ impl PyPredictor {
             let mut session = self.predictor.session()?;
             for (name, source) in &sources {
                 source
-                    .copy_into(session.input(name)?.write().tensor_mut(), self.device)
+                    .copy_into(session.input_blob(name)?.write().tensor_mut(), self.device)
                     .with_context(|| format!("input `{name}`"))?;
             }
             session.run_with(|cx| cx.with_cancel_token(cancel))?;

@@ -186,6 +186,7 @@ def test_stats_name_the_bottleneck():
     (stats,) = doppio.queue_stats()
     assert (stats.name, stats.enqueued, stats.dequeued, stats.bytes) == ("q", 1, 1, 4)
     assert stats.bottleneck == queue.stats().bottleneck == "producer"
+    assert stats.consumer_wait_seconds > stats.producer_wait_seconds == stats.length == 0
     assert "the producer is the bottleneck" in str(stats)
 
 

@@ -97,6 +97,19 @@ def test_an_exported_net_serves_many_threads():
         predictor.run({"typo": inputs[1]})
 
 
+def test_a_predictor_keeps_to_its_root_folder_unless_allowed(tmp_path):
+    init, net = core.Net("init"), core.Net("add")
+    init.Save([init.Const([1.0, 2.0], "w")], [], db="../escaped", db_type="minidb")
+    net.Add(["x", "w"], "y")
+    (tmp_path / "root").mkdir()
+    with pytest.raises(RuntimeError, match="outside the root folder"):
+        workspace.Predictor(init, net, root_folder=tmp_path / "root")
+    assert not (tmp_path / "escaped").exists()
+    predictor = workspace.Predictor(init, net, root_folder=tmp_path / "root", allow_any_path=True)
+    assert (tmp_path / "escaped").exists()
+    assert (predictor.inputs, predictor.optional_inputs) == (["x"], ["w"])
+
+
 def test_blobs_survive_serialization_and_safetensors(tmp_path):
     workspace.FeedBlob("x", np.arange(3, dtype=np.float16))
     workspace.DeserializeBlob("y", workspace.SerializeBlob("x"))

@@ -23,8 +23,6 @@ from doppio.proto._classes import define as _define
 _pool = _descriptor_pool.DescriptorPool()
 "#;
 
-const MODULE_FOOTER: &str = "_define(DESCRIPTOR, globals())\n";
-
 const STUB_IMPORTS: &str = "
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
@@ -53,6 +51,15 @@ fn device_aliases(proto: &FileDescriptor) -> Vec<(String, i32)> {
     aliases
 }
 
+/// What the `.proto` file says above a message, on one line.
+fn comment(message: &MessageDescriptor) -> String {
+    let file = message.parent_file_descriptor_proto();
+    let mut locations = file.source_code_info.iter().flat_map(|info| &info.location);
+    let location = locations.find(|location| location.path == message.path());
+    let text = location.map_or("", |location| location.leading_comments());
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
 pub(super) fn module(proto: &FileDescriptor) -> Result<String> {
     let mut descriptor = proto.file_descriptor_proto().clone();
     descriptor.name = Some("doppio/proto/caffe2.proto".to_owned());
@@ -63,7 +70,11 @@ pub(super) fn module(proto: &FileDescriptor) -> Result<String> {
     for line in descriptor.encode_to_vec().chunks(40) {
         writeln!(out, "    b\"{}\"", line.escape_ascii())?;
     }
-    writeln!(out, ")\n{MODULE_FOOTER}")?;
+    writeln!(out, ")\n_define(DESCRIPTOR, globals(), {{")?;
+    for message in proto.parent_pool().all_messages() {
+        writeln!(out, "    {:?}: {:?},", message.name(), comment(&message))?;
+    }
+    writeln!(out, "}})\n")?;
     for (alias, number) in device_aliases(proto) {
         writeln!(out, "{alias} = {number}")?;
     }
@@ -93,7 +104,7 @@ fn enum_stub(values: &EnumDescriptor, wrapper_type: &str, value_type: &str) -> R
 }
 
 fn message_stub(message: &MessageDescriptor) -> Result<String> {
-    let mut body = String::new();
+    let mut body = format!("\"\"{:?}\"\"\n", comment(message));
     for values in message.child_enums() {
         body += &enum_stub(&values, "ClassVar[Any]", "ClassVar[int]")?;
     }

@@ -8,20 +8,20 @@ import sys
 
 from doppio import compat
 
-USAGE = """\
+_USAGE = """\
 usage: python -m doppio SCRIPT [ARGUMENT ...]
        python -m doppio -m MODULE [ARGUMENT ...]
 
 Runs Python code with `caffe2.python` and `caffe2.proto` standing for doppio's modules."""
 
 
-def main(arguments: list[str]) -> None:
+def _main(arguments: list[str]) -> None:
     """Runs what `arguments` name, as `python` itself would."""
     if arguments[:1] in (["-h"], ["--help"]):
-        print(USAGE)
+        print(_USAGE)
         return
     if arguments in ([], ["-m"]):
-        sys.exit(USAGE)
+        sys.exit(_USAGE)
     compat.install()
     if arguments[0] == "-m":
         sys.argv = arguments[1:]
@@ -35,4 +35,4 @@ def main(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    _main(sys.argv[1:])

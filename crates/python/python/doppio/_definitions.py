@@ -14,7 +14,7 @@ def message_of(definition: Any) -> Any:
     return definition.Proto() if hasattr(definition, "Proto") else definition
 
 
-def serialized(definition: object) -> bytes:
+def serialized(definition: object, /) -> bytes:
     """A definition as bytes, from a message, a `core` object, or binary or text already."""
     if isinstance(definition, (bytes, bytearray, memoryview)):
         return bytes(definition)
@@ -26,7 +26,7 @@ def serialized(definition: object) -> bytes:
     return message.SerializeToString()
 
 
-def name_of(named: object) -> str:
+def name_of(named: object, /) -> str:
     """The name of a blob or a net, from the thing itself or from its name as bytes."""
     if isinstance(named, str):
         return named

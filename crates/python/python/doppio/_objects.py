@@ -184,6 +184,9 @@ class Predictor(_doppio.Predictor):
     `init_net` runs once and fills the weights; with a `parent`, that workspace's blobs serve as
     weights too. `run` takes a dict by name or a list in the order of `inputs`, and returns a list
     in the order of `outputs`.
+
+    The model's own operators may use only the files under `root_folder`, or under the parent's,
+    unless `allow_any_path` is set.
     """
 
     def __new__(
@@ -194,10 +197,14 @@ class Predictor(_doppio.Predictor):
         device: str = "cpu",
         optimize: bool = True,
         parent: Workspace | None = None,
+        root_folder: str | os.PathLike[str] = ".",
+        allow_any_path: bool = False,
     ) -> Predictor:
         weights = None if parent is None else parent._native
         init, predict = serialized(init_net), serialized(predict_net)
-        return super().__new__(cls, init, predict, device, optimize, weights)
+        return super().__new__(
+            cls, init, predict, device, optimize, weights, (root_folder, allow_any_path)
+        )
 
 
 def serialized_plan(plan_or_step: object) -> bytes:

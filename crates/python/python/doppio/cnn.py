@@ -9,6 +9,8 @@ from typing import Any
 from doppio import brew
 from doppio.model_helper import ModelHelper
 
+__all__ = ["CNNModelHelper"]
+
 _LAYERS: dict[str, Callable[..., Any]] = {
     "Accuracy": brew.accuracy,
     "AddWeightDecay": brew.add_weight_decay,

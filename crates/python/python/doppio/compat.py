@@ -9,6 +9,8 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+__all__ = ["install"]
+
 # These stay packages of their own, so that a missing member is looked for, and reported, here.
 _PACKAGES = {
     "caffe2",
@@ -39,7 +41,7 @@ class _Alias(MetaPathFinder, Loader):
             # With `name=`, `from package import module` would replace this message with its own.
             raise ModuleNotFoundError(
                 f"doppio stands in for Caffe2 here, and has no `{name}`; "
-                "docs/python.md lists the modules that it has"
+                "the manual's page on Python lists the modules that it has"
             )
         return ModuleSpec(name, self)
 

@@ -14,6 +14,8 @@ from doppio.workspace import Workspace
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+__all__ = ["GradientChecker"]
+
 
 class GradientChecker:
     """Checks with central differences of `stepsize`, to an absolute and relative `threshold`."""

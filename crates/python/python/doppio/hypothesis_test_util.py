@@ -14,6 +14,20 @@ from doppio.gradient_checker import GradientChecker
 from doppio.proto.caffe2_pb2 import DeviceOption, OperatorDef
 from doppio.workspace import Workspace
 
+__all__ = [
+    "HypothesisTestCase",
+    "arrays",
+    "cpu_do",
+    "device_options",
+    "dims",
+    "floats",
+    "gcs",
+    "gcs_cpu_only",
+    "runOpOnInput",
+    "tensor",
+    "tensors",
+]
+
 cpu_do = DeviceOption()
 device_options = [cpu_do]
 gcs = gcs_cpu_only = {"gc": st.sampled_from(device_options), "dc": st.just(device_options)}
@@ -79,6 +93,7 @@ class HypothesisTestCase(test_util.TestCase):
         op: OperatorDef,
         inputs: Sequence[Any],
         reference: Callable[..., Sequence[Any]],
+        *,
         threshold: float = 1e-4,
         outputs_to_check: Sequence[int] | None = None,
         atol: float | None = None,
@@ -102,6 +117,7 @@ class HypothesisTestCase(test_util.TestCase):
         op: OperatorDef,
         inputs: Sequence[Any],
         outputs_to_check: Sequence[int],
+        *,
         threshold: float = 0.01,
     ) -> None:
         """Asserts that the outputs on each device are close to those on the first."""
@@ -109,7 +125,12 @@ class HypothesisTestCase(test_util.TestCase):
         expected = [first[index] for index in outputs_to_check]
         for device in device_options[1:]:
             self.assertReferenceChecks(
-                device, op, inputs, lambda *_: expected, threshold, outputs_to_check
+                device,
+                op,
+                inputs,
+                lambda *_: expected,
+                threshold=threshold,
+                outputs_to_check=outputs_to_check,
             )
 
     def assertGradientChecks(
@@ -119,6 +140,7 @@ class HypothesisTestCase(test_util.TestCase):
         inputs: Sequence[Any],
         outputs_to_check: int,
         outputs_with_grads: Sequence[int],
+        *,
         threshold: float = 0.005,
         stepsize: float = 0.05,
     ) -> None:

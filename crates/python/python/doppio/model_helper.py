@@ -13,6 +13,8 @@ from doppio.modeling.initializers import Initializer
 from doppio.modeling.parameter_info import ParameterInfo, ParameterTags
 from doppio.proto.caffe2_pb2 import DeviceOption, NetDef
 
+__all__ = ["ExtractPredictorNet", "ModelHelper"]
+
 _INIT_MARK = "/param_init_net"
 
 

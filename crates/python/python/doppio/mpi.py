@@ -16,6 +16,19 @@ from doppio import _doppio, core, workspace
 from doppio.core._gradients import _from_native, _to_native
 from doppio.model_helper import ModelHelper
 
+__all__ = [
+    "WEIGHT",
+    "WORLD",
+    "Checkpoint",
+    "in_step",
+    "init",
+    "localize",
+    "parallelize",
+    "rank",
+    "share_end_of_data",
+    "size",
+]
+
 if not hasattr(_doppio, "Job"):
     raise ImportError("doppio was built without MPI; build it with `--features mpi`")
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
-from functools import partialmethod
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,8 @@ from doppio import _doppio
 from doppio._definitions import message_of, serialized
 from doppio._objects import serialized_plan
 from doppio.proto.caffe2_pb2 import NetDef
+
+__all__ = ["GetPlanGraph", "GetPydotGraph", "GetPydotGraphMinimal", "Graph"]
 
 
 class Graph:
@@ -44,13 +45,33 @@ class Graph:
         """Writes what `create` gives."""
         Path(path).write_bytes(self.create(prog, format))
 
-    create_svg = partialmethod(create, format="svg")
-    create_png = partialmethod(create, format="png")
-    create_pdf = partialmethod(create, format="pdf")
-    write_dot = partialmethod(write, format="dot")
-    write_svg = partialmethod(write, format="svg")
-    write_png = partialmethod(write, format="png")
-    write_pdf = partialmethod(write, format="pdf")
+    def create_svg(self, prog: str = "dot") -> bytes:
+        """The picture as SVG."""
+        return self.create(prog, "svg")
+
+    def create_png(self, prog: str = "dot") -> bytes:
+        """The picture as PNG."""
+        return self.create(prog, "png")
+
+    def create_pdf(self, prog: str = "dot") -> bytes:
+        """The picture as PDF."""
+        return self.create(prog, "pdf")
+
+    def write_dot(self, path: str | os.PathLike[str], prog: str = "dot") -> None:
+        """Writes the picture as DOT."""
+        self.write(path, prog, "dot")
+
+    def write_svg(self, path: str | os.PathLike[str], prog: str = "dot") -> None:
+        """Writes the picture as SVG."""
+        self.write(path, prog, "svg")
+
+    def write_png(self, path: str | os.PathLike[str], prog: str = "dot") -> None:
+        """Writes the picture as PNG."""
+        self.write(path, prog, "png")
+
+    def write_pdf(self, path: str | os.PathLike[str], prog: str = "dot") -> None:
+        """Writes the picture as PDF."""
+        self.write(path, prog, "pdf")
 
 
 def GetPydotGraph(operators_or_net: Any, name: str | None = None, *_: Any, **__: Any) -> Graph:

@@ -9,6 +9,8 @@ from doppio import _doppio
 from doppio._definitions import name_of
 from doppio.workspace import Workspace
 
+__all__ = ["load", "save"]
+
 
 def save(
     path: str | os.PathLike[str], blobs: Iterable[object], workspace: Workspace | None = None

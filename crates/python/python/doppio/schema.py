@@ -14,6 +14,19 @@ from doppio.core import BlobReference
 if TYPE_CHECKING:
     from doppio.core import Net
 
+__all__ = [
+    "FIELD_SEPARATOR",
+    "FeedRecord",
+    "FetchRecord",
+    "Field",
+    "List",
+    "Map",
+    "NewRecord",
+    "Scalar",
+    "Struct",
+    "from_blob_list",
+]
+
 FIELD_SEPARATOR = ":"
 
 
@@ -138,7 +151,7 @@ class List(Struct):
         super().__init__(("lengths", Scalar(np.int32, lengths_blob)), ("values", values))
 
 
-def Map(keys: Any, values: Any, lengths_blob: Any = None) -> List:
+def Map(keys: Any, values: Any, *, lengths_blob: Any = None) -> List:
     """A list of keys and values for each row."""
     return List(Struct(("keys", keys), ("values", values)), lengths_blob)
 

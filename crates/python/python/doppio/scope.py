@@ -8,6 +8,15 @@ from contextlib import AbstractContextManager, contextmanager
 
 from doppio.proto.caffe2_pb2 import DeviceOption
 
+__all__ = [
+    "CurrentDeviceScope",
+    "CurrentNameScope",
+    "DeviceScope",
+    "EmptyDeviceScope",
+    "EmptyNameScope",
+    "NameScope",
+]
+
 _NAMESCOPE_SEPARATOR = "/"
 
 

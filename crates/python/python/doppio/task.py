@@ -8,6 +8,8 @@ from typing import Any
 
 from doppio import core, workspace
 
+__all__ = ["Node", "Task", "TaskGroup", "TaskOutput"]
+
 
 class _Scope:
     """A context manager whose innermost instance can be asked for."""
@@ -38,7 +40,7 @@ class Node(_Scope):
 class TaskOutput:
     """Blobs that hold a task's result."""
 
-    def __init__(self, blobs: Any) -> None:
+    def __init__(self, blobs: Any, /) -> None:
         self._blobs = blobs
 
     def fetch(self) -> Any:
@@ -50,7 +52,7 @@ class TaskOutput:
 class Task:
     """A step or nets to run, and the blobs of the results. It joins any enclosing `TaskGroup`."""
 
-    def __init__(self, step: Any, outputs: Iterable[Any] = (), name: str = "task") -> None:
+    def __init__(self, step: Any, outputs: Iterable[Any] = (), *, name: str = "task") -> None:
         self.name = name
         self.node = str(Node._innermost.get() or Node())
         self._step = core.to_execution_step(step, name)
@@ -87,4 +89,4 @@ class TaskGroup(_Scope):
         step = core.execution_step("tasks", steps, concurrent_substeps=True)
         outputs = [output._blobs for task in self._tasks for output in task.outputs()]
         with TaskGroup():
-            return Task(step, outputs, "tasks")
+            return Task(step, outputs, name="tasks")

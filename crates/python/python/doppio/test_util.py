@@ -14,6 +14,8 @@ from doppio import workspace
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+__all__ = ["TestCase", "rand_array"]
+
 
 def rand_array(*dims: int) -> NDArray[np.float32]:
     """Random values between -0.5 and 0.5."""

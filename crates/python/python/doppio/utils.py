@@ -18,6 +18,20 @@ if TYPE_CHECKING:
 
     from doppio.core import BlobReference, Net
 
+__all__ = [
+    "ITERATION_MUTEX_NAME",
+    "NCHW2NHWC",
+    "NHWC2NCHW",
+    "OPTIMIZER_ITERATION_NAME",
+    "ArgsToDict",
+    "BuildUniqueMutexIter",
+    "Caffe2TensorToNumpyArray",
+    "MakeArgument",
+    "NumpyArrayToCaffe2Tensor",
+    "OpAlmostEqual",
+    "TryReadProtoWithClass",
+]
+
 OPTIMIZER_ITERATION_NAME = "optimizer_iteration"
 ITERATION_MUTEX_NAME = "iteration_mutex"
 

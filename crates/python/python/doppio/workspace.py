@@ -17,11 +17,66 @@ from typing import Any, NamedTuple
 
 from doppio import _c_api, _doppio, scope
 from doppio._definitions import name_of, serialized
-from doppio._objects import Predictor as Predictor
-from doppio._objects import Workspace as Workspace
-from doppio._objects import serialized_plan
-from doppio._shapes import InferShapesAndTypes as InferShapesAndTypes
+from doppio._objects import Predictor, Workspace, serialized_plan
+from doppio._shapes import InferShapesAndTypes
 from doppio.proto import caffe2_pb2
+
+__all__ = [
+    "BackgroundPlan",
+    "BenchmarkNet",
+    "Blobs",
+    "C",
+    "CreateBlob",
+    "CreateNet",
+    "CurrentWorkspace",
+    "DeserializeBlob",
+    "FeedBlob",
+    "FeedImmediate",
+    "FetchBlob",
+    "FetchBlobs",
+    "FetchImmediate",
+    "FetchInt8Blob",
+    "FetchInt8BlobRealVal",
+    "GetBlobSizeBytes",
+    "GetNameScope",
+    "GetNetName",
+    "GlobalInit",
+    "GpuDeviceType",
+    "HasBlob",
+    "ImmediateBlobs",
+    "InferShapesAndTypes",
+    "Int8Tensor",
+    "IsImmediate",
+    "Nets",
+    "NumCudaDevices",
+    "NumGpuDevices",
+    "Predictor",
+    "RegisteredOperators",
+    "ResetBlob",
+    "ResetWorkspace",
+    "RootFolder",
+    "RunNet",
+    "RunNetOnce",
+    "RunOperatorImmediate",
+    "RunOperatorOnce",
+    "RunOperatorsOnce",
+    "RunPlan",
+    "RunPlanInBackground",
+    "SerializeBlob",
+    "StartImmediate",
+    "StopImmediate",
+    "StringifyBlobName",
+    "StringifyNetName",
+    "StringifyProto",
+    "SwitchWorkspace",
+    "Workspace",
+    "WorkspaceGuard",
+    "Workspaces",
+    "blobs",
+    "has_cuda_support",
+    "has_gpu_support",
+    "has_hip_support",
+]
 
 C = _c_api
 

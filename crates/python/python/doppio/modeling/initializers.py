@@ -8,6 +8,8 @@ from typing import Any
 from doppio.core import BlobReference, Net
 from doppio.modeling.parameter_info import ParameterInfo
 
+__all__ = ["ExternalInitializer", "Initializer"]
+
 
 class Initializer:
     """Fills a parameter with an operator, such as `Initializer("GaussianFill", std=0.1)`."""
@@ -21,7 +23,9 @@ class Initializer:
     ) -> ParameterInfo:
         """Adds the operator to `init_net`."""
         fill = getattr(init_net, self.operator_name)
-        return ParameterInfo(None, fill([], param_name, shape=shape, **self.operator_kwargs), shape)
+        return ParameterInfo(
+            None, fill([], param_name, shape=shape, **self.operator_kwargs), shape=shape
+        )
 
 
 class ExternalInitializer(Initializer):
@@ -31,4 +35,4 @@ class ExternalInitializer(Initializer):
         self, param_name: BlobReference, init_net: Net, shape: Sequence[int]
     ) -> ParameterInfo:
         """Adds nothing."""
-        return ParameterInfo(None, BlobReference(param_name, init_net), shape)
+        return ParameterInfo(None, BlobReference(param_name, init_net), shape=shape)

@@ -7,6 +7,8 @@ from typing import Any
 
 from doppio.core import BlobReference
 
+__all__ = ["ParameterInfo", "ParameterTags"]
+
 
 class ParameterTags:
     """The roles of a parameter. Weight decay applies to weights; computed ones are not trained."""
@@ -23,6 +25,7 @@ class ParameterInfo:
         self,
         param_id: int | None,
         param: BlobReference,
+        *,
         shape: Sequence[int] | None = None,
         grad: Any = None,
     ) -> None:

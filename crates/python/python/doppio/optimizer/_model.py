@@ -46,6 +46,7 @@ def _build(
     max_gradient_norm: float | None = None,
     allow_lr_injection: bool = False,
 ) -> _O:
+    """Applies an optimizer to a model. Caffe2 scripts call this for optimizers of their own."""
     model.Validate()
     infos = [
         i for i in model.GetOptimizationParamInfo() if not weights_only or i.blob in model.weights
@@ -93,9 +94,27 @@ def _builder(kind: Callable[..., _O]) -> Callable[..., _O]:
     return build
 
 
+def _builder_with_parameters(kind: Callable[..., _O]) -> Callable[..., _O]:
+    """Two of Caffe2's builders have a third argument that they ignore."""
+    plain = _builder(kind)
+
+    def build(
+        model: ModelHelper,
+        base_learning_rate: float,
+        parameters: object = None,
+        max_gradient_norm: float | None = None,
+        allow_lr_injection: bool = False,
+        **kwargs: Any,
+    ) -> _O:
+        return plain(model, base_learning_rate, max_gradient_norm, allow_lr_injection, **kwargs)
+
+    build.__doc__ = plain.__doc__
+    return build
+
+
 build_sgd = _builder(SgdOptimizer)
-build_adagrad = _builder(AdagradOptimizer)
-build_adadelta = _builder(AdadeltaOptimizer)
+build_adagrad = _builder_with_parameters(AdagradOptimizer)
+build_adadelta = _builder_with_parameters(AdadeltaOptimizer)
 build_adam = _builder(AdamOptimizer)
 build_rms_prop = _builder(RmsPropOptimizer)
 

@@ -57,6 +57,7 @@ class AdagradOptimizer(ScheduledOptimizer):
         decay: float = 1.0,
         weight_decay: float = 0.0,
         policy: str = "fixed",
+        *,
         rowWise: bool = False,
         **kwargs: Any,
     ) -> None:

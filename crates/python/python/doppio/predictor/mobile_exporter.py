@@ -9,6 +9,8 @@ from doppio._definitions import name_of, serialized
 from doppio._objects import Workspace
 from doppio.proto.caffe2_pb2 import NetDef
 
+__all__ = ["Export"]
+
 
 def Export(
     workspace: ModuleType | Workspace, net: object, params: Iterable[object]

@@ -148,7 +148,30 @@ DESCRIPTOR = _pool.AddSerializedFile(
     b"\n\tPROTO_MLC\x10\n\x12\'\n#PROTO_COMPILE_TIME_MAX_"
     b"DEVICE_TYPES\x10\x0b"
 )
-_define(DESCRIPTOR, globals())
+_define(DESCRIPTOR, globals(), {
+    "TensorProto": "A tensor, or one chunk of it.",
+    "Segment": "A range of a tensor's elements, counted in row-major order.",
+    "QTensorProto": "A quantized tensor.",
+    "TensorProtos": "Several tensors: one record of a training database.",
+    "TensorShape": "What is known of a tensor's shape and type.",
+    "TensorShapes": "The shapes of several tensors.",
+    "TensorBoundShape": "An upper bound on a tensor's shape.",
+    "TensorBoundShapes": "Upper bounds on the shapes of several tensors.",
+    "AOTConfig": "Settings for an ahead-of-time compiler. doppio carries them and does not read them.",
+    "Argument": "A named setting of an operator or a net. One of its value fields is set.",
+    "DeviceOption": "Where an operator runs.",
+    "OperatorDef": "One operator of a net.",
+    "MapFieldEntry": "A key and its value.",
+    "BackendOptions": "Settings for one back end of a partition.",
+    "PartitionInfo": "A part of a net that is placed as a whole. doppio carries it and does not read it.",
+    "NetDef": "A list of operators that run together.",
+    "ExecutionStep": "One step of a plan: nets or further steps, run a number of times.",
+    "PlanDef": "Nets, and the steps that run them.",
+    "BlobProto": "A stored blob, or one chunk of it.",
+    "DBReaderProto": "A stored database reader.",
+    "BlobSerializationOptions": "How to store some blobs.",
+    "SerializationOptions": "How to store blobs. For each blob, the first entry that matches applies.",
+})
 
 CPU = 0
 CUDA = 1

@@ -38,6 +38,7 @@ MLC: int
 COMPILE_TIME_MAX_DEVICE_TYPES: int
 
 class TensorProto(Message):
+    """A tensor, or one chunk of it."""
     DataType: ClassVar[Any]
     UNDEFINED: ClassVar[int]
     FLOAT: ClassVar[int]
@@ -58,6 +59,7 @@ class TensorProto(Message):
     FMT_PROTOBUF: ClassVar[int]
     FMT_BFLOAT16: ClassVar[int]
     class Segment(Message):
+        """A range of a tensor's elements, counted in row-major order."""
         begin: int
         end: int
         def __init__(
@@ -98,6 +100,7 @@ class TensorProto(Message):
     ) -> None: ...
 
 class QTensorProto(Message):
+    """A quantized tensor."""
     dims: RepeatedScalarFieldContainer[int]
     precision: int
     scale: float
@@ -128,6 +131,7 @@ class QTensorProto(Message):
     ) -> None: ...
 
 class TensorProtos(Message):
+    """Several tensors: one record of a training database."""
     protos: RepeatedCompositeFieldContainer[TensorProto]
     def __init__(
         self,
@@ -136,6 +140,7 @@ class TensorProtos(Message):
     ) -> None: ...
 
 class TensorShape(Message):
+    """What is known of a tensor's shape and type."""
     dims: RepeatedScalarFieldContainer[int]
     data_type: int
     unknown_dims: RepeatedScalarFieldContainer[int]
@@ -152,6 +157,7 @@ class TensorShape(Message):
     ) -> None: ...
 
 class TensorShapes(Message):
+    """The shapes of several tensors."""
     shapes: RepeatedCompositeFieldContainer[TensorShape]
     def __init__(
         self,
@@ -160,6 +166,7 @@ class TensorShapes(Message):
     ) -> None: ...
 
 class TensorBoundShape(Message):
+    """An upper bound on a tensor's shape."""
     DimType: ClassVar[Any]
     UNKNOWN: ClassVar[int]
     CONSTANT: ClassVar[int]
@@ -182,6 +189,7 @@ class TensorBoundShape(Message):
     ) -> None: ...
 
 class TensorBoundShapes(Message):
+    """Upper bounds on the shapes of several tensors."""
     shapes: RepeatedCompositeFieldContainer[TensorBoundShape]
     max_batch_size: int
     max_feature_len: int
@@ -194,6 +202,7 @@ class TensorBoundShapes(Message):
     ) -> None: ...
 
 class AOTConfig(Message):
+    """Settings for an ahead-of-time compiler. doppio carries them and does not read them."""
     max_batch_size: int
     max_seq_size: int
     in_batch_broadcast: bool
@@ -210,6 +219,7 @@ class AOTConfig(Message):
     ) -> None: ...
 
 class Argument(Message):
+    """A named setting of an operator or a net. One of its value fields is set."""
     name: str
     f: float
     i: int
@@ -240,6 +250,7 @@ class Argument(Message):
     ) -> None: ...
 
 class DeviceOption(Message):
+    """Where an operator runs."""
     device_type: int
     device_id: int
     random_seed: int
@@ -258,6 +269,7 @@ class DeviceOption(Message):
     ) -> None: ...
 
 class OperatorDef(Message):
+    """One operator of a net."""
     input: RepeatedScalarFieldContainer[str]
     output: RepeatedScalarFieldContainer[str]
     name: str
@@ -288,6 +300,7 @@ class OperatorDef(Message):
     ) -> None: ...
 
 class MapFieldEntry(Message):
+    """A key and its value."""
     key: str
     val: str
     def __init__(
@@ -298,6 +311,7 @@ class MapFieldEntry(Message):
     ) -> None: ...
 
 class BackendOptions(Message):
+    """Settings for one back end of a partition."""
     backend_name: str
     option: RepeatedCompositeFieldContainer[MapFieldEntry]
     def __init__(
@@ -308,6 +322,7 @@ class BackendOptions(Message):
     ) -> None: ...
 
 class PartitionInfo(Message):
+    """A part of a net that is placed as a whole. doppio carries it and does not read it."""
     name: str
     device_id: RepeatedScalarFieldContainer[int]
     extra_info: str
@@ -322,6 +337,7 @@ class PartitionInfo(Message):
     ) -> None: ...
 
 class NetDef(Message):
+    """A list of operators that run together."""
     name: str
     op: RepeatedCompositeFieldContainer[OperatorDef]
     type: str
@@ -346,6 +362,7 @@ class NetDef(Message):
     ) -> None: ...
 
 class ExecutionStep(Message):
+    """One step of a plan: nets or further steps, run a number of times."""
     name: str
     substep: RepeatedCompositeFieldContainer[ExecutionStep]
     network: RepeatedScalarFieldContainer[str]
@@ -378,6 +395,7 @@ class ExecutionStep(Message):
     ) -> None: ...
 
 class PlanDef(Message):
+    """Nets, and the steps that run them."""
     name: str
     network: RepeatedCompositeFieldContainer[NetDef]
     execution_step: RepeatedCompositeFieldContainer[ExecutionStep]
@@ -390,6 +408,7 @@ class PlanDef(Message):
     ) -> None: ...
 
 class BlobProto(Message):
+    """A stored blob, or one chunk of it."""
     name: str
     type: str
     tensor: TensorProto
@@ -410,6 +429,7 @@ class BlobProto(Message):
     ) -> None: ...
 
 class DBReaderProto(Message):
+    """A stored database reader."""
     name: str
     source: str
     db_type: str
@@ -424,6 +444,7 @@ class DBReaderProto(Message):
     ) -> None: ...
 
 class BlobSerializationOptions(Message):
+    """How to store some blobs."""
     FloatFormat: ClassVar[Any]
     FLOAT_DEFAULT: ClassVar[int]
     FLOAT_PROTOBUF: ClassVar[int]
@@ -440,6 +461,7 @@ class BlobSerializationOptions(Message):
     ) -> None: ...
 
 class SerializationOptions(Message):
+    """How to store blobs. For each blob, the first entry that matches applies."""
     options: RepeatedCompositeFieldContainer[BlobSerializationOptions]
     def __init__(
         self,
