@@ -16,12 +16,12 @@ use crate::{Global, terminal};
 pub(crate) struct Convert {
     /// A definition, a checkpoint, or a safetensors, .npz or .npy file
     input: PathBuf,
-    /// Text for .pbtxt or .prototxt; weights for .safetensors, .npz, .minidb or .lmdb; else binary
-    /// [default: text on standard output]
+    /// Text for .pbtxt or .prototxt; weights for .safetensors, .npz, .npy, .minidb or .lmdb; else
+    /// binary [default: text on standard output]
     output: Option<PathBuf>,
     /// The format of a definition, whatever the extension
-    #[arg(long, value_name = "FORMAT")]
-    to: Option<Encoding>,
+    #[arg(long)]
+    format: Option<Encoding>,
     /// What kind of definition the input is [default: a net or a plan, by its content]
     #[arg(long)]
     kind: Option<Message>,
@@ -49,7 +49,7 @@ impl Convert {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         let file = File::read(&self.input)?;
         let is_definition = self.kind.is_some() || matches!(file.kind(), Kind::Other | Kind::Image);
-        let weights_to = self.output.as_deref().filter(|_| self.to.is_none());
+        let weights_to = self.output.as_deref().filter(|_| self.format.is_none());
         if let Some((path, format)) =
             weights_to.and_then(|path| Some((path, TensorFormat::of(path)?)))
         {
@@ -94,7 +94,7 @@ impl Convert {
 
     fn write(&self, definition: &impl Definition) -> Result<()> {
         let path = self.output.as_deref().filter(|&path| path != Path::new("-"));
-        let format = match self.to {
+        let format = match self.format {
             Some(Encoding::Binary) => Format::Binary,
             Some(Encoding::Text) => Format::Text,
             None => path.map_or(Format::Text, Format::from_extension),

@@ -65,7 +65,7 @@ impl Inspect {
                 "parameters": summary.parameters.iter().map(parameter).collect::<Value>(),
                 "operators": summary.operators,
                 "missing_operators": summary.missing_operators,
-                "optimized": optimized.map(|ops| ops.iter().map(op).collect::<Value>()),
+                "optimized_operators": optimized.map(|ops| ops.iter().map(op).collect::<Value>()),
             }))?;
             return Ok(summary.missing_operators);
         }

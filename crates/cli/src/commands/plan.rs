@@ -84,6 +84,7 @@ fn queue_to_json(queue: &QueueStats) -> Value {
     json!({
         "name": queue.name,
         "capacity": queue.capacity,
+        "length": queue.len,
         "mean_length": queue.mean_len,
         "enqueued": queue.enqueued,
         "dequeued": queue.dequeued,

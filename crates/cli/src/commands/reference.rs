@@ -3,8 +3,9 @@
 use std::fmt::Write;
 
 use anyhow::{Context, Result};
-use doppio::function::{Registered, functions};
-use doppio::net::{Schema, find_operator, operators};
+use doppio::function::{FunctionSchema, functions};
+use doppio::net::{OperatorSchema, find_operator, operators};
+use doppio::tensor::Arity;
 use serde_json::{Value, json};
 
 use crate::{Global, terminal};
@@ -12,8 +13,10 @@ use crate::{Global, terminal};
 /// Describe the operators or the functions of this build, in Markdown
 #[derive(clap::Args)]
 pub(crate) struct Reference {
-    of: Subject,
+    /// What to describe
+    subject: Subject,
     /// Describe only these
+    #[arg(value_name = "NAME")]
     names: Vec<String>,
 }
 
@@ -26,14 +29,16 @@ enum Subject {
 struct Entry {
     name: &'static str,
     doc: String,
-    /// As (label, value).
-    facts: Vec<(&'static str, String)>,
+    inputs: Arity,
+    outputs: Arity,
+    /// Only for an operator.
+    has_gradient: Option<bool>,
     settings: &'static [(&'static str, &'static str)],
 }
 
 impl Reference {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
-        let (title, setting, mut entries): (_, _, Vec<_>) = match self.of {
+        let (title, setting, mut entries): (_, _, Vec<_>) = match self.subject {
             Subject::Operators => {
                 self.names.iter().try_for_each(|name| find_operator(name).map(drop))?;
                 ("Operators", "argument", operators().map(operator).collect())
@@ -71,33 +76,44 @@ fn unindented(doc: &str) -> String {
     doc.lines().map(|line| line.strip_prefix(' ').unwrap_or(line)).collect::<Vec<_>>().join("\n")
 }
 
-fn operator(schema: &'static Schema) -> Entry {
-    let facts = vec![
-        ("inputs", schema.inputs().to_string()),
-        ("outputs", schema.outputs().to_string()),
-        ("gradient", if schema.has_gradient() { "yes" } else { "no" }.to_owned()),
-    ];
-    Entry { name: schema.name(), doc: unindented(schema.doc()), facts, settings: schema.args() }
+fn operator(schema: &'static OperatorSchema) -> Entry {
+    Entry {
+        name: schema.name(),
+        doc: unindented(schema.doc()),
+        inputs: schema.inputs(),
+        outputs: schema.outputs(),
+        has_gradient: Some(schema.has_gradient()),
+        settings: schema.args(),
+    }
 }
 
-fn function(function: &'static Registered) -> Entry {
-    let facts = vec![
-        ("inputs", function.inputs().to_string()),
-        ("outputs", function.outputs().to_string()),
-    ];
+fn function(function: &'static FunctionSchema) -> Entry {
     Entry {
         name: function.name(),
         doc: unindented(function.doc()),
-        facts,
+        inputs: function.inputs(),
+        outputs: function.outputs(),
+        has_gradient: None,
         settings: function.keys(),
     }
 }
 
+/// A `max` of null means any number.
+fn arity_to_json(arity: Arity) -> Value {
+    let (min, max) = arity.range().into_inner();
+    json!({"min": min, "max": (max < usize::MAX).then_some(max)})
+}
+
 impl Entry {
     fn write(&self, text: &mut String, setting: &str) -> std::fmt::Result {
-        let facts: Vec<_> =
-            self.facts.iter().map(|(label, value)| format!("{label}: {value}")).collect();
-        writeln!(text, "## {}\n\n{}\n\n*{}*\n", self.name, self.doc.trim(), facts.join("; "))?;
+        let Self { name, doc, inputs, outputs, .. } = self;
+        let gradient = match self.has_gradient {
+            Some(true) => "; gradient: yes",
+            Some(false) => "; gradient: no",
+            None => "",
+        };
+        writeln!(text, "## {name}\n\n{}\n", doc.trim())?;
+        writeln!(text, "*inputs: {inputs}; outputs: {outputs}{gradient}*\n")?;
         if self.settings.is_empty() {
             return Ok(());
         }
@@ -110,8 +126,10 @@ impl Entry {
 
     fn to_json(&self, setting: &str) -> Value {
         let mut object = json!({"name": self.name, "doc": self.doc.trim()});
-        for (label, value) in &self.facts {
-            object[label] = json!(value);
+        object["inputs"] = arity_to_json(self.inputs);
+        object["outputs"] = arity_to_json(self.outputs);
+        if let Some(has_gradient) = self.has_gradient {
+            object["has_gradient"] = has_gradient.into();
         }
         let settings =
             self.settings.iter().map(|(name, meaning)| json!({"name": name, "doc": meaning}));

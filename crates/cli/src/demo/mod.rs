@@ -36,7 +36,7 @@ pub(crate) struct Demo {
     #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..), value_name = "N")]
     batch_size: u16,
     /// Keep the model in this folder, as init_net.pb and predict_net.pb
-    #[arg(long, value_name = "FOLDER")]
+    #[arg(short, long, value_name = "FOLDER")]
     output: Option<PathBuf>,
 }
 
@@ -97,8 +97,11 @@ impl Demo {
 }
 
 fn save(workspace: &Workspace, model: &LeNet, folder: &Path) -> Result<()> {
-    let net = NetDef { op: model.layers.clone(), ..NetDef::new("lenet") }
-        .with_op(OperatorDef::new("Softmax", [SCORES], ["probabilities"]));
+    let net = NetDef::new("lenet").with_ops(model.layers.clone()).with_op(OperatorDef::new(
+        "Softmax",
+        [SCORES],
+        ["probabilities"],
+    ));
     let (init, predict) = export(workspace, &net, &model.params)?;
     init.write(folder.join(MODEL_FILES[0]), Format::Binary)?;
     predict.write(folder.join(MODEL_FILES[1]), Format::Binary)

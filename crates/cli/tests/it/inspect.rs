@@ -10,7 +10,7 @@ fn inspect_tells_inputs_from_parameters() {
     let summary = folder.json(&format!("inspect {XOR} --optimized"));
     assert_eq!((&summary["inputs"], &summary["outputs"]), (&json!(["bits"]), &json!(["xor"])));
     assert_eq!(summary["operators"], json!({"FC": 2, "Relu": 1}));
-    assert_eq!(summary["optimized"][0]["inputs"][0], "bits");
+    assert_eq!(summary["optimized_operators"][0]["inputs"][0], "bits");
     assert!(folder.run(&format!("inspect {XOR}")).contains("9 values in 4 blobs"));
     assert_eq!(folder.json("inspect sum_plan.pbtxt")["steps"], json!(["start", "pipeline"]));
 }
