@@ -36,7 +36,7 @@ fn tiny(c: &mut Criterion) {
         ("ConstantFill", op("ConstantFill", &[]).with_arg("shape", [16])),
     ] {
         let workspace = workspace(&[4]);
-        let net = NetDef { op: vec![op; REPEATS], ..NetDef::new("net") };
+        let net = NetDef::new("net").with_ops(vec![op; REPEATS]);
         workspace.create_net(&net).unwrap();
         group.bench_function(name, |b| b.iter(|| workspace.run_net("net").unwrap()));
     }

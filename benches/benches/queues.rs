@@ -84,13 +84,9 @@ fn plan(pairs: usize) -> PlanDef {
         ]);
     }
     let step = |net: &NetDef| ExecutionStep::new(net.name()).with_nets([net.name()]);
-    let substep =
-        nets.iter().map(|net| step(net).with_iterations((RECORDS / pairs) as i64)).collect();
-    let all = ExecutionStep { substep, ..ExecutionStep::new("pump") }.concurrent();
-    PlanDef { network: nets, ..PlanDef::new("queue") }
-        .with_step(step(&init))
-        .with_step(all)
-        .with_net(init)
+    let substep = nets.iter().map(|net| step(net).with_iterations((RECORDS / pairs) as i64));
+    let all = ExecutionStep::new("pump").with_substeps(substep).concurrent();
+    PlanDef::new("queue").with_nets(nets).with_step(step(&init)).with_step(all).with_net(init)
 }
 
 fn hand_over(c: &mut Criterion) {

@@ -49,7 +49,7 @@ fn main() -> ExitCode {
     if let Some(threads) = global.threads {
         doppio::set_num_threads(threads);
     }
-    match command.run(&global) {
+    match doppio::limits::check_environment().and_then(|()| command.run(&global)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<terminal::ReaderGone>() => ExitCode::SUCCESS,
         Err(error) => {

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use anyhow::{Result, anyhow, ensure};
 use cust::sys::CUstream;
 use doppio_function_registry::signatures::linear::Product;
-use doppio_tensor::NeedsHost;
+use doppio_tensor::__private::NeedsHost;
 use libloading::Library;
 
 use crate::driver::Handle;

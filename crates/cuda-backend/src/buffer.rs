@@ -4,7 +4,8 @@ use std::any::Any;
 use std::{ptr, slice};
 
 use anyhow::{Context, Result};
-use doppio_tensor::{Device, DeviceAllocator, DeviceBuffer};
+use doppio_tensor::__private::{DeviceAllocator, DeviceBuffer};
+use doppio_tensor::Device;
 
 use crate::driver::{Gpu, checked};
 use crate::launch::Array;

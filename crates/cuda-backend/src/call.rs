@@ -6,7 +6,8 @@ use std::ops::{Deref, Range};
 
 use anyhow::{Result, anyhow, bail};
 use doppio_function_registry::{ArgSpec, BufferArg, BufferMut, Structure};
-use doppio_tensor::{Device, DeviceBuffer, element_count};
+use doppio_tensor::__private::DeviceBuffer;
+use doppio_tensor::{Device, element_count};
 use smallvec::SmallVec;
 
 use crate::buffer::Buffer;

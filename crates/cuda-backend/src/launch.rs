@@ -7,7 +7,8 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result};
 use cust::sys;
 use doppio_function_registry::signatures::movement::{Axis, Strided};
-use doppio_tensor::{DType, NeedsHost};
+use doppio_tensor::__private::NeedsHost;
+use doppio_tensor::DType;
 
 use crate::driver::{Handle, MAX_DEVICES, checked};
 use crate::stream::Work;

@@ -1,7 +1,8 @@
 //! Adding and working in place, for functions that can only assign to separate outputs.
 
 use anyhow::{Result, bail};
-use doppio_tensor::{DType, Memory, MemoryMut, Scalar, Tensor, f16, with_dtype};
+use doppio_tensor::__private::{Memory, MemoryMut, TensorInternals};
+use doppio_tensor::{DType, Scalar, Tensor, f16, with_dtype};
 use smallvec::SmallVec;
 
 use crate::buffer::Source;

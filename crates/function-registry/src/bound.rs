@@ -3,21 +3,22 @@
 use std::fmt;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use doppio_tensor::{DType, Device, NeedsHost, Shape, Tensor};
+use doppio_tensor::__private::NeedsHost;
+use doppio_tensor::{DType, Device, Shape, Tensor};
 use smallvec::SmallVec;
 
 use crate::adapt::Temporaries;
 use crate::buffer::Source;
 use crate::function::Callable;
 use crate::{
-    ArgSpec, BufferArg, BufferMut, DeviceKind, FuncConfig, FunctionSchema, Implementation, Mode,
-    OutputSpecs, Structure, registry,
+    ArgSpec, BufferArg, BufferMut, DeviceKind, FuncConfig, FunctionOptions, Mode, OutputSpecs,
+    SignatureOptions, Structure, registry,
 };
 
 /// A function with its keys parsed and its device chosen, ready to be called many times.
 pub struct BoundFunction {
-    schema: &'static FunctionSchema,
-    implementation: &'static Implementation,
+    schema: &'static SignatureOptions,
+    implementation: &'static FunctionOptions,
     device: Device,
     callable: Box<dyn Callable>,
     inferred: OutputSpecs,
@@ -28,6 +29,9 @@ pub struct BoundFunction {
 impl BoundFunction {
     /// Binds the function `name` on `device`. A name that ends in `-CPU` or `-GPU` overrides the
     /// kind of device.
+    ///
+    /// # Errors
+    /// If no back end that is linked in computes it there, or it refuses `config`.
     pub fn new(name: &str, device: Device, config: &FuncConfig) -> Result<Self> {
         let (name, device) = match (name.rsplit_once('-'), DeviceKind::from(device)) {
             (Some((name, "GPU")), DeviceKind::Cpu) => (name, Device::Cuda(0)),
@@ -120,6 +124,10 @@ impl BoundFunction {
     }
 
     /// Computes into outputs that the caller allocated, after checking all arguments.
+    ///
+    /// # Errors
+    /// If [`check`](Self::check) fails or an argument is on another device, and then no output has
+    /// changed; or if the function refuses an element, such as an index that is out of range.
     pub fn calc(&mut self, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
         self.check(inputs, outputs)?;
         self.check_inputs_are_usable(inputs)?;
@@ -154,19 +162,6 @@ impl BoundFunction {
         }
     }
 
-    /// Repeats a successful [`calc_into`](Self::calc_into) without its checks. Every tensor must
-    /// have the `layout_id` that it had after that call.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn calc_again(&mut self, inputs: &[BufferArg], output: &mut Tensor) -> Result<()> {
-        self.callable.calc(inputs, &mut [output.into()])
-    }
-
-    /// The floating-point operations of the latest call, given its inputs again.
-    pub fn latest_flops(&self, inputs: &[BufferArg]) -> u64 {
-        self.callable.signature().flops(inputs, &self.inferred)
-    }
-
     #[inline]
     fn check_inputs_are_usable(&self, inputs: &[BufferArg]) -> Result<()> {
         for (index, input) in inputs.iter().enumerate() {
@@ -199,6 +194,22 @@ impl BoundFunction {
         } else {
             self.callable.calc(inputs, outputs)
         }
+    }
+}
+
+/// For doppio's operators, which know what they called last.
+#[doc(hidden)]
+impl BoundFunction {
+    /// Repeats a successful [`calc_into`](Self::calc_into) without its checks. Every tensor must
+    /// have the `layout_id` that it had after that call.
+    #[inline(always)]
+    pub fn calc_again(&mut self, inputs: &[BufferArg], output: &mut Tensor) -> Result<()> {
+        self.callable.calc(inputs, &mut [output.into()])
+    }
+
+    /// The floating-point operations of the latest call, given its inputs again.
+    pub fn latest_flops(&self, inputs: &[BufferArg]) -> u64 {
+        self.callable.signature().flops(inputs, &self.inferred)
     }
 }
 

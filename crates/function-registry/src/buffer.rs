@@ -1,15 +1,17 @@
 //! Borrowed views that a function reads and writes.
 
+use std::fmt;
 use std::ops::Deref;
 
 use anyhow::{Error, Result, anyhow};
-use doppio_tensor::{
-    DType, Derived, Device, DeviceBuffer, Memory, MemoryMut, Scalar, Tensor, check_sequence_starts,
+use doppio_tensor::__private::{
+    Derived, DeviceBuffer, Memory, MemoryMut, TensorInternals, check_sequence_starts,
 };
+use doppio_tensor::{DType, Device, Scalar, Tensor};
 
 use crate::{ArgSpec, SparsePattern, Structure};
 
-/// An input of a function.
+/// An input of a function. It dereferences to its [`ArgSpec`].
 #[derive(Clone, Copy)]
 pub struct BufferArg<'a> {
     pub(crate) spec: ArgSpec<'a>,
@@ -24,7 +26,7 @@ pub(crate) enum Source<'a> {
     Output(usize),
 }
 
-/// An output of a function.
+/// An output of a function. It dereferences to its [`ArgSpec`].
 pub struct BufferMut<'a> {
     pub(crate) spec: ArgSpec<'a>,
     pub(crate) memory: Option<MemoryMut<'a>>,
@@ -95,6 +97,18 @@ impl<'a> BufferArg<'a> {
     }
 
     /// Sequence starts without any data.
+    ///
+    /// Only a function that is registered as [`structured`](crate::SignatureOptions::structured) takes them.
+    ///
+    /// ```
+    /// use doppio_function_registry::BufferArg;
+    ///
+    /// let two_sequences = BufferArg::sequence_starts(&[0, 2, 5])?;
+    /// assert_eq!(two_sequences.starts()?, [0, 2, 5]);
+    /// assert!(!two_sequences.has_data());
+    /// assert!(BufferArg::sequence_starts(&[0, 5, 2]).is_err());
+    /// # anyhow::Ok(())
+    /// ```
     pub fn sequence_starts(starts: &'a [usize]) -> Result<Self> {
         check_sequence_starts(starts, starts.last().copied().unwrap_or(0))?;
         let spec = ArgSpec {
@@ -139,6 +153,7 @@ impl<'a> BufferArg<'a> {
     }
 
     /// The buffer that holds the elements, if they are off the host.
+    #[doc(hidden)]
     pub fn device_buffer(&self) -> Result<&'a dyn DeviceBuffer> {
         match self.source {
             Source::Memory(Memory::Device(buffer)) => Ok(buffer),
@@ -153,7 +168,7 @@ impl<'a> BufferArg<'a> {
     }
 
     /// The output that holds this input's elements. Only functions registered as
-    /// [`in_place`](crate::Implementation::in_place) meet such inputs.
+    /// [`in_place`](crate::FunctionOptions::in_place) meet such inputs.
     #[inline]
     pub fn held_by(&self) -> Option<usize> {
         if let Source::Output(output) = self.source { Some(output) } else { None }
@@ -161,6 +176,7 @@ impl<'a> BufferArg<'a> {
 
     /// Where a function may keep a packed form of this input, if it is a whole tensor.
     #[inline]
+    #[doc(hidden)]
     pub fn derived(&self) -> Option<&'a Derived> {
         self.derived
     }
@@ -200,7 +216,7 @@ impl<'a> BufferMut<'a> {
     }
 
     /// Whether to assign or add. Only functions registered with
-    /// [`adds`](crate::Implementation::adds) are asked to add.
+    /// [`adds`](crate::FunctionOptions::adds) are asked to add.
     #[inline]
     pub fn mode(&self) -> Mode {
         self.mode
@@ -225,6 +241,7 @@ impl<'a> BufferMut<'a> {
     }
 
     /// The buffer that holds the elements, if they are off the host.
+    #[doc(hidden)]
     pub fn device_buffer_mut(&mut self) -> Result<&mut dyn DeviceBuffer> {
         match &mut self.memory {
             Some(MemoryMut::Device(buffer)) => Ok(*buffer),
@@ -322,5 +339,23 @@ impl<'a> Deref for BufferMut<'a> {
     #[inline]
     fn deref(&self) -> &ArgSpec<'a> {
         &self.spec
+    }
+}
+
+impl fmt::Debug for BufferArg<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BufferArg")
+            .field("spec", &self.spec)
+            .field("held_by", &self.held_by())
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for BufferMut<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BufferMut")
+            .field("spec", &self.spec)
+            .field("mode", &self.mode)
+            .finish_non_exhaustive()
     }
 }

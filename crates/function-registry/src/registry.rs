@@ -1,46 +1,50 @@
 //! The table of all that is linked in.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::LazyLock;
 
 use anyhow::{Result, bail};
-use doppio_tensor::{Arity, NeedsHost};
+use doppio_tensor::__private::NeedsHost;
+use doppio_tensor::Arity;
 
-use crate::{DeviceKind, FunctionSchema, Implementation};
+use crate::{DeviceKind, FunctionOptions, SignatureOptions};
 
 #[doc(hidden)]
+#[derive(Debug)]
 pub struct SignatureEntry {
     pub module: &'static str,
-    pub schema: fn() -> FunctionSchema,
+    pub schema: fn() -> SignatureOptions,
 }
 
 #[doc(hidden)]
+#[derive(Debug)]
 pub struct FunctionEntry {
     pub module: &'static str,
-    pub implementation: fn() -> Implementation,
+    pub implementation: fn() -> FunctionOptions,
 }
 
 inventory::collect!(SignatureEntry);
 inventory::collect!(FunctionEntry);
 
 /// A function name, with its documentation and the devices that compute it.
-pub struct Registered {
-    pub(crate) schema: FunctionSchema,
+pub struct FunctionSchema {
+    signature: SignatureOptions,
     modules: Vec<&'static str>,
-    implementations: Vec<(&'static str, Implementation)>,
+    implementations: Vec<(&'static str, FunctionOptions)>,
 }
 
-static REGISTRY: LazyLock<BTreeMap<&str, Registered>> = LazyLock::new(|| {
+static REGISTRY: LazyLock<BTreeMap<&str, FunctionSchema>> = LazyLock::new(|| {
     let mut registry = BTreeMap::new();
     for entry in inventory::iter::<SignatureEntry> {
-        let schema = (entry.schema)();
-        let new = Registered { schema, modules: Vec::new(), implementations: Vec::new() };
+        let signature = (entry.schema)();
+        let new = FunctionSchema { signature, modules: Vec::new(), implementations: Vec::new() };
         registry.entry(new.name()).or_insert(new).modules.push(entry.module);
     }
     for entry in inventory::iter::<FunctionEntry> {
         let probe = (entry.implementation)();
         for function in
-            registry.values_mut().filter(|f| probe.serves(f.name(), f.schema.signature_type))
+            registry.values_mut().filter(|f| probe.serves(f.name(), f.signature.signature_type))
         {
             function.implementations.push((entry.module, (entry.implementation)()));
         }
@@ -49,34 +53,47 @@ static REGISTRY: LazyLock<BTreeMap<&str, Registered>> = LazyLock::new(|| {
 });
 
 /// Every function name, sorted.
-pub fn functions() -> impl Iterator<Item = &'static Registered> {
+pub fn functions() -> impl Iterator<Item = &'static FunctionSchema> {
     REGISTRY.values()
 }
 
-impl Registered {
+/// The function called `name`, without a device, or an error that suggests the nearest names.
+pub fn find_function(name: &str) -> Result<&'static FunctionSchema> {
+    let Some(function) = REGISTRY.get(name) else {
+        let mut names: Vec<_> = REGISTRY.keys().copied().collect();
+        names.sort_by_cached_key(|known| strsim::levenshtein(name, known));
+        bail!("there is no function `{name}`; these exist, nearest first: {}", names.join(", "));
+    };
+    if let [first, second, ..] = function.modules[..] {
+        bail!("function `{name}` is registered twice, in `{first}` and in `{second}`");
+    }
+    Ok(function)
+}
+
+impl FunctionSchema {
     /// The name, without a device.
     pub fn name(&self) -> &'static str {
-        self.schema.name
+        self.signature.name
     }
 
     /// What it computes, in Markdown.
     pub fn doc(&self) -> &'static str {
-        self.schema.doc
+        self.signature.doc
     }
 
     /// Its keys, as (name, meaning).
     pub fn keys(&self) -> &[(&'static str, &'static str)] {
-        &self.schema.keys
+        &self.signature.keys
     }
 
     /// How many inputs it takes.
     pub fn inputs(&self) -> Arity {
-        self.schema.inputs
+        self.signature.inputs
     }
 
     /// How many outputs it gives.
     pub fn outputs(&self) -> Arity {
-        self.schema.outputs
+        self.signature.outputs
     }
 
     /// The kinds of device that compute it in this build.
@@ -91,19 +108,12 @@ impl Registered {
 pub(crate) fn find(
     name: &str,
     kind: DeviceKind,
-) -> Result<(&'static FunctionSchema, &'static Implementation)> {
-    let Some(function) = REGISTRY.get(name) else {
-        let mut names: Vec<_> = REGISTRY.keys().copied().collect();
-        names.sort_by_cached_key(|known| strsim::levenshtein(name, known));
-        bail!("there is no function `{name}`; these exist, nearest first: {}", names.join(", "));
-    };
-    if let [first, second, ..] = function.modules[..] {
-        bail!("function `{name}` is registered twice, in `{first}` and in `{second}`");
-    }
+) -> Result<(&'static SignatureOptions, &'static FunctionOptions)> {
+    let function = find_function(name)?;
     let mut matching =
         function.implementations.iter().filter(|(_, function)| function.kind == kind);
     match (matching.next(), matching.next()) {
-        (Some((_, implementation)), None) => Ok((&function.schema, implementation)),
+        (Some((_, implementation)), None) => Ok((&function.signature, implementation)),
         (Some((first, _)), Some((second, _))) => {
             bail!("function `{name}-{kind}` is registered twice, in `{first}` and in `{second}`")
         }
@@ -118,5 +128,11 @@ pub(crate) fn find(
                 "this build has no function `{name}-{kind}`, only {existing}"
             )))
         }
+    }
+}
+
+impl fmt::Debug for FunctionSchema {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FunctionSchema").field("name", &self.name()).finish_non_exhaustive()
     }
 }

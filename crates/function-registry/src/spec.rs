@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use anyhow::{Error, Result, anyhow};
-use doppio_tensor::{DType, Device, element_count, resolve_axis};
+use anyhow::{Error, Result};
+use doppio_tensor::__private::argument_checks;
+use doppio_tensor::{DType, Device, element_count};
 
 use crate::SparsePattern;
 
@@ -87,55 +88,13 @@ impl<'a> ArgSpec<'a> {
         }
     }
 
-    /// The dimensions, which must number `N`.
-    #[inline]
-    pub fn dims<const N: usize>(&self) -> Result<[usize; N]> {
-        self.shape.try_into().map_err(|_| self.mismatch(format_args!("{N} dimensions")))
-    }
+    argument_checks!();
 
-    /// The index of an axis that may count from the end.
-    #[inline]
-    pub fn axis(&self, axis: i64) -> Result<usize> {
-        resolve_axis(axis, self.rank()).map_err(|error| self.error(error))
-    }
-
-    /// Fails unless the elements have one of these types.
-    #[inline]
-    pub fn expect_dtype(&self, expected: &[DType]) -> Result<()> {
-        self.dtype.expect(expected).map_err(|error| self.error(error))
-    }
-
-    /// Fails unless the argument has this shape.
-    #[inline]
-    pub fn expect_shape(&self, expected: &[usize]) -> Result<()> {
-        if self.shape.iter().eq(expected) {
-            Ok(())
-        } else {
-            Err(self.mismatch(format_args!("shape {expected:?}")))
-        }
-    }
-
-    /// Fails unless the argument has this many elements, in any shape.
-    #[inline]
-    pub fn expect_len(&self, expected: usize) -> Result<()> {
-        if self.len() == expected {
-            Ok(())
-        } else {
-            Err(self.mismatch(format_args!("{expected} elements")))
-        }
-    }
-
-    /// Fails unless the argument has the type and shape of `other`.
+    /// Fails unless it has the type and shape of `other`.
     #[inline]
     pub fn expect_like(&self, other: &ArgSpec) -> Result<()> {
         self.expect_dtype(&[other.dtype])?;
         self.expect_shape(other.shape)
-    }
-
-    /// An error that names the argument and says what was expected and found.
-    #[cold]
-    pub fn mismatch(&self, expected: impl fmt::Display) -> Error {
-        self.error(anyhow!("expected {expected}, found {self}"))
     }
 
     /// Puts the argument's name, if it has one, before `cause`.

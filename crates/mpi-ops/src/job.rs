@@ -74,7 +74,7 @@ impl Job {
         }
         for_each_net(net, &mut |net| {
             let readers = net.op.iter_mut().filter(|op| op.r#type() == "CreateDB");
-            for op in readers.filter(|op| op.argument(SHARDED).is_none()) {
+            for op in readers.filter(|op| op.find_arg(SHARDED).is_none()) {
                 let shards: usize = op.get_arg("num_shards")?.unwrap_or(1);
                 let shard: usize = op.get_arg("shard_id")?.unwrap_or(0);
                 ensure!(shard < shards, "`CreateDB` asks for shard {shard} among {shards}");

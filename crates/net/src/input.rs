@@ -3,10 +3,12 @@
 use std::fmt;
 use std::ops::Deref;
 
-use anyhow::{Error, Result, anyhow};
-use doppio_tensor::{DType, Element, Tensor, resolve_axis};
+use anyhow::{Error, Result};
+use doppio_tensor::__private::argument_checks;
+use doppio_tensor::{DType, Element, Tensor};
 
-/// An input tensor. Its accessors give errors that name the blob.
+/// An input tensor. It dereferences to a [`Tensor`], but its own methods give errors that name the
+/// blob.
 #[derive(Clone, Copy, Debug)]
 pub struct Input<'a> {
     pub(crate) name: &'a str,
@@ -53,40 +55,19 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// The dimensions, which must number `N`.
-    pub fn dims<const N: usize>(&self) -> Result<[usize; N]> {
-        self.shape().try_into().map_err(|_| self.mismatch(format_args!("{N} dimensions")))
-    }
-
-    /// The index of an axis that may count from the end.
-    pub fn axis(&self, axis: i64) -> Result<usize> {
-        resolve_axis(axis, self.rank()).map_err(|error| self.error(error))
-    }
-
-    /// Fails unless the elements have one of these types.
-    pub fn expect_dtype(&self, expected: &[DType]) -> Result<()> {
-        self.dtype().expect(expected).map_err(|error| self.error(error))
-    }
-
-    /// Fails unless the tensor has this shape.
-    pub fn expect_shape(&self, expected: &[usize]) -> Result<()> {
-        if self.shape() == expected {
-            Ok(())
-        } else {
-            Err(self.mismatch(format_args!("shape {expected:?}")))
-        }
-    }
-
-    /// An error that names the blob and says what was expected and found.
-    #[cold]
-    pub fn mismatch(&self, expected: impl fmt::Display) -> Error {
-        self.error(anyhow!("expected {expected}, found {}", self.tensor))
-    }
+    argument_checks!();
 
     /// Puts the blob's name before `cause`.
     #[cold]
     pub fn error(&self, cause: impl Into<Error>) -> Error {
         cause.into().context(format!("`{}`", self.name))
+    }
+}
+
+/// The tensor's type and shape.
+impl fmt::Display for Input<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.tensor.fmt(f)
     }
 }
 
@@ -109,7 +90,10 @@ pub enum Indices<'a> {
 }
 
 impl Indices<'_> {
-    /// The value at a position, which must be in range.
+    /// The value at a position.
+    ///
+    /// # Panics
+    /// If the position is out of range.
     #[inline]
     pub fn at(self, position: usize) -> i64 {
         match self {

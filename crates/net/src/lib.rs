@@ -1,5 +1,7 @@
 //! Operators, and the nets and plans that run them.
 //!
+//! [`WorkspaceExt`] creates and runs nets and plans, and a [`RunContext`] cancels or observes a run.
+//!
 //! An operator registers where it is defined, in any crate:
 //!
 //! ```
@@ -26,6 +28,7 @@
 //! # anyhow::Ok(())
 //! ```
 #![forbid(unsafe_code)]
+#![warn(missing_debug_implementations)]
 
 mod executor;
 pub mod gradient;
@@ -39,7 +42,9 @@ mod observer;
 mod offload;
 mod op_context;
 mod operator;
+mod panics;
 mod plan;
+mod register;
 mod registry;
 mod run_context;
 mod schema;
@@ -49,25 +54,30 @@ mod watch;
 mod wiring;
 mod workspace_ext;
 
-pub use executor::{TaskHook, TaskInfo};
 pub use input::{Indices, Input};
 pub use io::Io;
+pub use limits::{MAX_NESTING, MAX_THREADS};
 pub use net::Net;
 pub use observer::{Observer, OperatorEvent};
-pub use op_context::{OpContext, device_of};
+pub use op_context::OpContext;
 pub use operator::{ControlOperator, Operator};
 pub use plan::{PlanOptions, Progress};
+pub use register::OperatorOptions;
 pub use registry::{find_operator, operators};
 pub use run_context::RunContext;
-pub use schema::{Schema, SchemaBuilder};
+pub use schema::OperatorSchema;
 pub use wait::{CancelToken, Cancelled, Signal, TimedOut, Wait};
-pub use watch::Stall;
+pub use watch::Stalled;
 pub use workspace_ext::WorkspaceExt;
 
+/// For this crate's macros and doppio's other crates only. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
     pub use inventory;
 
-    pub use crate::limits::Limit;
+    pub use crate::__register_chain_hook as register_chain_hook;
+    pub use crate::executor::ChainHook;
+    pub use crate::gradient::maker::differentiate;
+    pub use crate::op_context::device_of;
     pub use crate::registry::OperatorEntry;
 }

@@ -21,7 +21,7 @@ impl Nesting {
     pub(crate) fn enter<T>(net: Option<usize>, work: impl FnOnce() -> Result<T>) -> Result<T> {
         ENTERED.with_borrow_mut(|Self(entered)| {
             ensure!(net.is_none() || !entered.contains(&net), "a net cannot run inside itself");
-            limits::NESTING.check(entered.len() + 1)?;
+            limits::MAX_NESTING.check(entered.len() + 1)?;
             entered.push(net);
             Ok(())
         })?;

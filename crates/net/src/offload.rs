@@ -4,16 +4,17 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
 use doppio_blob::Blob;
-use doppio_tensor::{DType, Device, NeedsHost, Tensor};
+use doppio_tensor::__private::NeedsHost;
+use doppio_tensor::{DType, Device, Tensor};
 use parking_lot::Mutex;
 
 use crate::node::Label;
 use crate::operator::Body;
 use crate::wiring::{Source, Wiring};
-use crate::{Io, OpContext, Operator, Schema};
+use crate::{Io, OpContext, Operator, OperatorSchema};
 
 /// Creates an operator whose device is not the host.
-pub(crate) fn create(schema: &'static Schema, cx: &OpContext) -> Result<Body> {
+pub(crate) fn create(schema: &'static OperatorSchema, cx: &OpContext) -> Result<Body> {
     cx.device.check()?;
     let on_device = match (schema.create)(cx) {
         Ok(Body::Locked(operator)) => Some(operator),
@@ -37,7 +38,7 @@ pub(crate) fn create(schema: &'static Schema, cx: &OpContext) -> Result<Body> {
 }
 
 struct Offloaded {
-    schema: &'static Schema,
+    schema: &'static OperatorSchema,
     /// Dropped for good once it has needed the host.
     on_device: Option<Box<dyn Operator>>,
     on_host: Option<OnHost>,
@@ -132,7 +133,7 @@ fn send_to_device(io: &mut Io, moved: &mut [bool]) -> Result<()> {
     Ok(())
 }
 
-fn report_once(schema: &Schema, device: Device) {
+fn report_once(schema: &OperatorSchema, device: Device) {
     static REPORTED: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
     let name = schema.name();
     if REPORTED.lock().insert(name) {

@@ -29,7 +29,7 @@ impl<'a> Graph<'a> {
         weights: &'a Workspace,
     ) -> Self {
         let names = weights
-            .blobs()
+            .blob_names()
             .into_iter()
             .chain(interface.required.clone())
             .map(|name| (name, 1))
@@ -128,7 +128,8 @@ impl<'a> Graph<'a> {
                 let slot: &mut Option<_> = &mut merged[position];
                 let Some(mut writer) = slot.take() else { continue };
                 if absorb(self, &mut writer, &op, input)? {
-                    op = OperatorDef { output: op.output, ..writer };
+                    writer.output = op.output;
+                    op = writer;
                     break;
                 }
                 *slot = Some(writer);

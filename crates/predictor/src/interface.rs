@@ -96,7 +96,7 @@ fn used_as_data<'a>(net: &'a NetDef, outputs: &'a [String]) -> HashSet<&'a Strin
 fn takes_weight(op: &OperatorDef, input: usize) -> bool {
     let op_type = op.r#type().trim_start_matches("Int8");
     match op_type {
-        "Add" | "Sub" | "Mul" | "Div" => input == 1 && op.argument("axis").is_some(),
+        "Add" | "Sub" | "Mul" | "Div" => input == 1 && op.find_arg("axis").is_some(),
         "AffineChannel" | "ElementwiseLinear" | "PRelu" | "SpatialBN" => input > 0,
         "Gather" => input == 0,
         _ if op_type.starts_with("SparseLengths") => input == 0,
@@ -112,13 +112,13 @@ fn takes_weight(op: &OperatorDef, input: usize) -> bool {
 /// Exporters fill each input with a single zero, only so that the blob exists.
 fn is_placeholder(fill: &OperatorDef) -> bool {
     let is_single =
-        fill.argument("shape").is_none_or(|shape| shape.ints.iter().all(|&size| size <= 1));
+        fill.find_arg("shape").is_none_or(|shape| shape.ints.iter().all(|&size| size <= 1));
     let is_zero = match fill.r#type() {
         "ConstantFill" => {
             fill.get_arg::<f64>("value").is_ok_and(|value| value.unwrap_or(0.0) == 0.0)
         }
         "GivenTensorFill" => fill
-            .argument("values")
+            .find_arg("values")
             .is_none_or(|values| values.floats.iter().all(|&value| value == 0.0)),
         _ => false,
     };
@@ -139,7 +139,7 @@ mod tests {
     fn roles_follow_use_not_declaration() {
         let fills =
             [fill("w", &[1.0, 2.0]), fill("b", &[0.0]), fill("x", &[0.0]), fill("scale", &[2.0])];
-        let init = NetDef { op: fills.into(), ..NetDef::default() };
+        let init = NetDef::default().with_ops(fills);
         let predict = NetDef::default()
             .with_inputs(["w", "unused", "x", "b", "x", "scale", "h"])
             .with_op(OperatorDef::new("Clip", ["w"], ["clipped"]))

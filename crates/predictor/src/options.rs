@@ -3,16 +3,16 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use doppio_net::{Net, WorkspaceExt};
+use doppio_net::WorkspaceExt;
 use doppio_proto::NetDef;
 use doppio_tensor::{DType, Device, Tensor};
 use doppio_workspace::Workspace;
 
 use crate::Predictor;
+use crate::check::{check_model, check_operators};
 use crate::interface::Interface;
 use crate::passes::{self, Program};
 use crate::retarget::retarget;
-use crate::summary::check_model;
 
 /// How to load a [`Predictor`].
 #[derive(Clone, Debug)]
@@ -70,6 +70,10 @@ impl PredictorOptions {
     }
 
     /// Runs `init` once, and prepares `predict`. Both are consumed, as they may be large.
+    ///
+    /// # Errors
+    /// If the nets are swapped or use an operator that this build lacks, `init` fails, an operator of
+    /// `predict` refuses its definition, or there is no such device.
     pub fn load(&self, init: NetDef, mut predict: NetDef) -> Result<Predictor> {
         check_model(&init, &predict)?;
         let weights = self
@@ -100,7 +104,7 @@ impl PredictorOptions {
             retarget(&mut program.net, self.device);
             move_weights(&weights, &program.net, self.device)?;
         }
-        doppio_tensor::release_free_memory();
+        doppio_tensor::__private::release_free_memory();
         Predictor::from_parts(interface, program, weights, self.device)
     }
 }
@@ -131,13 +135,4 @@ fn move_weights(weights: &Workspace, net: &NetDef, device: Device) -> Result<()>
         weights.create_local_blob(name).write().set(moved);
     }
     Ok(())
-}
-
-/// Creates the net as it was written, so that an error speaks of the user's own operators.
-fn check_operators(weights: &Workspace, interface: &Interface, predict: &NetDef) -> Result<()> {
-    let scratch = weights.child();
-    for input in &interface.required {
-        scratch.create_local_blob(input);
-    }
-    Net::new(&scratch, predict).map(drop)
 }

@@ -1,9 +1,10 @@
-//! Builders for operators, nets and plans.
+//! Builders for the messages.
 
 use anyhow::Result;
 
 use crate::{
-    Argument, DeviceOption, ExecutionStep, FromArgument, IntoArgument, NetDef, OperatorDef, PlanDef,
+    Argument, BlobProto, DeviceOption, DeviceTypeProto, ExecutionStep, FromArgument, IntoArgument,
+    NetDef, OperatorDef, PlanDef, QTensorProto, TensorProto, TensorProtos,
 };
 
 fn owned(names: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
@@ -25,7 +26,7 @@ macro_rules! argument_methods {
         }
 
         /// The argument of this name, as it is stored.
-        pub fn argument(&self, name: &str) -> Option<&Argument> {
+        pub fn find_arg(&self, name: &str) -> Option<&Argument> {
             self.arg.iter().find(|argument| argument.name() == name)
         }
 
@@ -34,7 +35,14 @@ macro_rules! argument_methods {
         /// # Errors
         /// If the argument has another type, or does not fit in `T`.
         pub fn get_arg<T: FromArgument>(&self, name: &str) -> Result<Option<T>> {
-            self.argument(name).map(T::from_argument).transpose()
+            self.find_arg(name).map(T::from_argument).transpose()
+        }
+
+        /// Sets the name.
+        #[must_use]
+        pub fn with_name(mut self, name: impl Into<String>) -> Self {
+            self.name = Some(name.into());
+            self
         }
 
         /// Sets the device to run on.
@@ -69,6 +77,13 @@ impl OperatorDef {
         }
     }
 
+    /// Names the implementations to prefer, separated by commas.
+    #[must_use]
+    pub fn with_engine(mut self, engine: impl Into<String>) -> Self {
+        self.engine = Some(engine.into());
+        self
+    }
+
     /// An empty list of inputs or outputs.
     pub const NO_BLOBS: [&'static str; 0] = [];
 
@@ -85,6 +100,13 @@ impl NetDef {
     #[must_use]
     pub fn with_op(mut self, op: OperatorDef) -> Self {
         self.op.push(op);
+        self
+    }
+
+    /// Appends operators.
+    #[must_use]
+    pub fn with_ops(mut self, ops: impl IntoIterator<Item = OperatorDef>) -> Self {
+        self.op.extend(ops);
         self
     }
 
@@ -130,6 +152,15 @@ impl NetDef {
 
 impl PlanDef {
     /// A plan without nets or steps.
+    ///
+    /// ```
+    /// use doppio_proto::{ExecutionStep, NetDef, OperatorDef, PlanDef};
+    ///
+    /// let net = NetDef::new("count").with_op(OperatorDef::new("Iter", ["n"], ["n"]));
+    /// let step = ExecutionStep::new("loop").with_nets(["count"]).with_iterations(10);
+    /// let plan = PlanDef::new("plan").with_net(net).with_step(step);
+    /// assert_eq!(plan.execution_step[0].num_iter(), 10);
+    /// ```
     pub fn new(name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..Self::default() }
     }
@@ -138,6 +169,20 @@ impl PlanDef {
     #[must_use]
     pub fn with_net(mut self, net: NetDef) -> Self {
         self.network.push(net);
+        self
+    }
+
+    /// Adds nets that steps can name.
+    #[must_use]
+    pub fn with_nets(mut self, nets: impl IntoIterator<Item = NetDef>) -> Self {
+        self.network.extend(nets);
+        self
+    }
+
+    /// Appends top-level steps.
+    #[must_use]
+    pub fn with_steps(mut self, steps: impl IntoIterator<Item = ExecutionStep>) -> Self {
+        self.execution_step.extend(steps);
         self
     }
 
@@ -169,6 +214,13 @@ impl ExecutionStep {
         self
     }
 
+    /// Appends substeps.
+    #[must_use]
+    pub fn with_substeps(mut self, steps: impl IntoIterator<Item = ExecutionStep>) -> Self {
+        self.substep.extend(steps);
+        self
+    }
+
     /// Runs the step this many times.
     #[must_use]
     pub fn with_iterations(mut self, iterations: i64) -> Self {
@@ -183,11 +235,87 @@ impl ExecutionStep {
         self
     }
 
+    /// Whether a step with a stop blob runs one iteration at most.
+    #[must_use]
+    pub fn with_only_once(mut self, only_once: bool) -> Self {
+        self.only_once = Some(only_once);
+        self
+    }
+
+    /// Runs this many copies of the substeps at once.
+    #[must_use]
+    pub fn with_instances(mut self, instances: i32) -> Self {
+        self.num_concurrent_instances = Some(instances);
+        self
+    }
+
+    /// Whether the step runs in a fresh child workspace.
+    #[must_use]
+    pub fn with_own_workspace(mut self, own: bool) -> Self {
+        self.create_workspace = Some(own);
+        self
+    }
+
+    /// Runs the step in the background of its parent, at this interval.
+    #[must_use]
+    pub fn with_run_every_ms(mut self, milliseconds: i64) -> Self {
+        self.run_every_ms = Some(milliseconds);
+        self
+    }
+
+    /// Runs a net in the background at this interval, and once more at the end.
+    #[must_use]
+    pub fn with_report_net(mut self, net: impl Into<String>, seconds: i32) -> Self {
+        (self.report_net, self.report_interval) = (Some(net.into()), Some(seconds));
+        self
+    }
+
     /// Runs each substep on a thread of its own.
     #[must_use]
     pub fn concurrent(mut self) -> Self {
         self.concurrent_substeps = Some(true);
         self
+    }
+}
+
+impl DeviceOption {
+    /// The CUDA device with this number. The default is the CPU.
+    pub fn cuda(number: u16) -> Self {
+        let device_type = Some(DeviceTypeProto::ProtoCuda.into());
+        Self { device_type, device_id: Some(number.into()), ..Self::default() }
+    }
+
+    /// Seeds the random numbers of the operators that run here.
+    #[must_use]
+    pub fn with_random_seed(mut self, seed: u32) -> Self {
+        self.random_seed = Some(seed);
+        self
+    }
+}
+
+impl BlobProto {
+    /// A stored value that is not a tensor, in a form that its kind defines.
+    pub fn from_content(content: impl Into<Vec<u8>>) -> Self {
+        Self { content: Some(content.into()), ..Self::default() }
+    }
+}
+
+impl From<TensorProto> for BlobProto {
+    fn from(tensor: TensorProto) -> Self {
+        Self { tensor: Some(tensor), ..Self::default() }
+    }
+}
+
+impl From<QTensorProto> for BlobProto {
+    fn from(tensor: QTensorProto) -> Self {
+        Self { qtensor: Some(tensor), ..Self::default() }
+    }
+}
+
+impl TensorProtos {
+    /// A record of these fields.
+    pub fn new(fields: impl IntoIterator<Item = TensorProto>) -> Self {
+        Self { protos: fields.into_iter().collect() }
     }
 }
 

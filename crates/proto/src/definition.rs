@@ -1,14 +1,14 @@
 //! Reading and writing definitions, in binary and text.
 
-use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use prost::Message;
+use anyhow::{Context, Result, anyhow};
 
+use crate::atomic_file::write_atomically;
 use crate::schema::Described;
-use crate::{limits, sniff, text, wire, write_atomically};
+use crate::whole_file::read_file;
+use crate::{decode, sniff, text};
 
 /// The two ways to store a definition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +42,7 @@ impl Format {
 /// assert_eq!(NetDef::from_bytes(net.to_text().as_bytes())?, net);
 /// # anyhow::Ok(())
 /// ```
-pub trait Definition: Message + Default + Described {
+pub trait Definition: Described {
     /// Reads a file, which may be binary or text.
     ///
     /// # Errors
@@ -81,8 +81,7 @@ pub trait Definition: Message + Default + Described {
     /// # Errors
     /// If `bytes` are truncated, damaged or past a limit.
     fn from_binary(bytes: &[u8]) -> Result<Self> {
-        Self::decode(&*wire::check(bytes, Self::SCHEMA)?)
-            .with_context(|| format!("it is not a {}, or it is damaged", Self::SCHEMA.name))
+        decode::decode(bytes)
     }
 
     /// Parses the text format. Fields of older versions of Caffe2 are understood.
@@ -116,29 +115,8 @@ pub trait Definition: Message + Default + Described {
     }
 }
 
-impl<T: Message + Default + Described> Definition for T {}
+impl<T: Described> Definition for T {}
 
 fn parse_text<T: Definition>(text: &[u8]) -> Result<T> {
     T::from_binary(&text::parse(text, T::SCHEMA)?)
-}
-
-/// Reads a whole file or pipe.
-///
-/// # Errors
-/// If it cannot be read, is empty, or is larger than `DOPPIO_MAX_FILE_BYTES` (8 GiB by default).
-pub fn read_file(path: impl AsRef<Path>) -> Result<Vec<u8>> {
-    let limit = limits::max_file_bytes()?;
-    let file = File::open(path)?;
-    let size = file.metadata()?.len();
-    let mut bytes = Vec::new();
-    if size <= limit {
-        bytes.try_reserve_exact(usize::try_from(size)?)?;
-        file.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
-    }
-    if size.max(bytes.len() as u64) > limit {
-        let variable = limits::MAX_FILE_BYTES_VARIABLE;
-        bail!("the file is larger than {limit} bytes; set {variable} to allow more");
-    }
-    ensure!(!bytes.is_empty(), "the file is empty");
-    Ok(bytes)
 }

@@ -8,17 +8,23 @@
 //! assert_eq!(net.op[0].get_arg::<f32>("max")?, Some(6.0));
 //! # anyhow::Ok(())
 //! ```
+//!
+//! The messages have Caffe2's names and public fields, and may gain more. So start one with `new`
+//! or `default`, and go on with its `with_` methods or by assigning to fields. [`Definition`] reads
+//! and writes them. That they implement the traits of `prost` is not a promise.
 #![forbid(unsafe_code)]
 
 mod argument;
 mod atomic_file;
 mod builders;
+mod decode;
 mod definition;
 mod limits;
 mod schema;
 mod sniff;
 mod tensor;
 mod text;
+mod whole_file;
 mod wire;
 
 #[rustfmt::skip]
@@ -28,8 +34,14 @@ mod generated {
 }
 
 pub use argument::{FromArgument, IntoArgument};
-pub use atomic_file::{AtomicFile, write_atomically};
-pub use definition::{Definition, Format, read_file};
+pub use definition::{Definition, Format};
 pub use generated::caffe2::*;
-pub use prost::Message;
-pub use sniff::{decode_text, foreign_format};
+pub use limits::{MAX_FILE_BYTES, MAX_MESSAGE_DEPTH, MAX_MESSAGES};
+
+/// For doppio's other crates only. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::atomic_file::{AtomicFile, write_atomically};
+    pub use crate::sniff::{decode_text, foreign_format};
+    pub use crate::whole_file::{read_file, read_within_limit};
+}

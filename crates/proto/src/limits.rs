@@ -1,23 +1,21 @@
 //! Limits on the definitions that are read.
 
-use anyhow::{Context, Result};
+use doppio_tensor::Limit;
 
-/// How deep messages may nest. It is protobuf's own limit, so no deeper file ever loaded.
-pub(crate) const MAX_DEPTH: usize = 100;
+/// The most bytes in a file that is read whole: 8 GiB, or `DOPPIO_MAX_FILE_BYTES`.
+pub static MAX_FILE_BYTES: Limit =
+    Limit::new("DOPPIO_MAX_FILE_BYTES", 8 << 30, "bytes in one file");
 
-pub(crate) const MAX_FILE_BYTES_VARIABLE: &str = "DOPPIO_MAX_FILE_BYTES";
-pub(crate) const MAX_MESSAGES_VARIABLE: &str = "DOPPIO_MAX_MESSAGES";
-
-pub(crate) fn max_file_bytes() -> Result<u64> {
-    from_environment(MAX_FILE_BYTES_VARIABLE, 8 << 30)
-}
-
+/// The most operators, arguments and other messages in a definition: 4,000,000, or
+/// `DOPPIO_MAX_MESSAGES`.
+///
 /// An empty message takes two bytes in a file and hundreds in memory.
-pub(crate) fn max_messages() -> Result<u64> {
-    from_environment(MAX_MESSAGES_VARIABLE, 4_000_000)
-}
+pub static MAX_MESSAGES: Limit =
+    Limit::new("DOPPIO_MAX_MESSAGES", 4_000_000, "operators, arguments and other messages");
 
-fn from_environment(variable: &str, default: u64) -> Result<u64> {
-    let Ok(text) = std::env::var(variable) else { return Ok(default) };
-    text.parse().with_context(|| format!("{variable}: expected a whole number, found `{text}`"))
-}
+/// How deep the messages of a definition may nest: 100 as in protobuf, or
+/// `DOPPIO_MAX_MESSAGE_DEPTH`.
+///
+/// A step takes one level and a net three. The ceiling is 400, as each level takes stack.
+pub static MAX_MESSAGE_DEPTH: Limit =
+    Limit::new("DOPPIO_MAX_MESSAGE_DEPTH", 100, "levels of nested messages").with_ceiling(400);

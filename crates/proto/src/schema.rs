@@ -2,10 +2,11 @@
 //!
 //! The tables themselves are generated from `caffe2.proto`.
 
+use prost::Message;
 use prost::encoding::WireType;
 
 /// A message with a [`Schema`]. It is not exported, which seals `Definition`.
-pub trait Described {
+pub trait Described: Message + Default + 'static {
     const SCHEMA: &'static Schema;
 }
 

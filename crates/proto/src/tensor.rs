@@ -38,6 +38,16 @@ impl DataType {
 impl TensorProto {
     /// A copy of a tensor on any device, without its sequence offsets.
     ///
+    /// ```
+    /// use doppio_proto::{Definition, TensorProto};
+    /// use doppio_tensor::Tensor;
+    ///
+    /// let tensor = Tensor::from_slice(&[2], &[3i64, 4])?;
+    /// let stored = TensorProto::from_tensor(&tensor)?.to_binary();
+    /// assert_eq!(TensorProto::from_binary(&stored)?.to_tensor()?, tensor);
+    /// # anyhow::Ok(())
+    /// ```
+    ///
     /// # Errors
     /// For `uint32` and `uint64`, which the format lacks.
     pub fn from_tensor(tensor: &Tensor) -> Result<Self> {
@@ -85,7 +95,7 @@ impl TensorProto {
     /// # Errors
     /// If the type is unknown, or the number of elements does not match the shape.
     pub fn to_tensor(&self) -> Result<Tensor> {
-        let (shape, elements) = (self.shape()?, self.elements()?);
+        let (shape, elements) = (self.shape()?, self.element_range()?);
         ensure!(
             elements.len() == element_count(&shape)?,
             "it is only a chunk: elements {elements:?} of shape {shape:?}"
@@ -124,7 +134,7 @@ impl TensorProto {
     /// # Errors
     /// If the shape, the segment and the stored data do not agree. Nothing is allocated for a
     /// message that only claims to be large.
-    pub fn elements(&self) -> Result<Range<usize>> {
+    pub fn element_range(&self) -> Result<Range<usize>> {
         let total = element_count(&self.shape()?)?;
         let range = match self.segment {
             None => 0..total,
@@ -170,10 +180,10 @@ impl TensorProto {
     /// This assembles a tensor from its chunks, or a batch from its records.
     ///
     /// # Errors
-    /// As [`elements`](Self::elements), or if `tensor` has another type or too few elements.
+    /// As [`element_range`](Self::element_range), or if `tensor` has another type or too few elements.
     pub fn copy_to(&self, tensor: &mut Tensor, start: usize) -> Result<()> {
-        let (dtype, count) = (self.dtype()?, self.elements()?.len());
-        dtype.expect(&[tensor.dtype()])?;
+        let (dtype, count) = (self.dtype()?, self.element_range()?.len());
+        dtype.check_one_of(&[tensor.dtype()])?;
         let range = start..start.saturating_add(count);
         ensure!(range.end <= tensor.len(), "{tensor} has no elements {range:?}");
 
@@ -285,7 +295,7 @@ mod tests {
         for range in [3..5, 0..3] {
             let chunk = TensorProto::from_segment(&whole, range)?;
             assert!(chunk.to_tensor().is_err());
-            chunk.copy_to(&mut assembled, chunk.elements()?.start)?;
+            chunk.copy_to(&mut assembled, chunk.element_range()?.start)?;
         }
         assert_eq!(assembled, whole);
         Ok(())

@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use prost::encoding::{WireType, decode_key, decode_varint};
 
-use crate::limits::{self, MAX_DEPTH};
 use crate::schema::{Kind, Schema};
+use crate::{MAX_MESSAGE_DEPTH, MAX_MESSAGES};
 
 pub(crate) enum Value<'a> {
     Varint(u64),
@@ -75,21 +75,16 @@ impl<'a> Reader<'a> {
 
 /// Checks the structure of a message and its limits, before any memory is spent on decoding it.
 ///
-/// Returns the bytes to decode, which differ only for files with a legacy field.
-pub(crate) fn check<'a>(bytes: &'a [u8], schema: &Schema) -> Result<Cow<'a, [u8]>> {
-    let mut checker = Checker {
-        file: bytes,
-        root: schema,
-        messages: 0,
-        max_messages: limits::max_messages()?,
-        uuid_keys: Vec::new(),
-    };
+/// Returns the bytes to decode, which differ only for files with a legacy field, and their depth.
+pub(crate) fn check<'a>(bytes: &'a [u8], schema: &Schema) -> Result<(Cow<'a, [u8]>, usize)> {
+    let mut checker =
+        Checker { file: bytes, root: schema, messages: 0, deepest: 0, uuid_keys: Vec::new() };
     checker.message(bytes, schema, 0)?;
     let mut bytes = Cow::Borrowed(bytes);
     for offset in checker.uuid_keys {
         bytes.to_mut()[offset] = UNKNOWN_KEY;
     }
-    Ok(bytes)
+    Ok((bytes, checker.deepest))
 }
 
 /// Operators once had an integer `uuid` under the number that the string `debug_info` has now.
@@ -100,21 +95,17 @@ const UNKNOWN_KEY: u8 = 15 << 3;
 struct Checker<'a> {
     file: &'a [u8],
     root: &'a Schema,
-    messages: u64,
-    max_messages: u64,
+    messages: usize,
+    deepest: usize,
     uuid_keys: Vec<usize>,
 }
 
 impl Checker<'_> {
     fn message(&mut self, bytes: &[u8], schema: &Schema, depth: usize) -> Result<()> {
-        ensure!(depth <= MAX_DEPTH, "messages are nested more than {MAX_DEPTH} deep");
+        MAX_MESSAGE_DEPTH.check(depth)?;
+        self.deepest = self.deepest.max(depth);
         self.messages += 1;
-        ensure!(
-            self.messages <= self.max_messages,
-            "it holds more than {} operators, arguments and other messages; set {} to allow more",
-            self.max_messages,
-            limits::MAX_MESSAGES_VARIABLE,
-        );
+        MAX_MESSAGES.check(self.messages)?;
 
         let mut reader = Reader(bytes);
         while !reader.is_empty() {

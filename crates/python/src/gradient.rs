@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use doppio::net::gradient::{Backward, BackwardPass, Gradient};
+use doppio::net::__private::differentiate;
+use doppio::net::gradient::{BackwardPass, Gradient};
 use doppio::prelude::*;
 use pyo3::prelude::*;
 
@@ -38,7 +39,7 @@ fn convert<A, B: From<A>>(gradients: Vec<Option<A>>) -> Vec<Option<B>> {
 }
 
 fn pack(op: Vec<OperatorDef>) -> Vec<u8> {
-    NetDef { op, ..NetDef::default() }.to_binary()
+    NetDef::default().with_ops(op).to_binary()
 }
 
 /// The backward operators of one operator and its inputs' gradients, from the registry.
@@ -48,7 +49,7 @@ pub(crate) fn operator_gradient(
     output_gradients: Vec<Option<Names>>,
 ) -> Result<(Vec<u8>, Vec<Option<Names>>)> {
     let operator = OperatorDef::from_binary(operator)?;
-    let (ops, input_gradients) = Backward::of(&operator, &convert(output_gradients))?;
+    let (ops, input_gradients) = differentiate(&operator, &convert(output_gradients))?;
     Ok((pack(ops), convert(input_gradients)))
 }
 
@@ -64,11 +65,12 @@ pub(crate) fn backward_pass(
 ) -> Result<Pass> {
     let (blobs, gradients): (Vec<_>, Vec<_>) = targets.into_iter().unzip();
     let targets: Vec<_> = blobs.iter().map(String::as_str).zip(convert(gradients)).collect();
-    let pass = BackwardPass::new(&NetDef::from_binary(net)?.op, &targets, |op, gradients| {
-        let made = maker.call1((op.to_binary(), convert::<_, Names>(gradients.to_vec())))?;
-        let (ops, input_gradients): (Vec<u8>, Vec<Option<Names>>) = made.extract()?;
-        Ok((NetDef::from_binary(&ops)?.op, convert(input_gradients)))
-    })?;
+    let pass =
+        BackwardPass::with_maker(&NetDef::from_binary(net)?.op, &targets, |op, gradients| {
+            let made = maker.call1((op.to_binary(), convert::<_, Names>(gradients.to_vec())))?;
+            let (ops, input_gradients): (Vec<u8>, Vec<Option<Names>>) = made.extract()?;
+            Ok((NetDef::from_binary(&ops)?.op, convert(input_gradients)))
+        })?;
     let gradients = pass.gradients().map(|(blob, gradient)| (blob.into(), gradient.clone().into()));
     let lost = pass.lost().map(|(blob, message)| (blob.into(), message.into()));
     Ok((pack(pass.ops().to_vec()), gradients.collect(), lost.collect()))

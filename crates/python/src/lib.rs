@@ -33,7 +33,7 @@ fn num_threads() -> usize {
     doppio::num_threads()
 }
 
-/// Sets how many threads the CPU kernels use.
+/// Sets how many threads the CPU kernels use, up to 256. Zero restores the default.
 #[pyfunction]
 fn set_num_threads(py: Python, count: usize) {
     py.detach(|| doppio::set_num_threads(count));
@@ -51,6 +51,8 @@ fn cuda_device_count() -> usize {
 /// The native half of doppio. Use it through the package's public modules.
 #[pymodule]
 fn _doppio(module: &Bound<PyModule>) -> PyResult<()> {
+    doppio::limits::check_environment()
+        .map_err(|error| pyo3::exceptions::PyValueError::new_err(error.to_string()))?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(registered_operators, module)?)?;
     module.add("has_cuda", cfg!(feature = "cuda"))?;

@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, ensure};
 use doppio_blob::Blob;
-use doppio_net::__private::Limit;
 use doppio_net::Wait;
+use doppio_tensor::Limit;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use crate::meter::Meter;
 use crate::ring::{Epoch, Outcome, Ring};
-use crate::stats::Meter;
 use crate::{Closed, ProducerFailed, QueueStats};
 
-static CAPACITY: Limit = Limit::new("DOPPIO_MAX_QUEUE_CAPACITY", 1 << 26, "records of capacity");
+/// The most records that a queue may be made for: 2²⁶, or `DOPPIO_MAX_QUEUE_CAPACITY`.
+pub static MAX_QUEUE_CAPACITY: Limit =
+    Limit::new("DOPPIO_MAX_QUEUE_CAPACITY", 1 << 26, "records of capacity");
 
 /// A producer gets back what its slot held a lap ago, as in Caffe2, up to this capacity.
 const FIRST_SLOTS: usize = 256;
@@ -79,7 +81,7 @@ impl Channel {
     pub(crate) fn new(name: &str, capacity: usize, fields: usize, kind: Kind) -> Result<Arc<Self>> {
         ensure!(capacity > 0, "a queue needs a capacity of at least 1");
         ensure!(fields > 0, "a queue needs at least one field");
-        CAPACITY.check(capacity)?;
+        MAX_QUEUE_CAPACITY.check(capacity)?;
         Ok(Arc::new(Self {
             name: name.to_owned(),
             fields,

@@ -4,9 +4,8 @@
 //! operators.
 //!
 //! ```
-//! use doppio_queue_ops::{FeedQueue, Wait};
-//! use doppio_tensor::DType;
-//! use ndarray::Array2;
+//! use doppio_queue_ops::ndarray::Array2;
+//! use doppio_queue_ops::{DType, FeedQueue, Wait};
 //!
 //! let queue = FeedQueue::builder(2).field(&[-1, 3], DType::F32).build()?;
 //! let producer = queue.producer();
@@ -23,11 +22,13 @@
 //! # anyhow::Ok(())
 //! ```
 #![forbid(unsafe_code)]
+#![warn(missing_debug_implementations)]
 
 mod blobs;
 mod channel;
 mod error;
 mod feed;
+mod meter;
 mod operators;
 mod rebatching;
 mod ring;
@@ -35,8 +36,15 @@ mod stats;
 mod sync;
 
 pub use blobs::BlobsQueue;
-pub use doppio_net::{CancelToken, Cancelled, TimedOut, Wait};
+pub use channel::MAX_QUEUE_CAPACITY;
+// What the queues take and give, so that a program needs no other crate of doppio.
 pub use error::{Closed, ProducerFailed};
 pub use feed::{FeedQueue, FeedQueueBuilder, FeedQueueHolder, FeedSource, Producer};
 pub use rebatching::RebatchingQueue;
 pub use stats::{Bottleneck, PipelineReport, QueueStats};
+#[doc(no_inline)]
+pub use {
+    doppio_blob::Blob,
+    doppio_net::{CancelToken, Cancelled, TimedOut, Wait},
+    doppio_tensor::{DType, Device, Tensor, ndarray},
+};

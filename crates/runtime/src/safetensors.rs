@@ -1,11 +1,22 @@
 //! Weights in the safetensors format, which other frameworks read and write.
+//!
+//! ```
+//! use doppio::prelude::*;
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("weights.safetensors");
+//! let weight = Tensor::from_slice(&[2], &[0.5f32, 2.0])?;
+//! doppio::safetensors::write(&path, [("weight", &weight)])?;
+//! assert_eq!(doppio::safetensors::read(&path)?, [("weight".to_owned(), weight)]);
+//! # anyhow::Ok(())
+//! ```
 
 use std::collections::HashSet;
 use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use doppio_proto::{foreign_format, read_file, write_atomically};
+use doppio_proto::__private::{foreign_format, read_file, write_atomically};
 use doppio_tensor::{DType, Device, Tensor};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
@@ -26,7 +37,13 @@ const TYPES: [(Dtype, DType); 12] = [
 ];
 
 /// Writes named tensors as a safetensors file, which replaces any old one only once it is whole.
-pub fn write(path: impl AsRef<Path>, tensors: &[(String, Tensor)]) -> Result<()> {
+///
+/// # Errors
+/// If a name repeats, a tensor holds strings or is not on the CPU, or writing fails.
+pub fn write<'a>(
+    path: impl AsRef<Path>,
+    tensors: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
+) -> Result<()> {
     write_atomically(path, |file| {
         ensure!(cfg!(target_endian = "little"), "safetensors needs a little-endian machine");
         let mut names = HashSet::from(["__metadata__"]);
@@ -105,7 +122,7 @@ mod tests {
         }
         let folder = tempfile::tempdir()?;
         let path = folder.path().join("weights.safetensors");
-        write(&path, &tensors)?;
+        write(&path, tensors.iter().map(|(name, tensor)| (&**name, tensor)))?;
         assert_eq!(read(&path)?, tensors);
         Ok(())
     }

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 
 use crate::storage::Storage;
-use crate::{DType, Device, Tensor, element_count, max_tensor_bytes};
+use crate::{DType, Device, MAX_TENSOR_BYTES, Tensor, element_count};
 
 impl Tensor {
     /// A copy on `device`.
@@ -28,7 +28,7 @@ impl Tensor {
     /// Overwrites `len` elements starting at `at` with those of `source` starting at `from`.
     #[inline]
     pub fn copy_range(&mut self, at: usize, source: &Self, from: usize, len: usize) -> Result<()> {
-        source.dtype.expect(&[self.dtype])?;
+        source.dtype.check_one_of(&[self.dtype])?;
         ensure!(
             at.saturating_add(len) <= self.len && from.saturating_add(len) <= source.len,
             "cannot copy {len} elements from position {from} of {source} to position {at} of {self}"
@@ -48,10 +48,10 @@ impl Tensor {
             "cannot append {source} to {self}: the types and all dimensions after the first must agree"
         );
         let mut shape = self.shape.clone();
-        shape[0] += source.shape[0];
+        shape[0] = shape[0].saturating_add(source.shape[0]);
         let len = element_count(&shape)?;
         if !self.storage.fits(self.dtype, len) {
-            let roomy = self.len.saturating_mul(2).min(max_tensor_bytes() / self.dtype.size());
+            let roomy = self.len.saturating_mul(2).min(MAX_TENSOR_BYTES.get()? / self.dtype.size());
             let mut grown = Storage::allocate(self.device, self.dtype, len.max(roomy))?;
             copy(self.dtype, &mut grown, 0, &self.storage, 0, self.len)?;
             self.storage = grown;
@@ -101,7 +101,13 @@ fn copy(
 /// Panics if memory runs out; [`Tensor::to_device`] returns an error instead.
 impl Clone for Tensor {
     fn clone(&self) -> Self {
-        self.to_device(self.device).expect("there is memory for a copy of the tensor")
+        let clone = Self::with_room(self.device, self.dtype, self.len).and_then(|mut clone| {
+            copy(self.dtype, &mut clone.storage, 0, &self.storage, 0, self.len)?;
+            (clone.len, clone.offsets) = (self.len, self.offsets.clone());
+            clone.set_shape(&self.shape);
+            Ok(clone)
+        });
+        clone.expect("there is memory for a copy of the tensor")
     }
 }
 

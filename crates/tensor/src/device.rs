@@ -121,23 +121,6 @@ pub trait DeviceBuffer: Any + Send + Sync {
     }
 }
 
-/// A borrowed tensor's elements.
-#[derive(Clone, Copy)]
-pub enum Memory<'a> {
-    /// Exactly the elements, in native byte order.
-    Host(&'a [u8]),
-    /// A buffer that starts with the elements.
-    Device(&'a dyn DeviceBuffer),
-}
-
-/// Like [`Memory`], for writing.
-pub enum MemoryMut<'a> {
-    /// Exactly the elements, in native byte order.
-    Host(&'a mut [u8]),
-    /// A buffer that starts with the elements.
-    Device(&'a mut dyn DeviceBuffer),
-}
-
 type Allocate = fn(Device, usize) -> Result<Box<dyn DeviceBuffer>>;
 
 /// A source of [`DeviceBuffer`]s. A back end registers one with `inventory::submit!`.

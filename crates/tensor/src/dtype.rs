@@ -130,7 +130,7 @@ impl DType {
 
     /// Fails unless this is one of the `expected` types.
     #[inline]
-    pub fn expect(self, expected: &[Self]) -> Result<(), TypeMismatch> {
+    pub fn check_one_of(self, expected: &[Self]) -> Result<(), TypeMismatch> {
         if expected.contains(&self) { Ok(()) } else { Err(TypeMismatch::new(expected, self)) }
     }
 }
@@ -153,6 +153,16 @@ impl TypeMismatch {
     #[cold]
     pub fn new(expected: &[DType], found: DType) -> Self {
         Self { expected: expected.to_vec(), found }
+    }
+
+    /// The types that would have done.
+    pub fn expected(&self) -> &[DType] {
+        &self.expected
+    }
+
+    /// The type that was given.
+    pub fn found(&self) -> DType {
+        self.found
     }
 }
 
@@ -225,8 +235,10 @@ mod tests {
 
     #[test]
     fn only_float64_gets_the_hint_to_cast() {
-        let message = |found: DType| found.expect(&[DType::F32]).unwrap_err().to_string();
+        let message = |found: DType| found.check_one_of(&[DType::F32]).unwrap_err().to_string();
         assert!(message(DType::F64).contains("astype(numpy.float32)"));
+        let mismatch = DType::I32.check_one_of(&[DType::F32]).unwrap_err();
+        assert_eq!((mismatch.expected(), mismatch.found()), (&[DType::F32][..], DType::I32));
         assert_eq!(message(DType::I32), "expected float32, found int32");
     }
 }

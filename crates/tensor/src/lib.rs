@@ -16,22 +16,34 @@
 
 mod arity;
 mod array;
+mod checks;
 mod copy;
 mod derived;
 mod device;
 mod dtype;
+mod internals;
+mod limit;
 mod offsets;
 mod shape;
 mod storage;
 mod tensor;
 
 pub use arity::Arity;
-pub use derived::Derived;
-pub use device::{Device, DeviceAllocator, DeviceBuffer, Memory, MemoryMut, NeedsHost};
+pub use device::Device;
 pub use dtype::{ByteString, DType, Element, Scalar, TypeMismatch};
 pub use half::f16;
+pub use limit::{Limit, MAX_TENSOR_BYTES};
 pub use ndarray;
-pub use offsets::check_sequence_starts;
 pub use shape::{Shape, element_count, resolve_axis};
-pub use storage::{max_tensor_bytes, release_free_memory, set_max_tensor_bytes};
 pub use tensor::Tensor;
+
+/// For doppio's other crates only. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::__argument_checks as argument_checks;
+    pub use crate::derived::Derived;
+    pub use crate::device::{DeviceAllocator, DeviceBuffer, NeedsHost};
+    pub use crate::internals::{Memory, MemoryMut, TensorInternals};
+    pub use crate::offsets::check_sequence_starts;
+    pub use crate::storage::release_free_memory;
+}

@@ -15,6 +15,16 @@ impl Tensor {
     }
 
     /// Sets the [`offsets`](Self::offsets), after checking them against the shape.
+    ///
+    /// ```
+    /// use doppio_tensor::{DType, Tensor};
+    ///
+    /// // Two sentences, of two and three words.
+    /// let mut words = Tensor::zeros(DType::F32, &[5, 8])?;
+    /// words.set_offsets(&[vec![0, 2, 5]])?;
+    /// assert!(words.set_offsets(&[vec![0, 2, 6]]).is_err());
+    /// # anyhow::Ok(())
+    /// ```
     pub fn set_offsets(&mut self, levels: &[Vec<usize>]) -> Result<()> {
         if !levels.is_empty() {
             let mut items = *self.shape.first().context("a scalar cannot have sequence offsets")?;

@@ -1,8 +1,8 @@
 //! Dimensions and axes.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 
-use crate::max_tensor_bytes;
+use crate::MAX_TENSOR_BYTES;
 
 /// The dimensions of a tensor, outermost first. Usual ranks need no allocation.
 pub type Shape = smallvec::SmallVec<[usize; 6]>;
@@ -13,19 +13,21 @@ pub type Shape = smallvec::SmallVec<[usize; 6]>;
 /// an existing tensor is safe to compute, even when the tensor is empty.
 ///
 /// An empty shape also fails if the other dimensions hold more 8-byte elements than fit in
-/// [`max_tensor_bytes`]. It costs no memory, but loops and scratch space go by those dimensions.
+/// [`MAX_TENSOR_BYTES`]. It costs no memory, but loops and scratch space go by those dimensions.
 #[inline]
 pub fn element_count(shape: &[usize]) -> Result<usize> {
     let extent = shape.iter().try_fold(1usize, |product, &size| product.checked_mul(size.max(1)));
     match extent.filter(|&extent| isize::try_from(extent).is_ok()) {
         Some(count) if !shape.contains(&0) => Ok(count),
-        Some(extent) if extent <= max_tensor_bytes() / size_of::<f64>() => Ok(0),
-        Some(_) => Err(anyhow!(
-            "shape {shape:?} is empty, but its other dimensions exceed the limit of {} bytes a tensor",
-            max_tensor_bytes()
-        )),
+        Some(extent) => check_empty(shape, extent).map(|()| 0),
         None => Err(anyhow!("shape {shape:?} has too many elements to count")),
     }
+}
+
+fn check_empty(shape: &[usize], extent: usize) -> Result<()> {
+    MAX_TENSOR_BYTES.check(extent.saturating_mul(size_of::<f64>())).with_context(|| {
+        format!("shape {shape:?} is empty, but its other dimensions are too large")
+    })
 }
 
 /// Turns an axis that may count from the end (-1 is the last) into an index below `rank`.

@@ -1,33 +1,12 @@
 //! The memory behind a tensor.
 
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
-
 use anyhow::{Result, anyhow, ensure};
 
-use crate::{ByteString, DType, Device, DeviceBuffer};
+use crate::__private::DeviceBuffer;
+use crate::{ByteString, DType, Device, MAX_TENSOR_BYTES};
 
 /// A cache line, and the widest SIMD register.
 const ALIGNMENT: usize = 64;
-
-const DEFAULT_MAX_BYTES: usize = usize::MAX >> usize::BITS.saturating_sub(34);
-const MAX_BYTES_VARIABLE: &str = "DOPPIO_MAX_TENSOR_BYTES";
-
-static MAX_BYTES: LazyLock<AtomicUsize> = LazyLock::new(|| {
-    let given = std::env::var(MAX_BYTES_VARIABLE).ok().and_then(|text| text.parse().ok());
-    given.unwrap_or(DEFAULT_MAX_BYTES).into()
-});
-
-/// The most bytes that one tensor may take: at first the whole number in `DOPPIO_MAX_TENSOR_BYTES`,
-/// or else 16 GiB.
-pub fn max_tensor_bytes() -> usize {
-    MAX_BYTES.load(Ordering::Relaxed)
-}
-
-/// Changes [`max_tensor_bytes`] for the whole process.
-pub fn set_max_tensor_bytes(bytes: usize) {
-    MAX_BYTES.store(bytes, Ordering::Relaxed);
-}
 
 /// Hands memory that dropped tensors left with the allocator back to the system.
 ///
@@ -56,12 +35,12 @@ impl Default for Storage {
 impl Storage {
     /// Room for `len` elements, which on the CPU are zero.
     pub(crate) fn allocate(device: Device, dtype: DType, len: usize) -> Result<Self> {
-        let (bytes, limit) = (len.saturating_mul(dtype.size()), max_tensor_bytes());
-        ensure!(
-            bytes <= limit,
-            "{len} elements of {dtype} exceed the limit of {limit} bytes a tensor; \
-             set {MAX_BYTES_VARIABLE} to raise it"
-        );
+        MAX_TENSOR_BYTES.check(len.saturating_mul(dtype.size()))?;
+        Self::allocate_any_size(device, dtype, len)
+    }
+
+    pub(crate) fn allocate_any_size(device: Device, dtype: DType, len: usize) -> Result<Self> {
+        let bytes = len.saturating_mul(dtype.size());
         let out_of_memory = || anyhow!("out of memory for a tensor of {bytes} bytes");
         Ok(match (dtype, device) {
             (DType::String, _) => {

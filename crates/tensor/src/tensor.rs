@@ -5,12 +5,28 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Error, Result, anyhow, ensure};
 
+use crate::__private::Derived;
 use crate::storage::Storage;
-use crate::{DType, Derived, Device, Element, Memory, MemoryMut, Shape, element_count, with_dtype};
+use crate::{DType, Device, Element, Shape, element_count, with_dtype};
 
 /// A dense, row-major array that owns its memory and keeps it when it shrinks.
 ///
 /// Host memory is aligned to 64 bytes. The default is an empty `float32` vector on the CPU.
+/// Whatever allocates returns an error past [`MAX_TENSOR_BYTES`](crate::MAX_TENSOR_BYTES), or if
+/// memory runs out.
+///
+/// ```
+/// use doppio_tensor::Tensor;
+/// use doppio_tensor::ndarray::array;
+///
+/// let mut tensor = Tensor::from_array(&array![[1.0f32, 2.0], [3.0, 4.0]])?;
+/// tensor.data_mut::<f32>()?[0] = 5.0;
+/// tensor.reshape(&[4])?;
+/// assert_eq!(tensor.to_string(), "float32[4]");
+/// assert_eq!(tensor.data::<f32>()?, [5.0, 2.0, 3.0, 4.0]);
+/// assert!(tensor.data::<i32>().is_err());
+/// # anyhow::Ok(())
+/// ```
 pub struct Tensor {
     pub(crate) dtype: DType,
     pub(crate) device: Device,
@@ -19,7 +35,7 @@ pub struct Tensor {
     pub(crate) storage: Storage,
     pub(crate) offsets: Vec<Vec<usize>>,
     pub(crate) derived: Derived,
-    layout_id: u64,
+    pub(crate) layout_id: u64,
 }
 
 impl Default for Tensor {
@@ -54,7 +70,17 @@ impl Tensor {
 
     /// A tensor of one value and no dimensions.
     pub fn scalar<T: Element>(value: T) -> Self {
-        Self::from_slice(&[], &[value]).expect("one element can be allocated")
+        let mut tensor = Self::with_room(Device::Cpu, T::DTYPE, 1).expect("one element fits");
+        tensor.assign(&[], &[value]).expect("there is room");
+        tensor
+    }
+
+    /// An empty tensor with memory for `len` elements, whatever the limit on a tensor's size.
+    pub(crate) fn with_room(device: Device, dtype: DType, len: usize) -> Result<Self> {
+        let storage = Storage::allocate_any_size(device, dtype, len)?;
+        let mut tensor = Self { dtype, device, storage, ..Self::default() };
+        tensor.set_shape(&[0]);
+        Ok(tensor)
     }
 
     /// The type of the elements.
@@ -104,15 +130,8 @@ impl Tensor {
         self.storage.capacity_bytes()
     }
 
-    /// A number that two tensors share only if their types, shapes and devices are equal, for
-    /// skipping checks that have passed before. A tensor with sequence offsets has none.
+    /// The cache of values computed from the present contents. For back ends only.
     #[doc(hidden)]
-    #[inline(always)]
-    pub fn layout_id(&self) -> Option<u64> {
-        self.offsets.is_empty().then_some(self.layout_id)
-    }
-
-    /// The cache of values computed from the present contents.
     #[inline]
     pub fn derived(&self) -> &Derived {
         &self.derived
@@ -121,14 +140,14 @@ impl Tensor {
     /// The elements, if they are of type `T` and on the host.
     #[inline]
     pub fn data<T: Element>(&self) -> Result<&[T]> {
-        self.dtype.expect(&[T::DTYPE])?;
+        self.dtype.check_one_of(&[T::DTYPE])?;
         T::stored(&self.storage, self.len).ok_or_else(|| unreadable(self.device))
     }
 
     /// Like [`data`](Self::data), for writing.
     #[inline]
     pub fn data_mut<T: Element>(&mut self) -> Result<&mut [T]> {
-        self.dtype.expect(&[T::DTYPE])?;
+        self.dtype.check_one_of(&[T::DTYPE])?;
         self.derived.invalidate();
         T::stored_mut(&mut self.storage, self.len).ok_or_else(|| unreadable(self.device))
     }
@@ -154,27 +173,6 @@ impl Tensor {
         let size = self.size_bytes();
         self.derived.invalidate();
         Some(&mut self.storage.host_mut()?[..size])
-    }
-
-    /// The elements' memory, wherever it is; `None` for strings.
-    #[inline(always)]
-    pub fn memory(&self) -> Option<Memory<'_>> {
-        match &self.storage {
-            Storage::Device(buffer) if !self.device.is_host() => Some(Memory::Device(&**buffer)),
-            _ => Some(Memory::Host(self.bytes()?)),
-        }
-    }
-
-    /// The shape, the sequence offsets and the writable [`memory`](Self::memory), all at once.
-    #[inline(always)]
-    pub fn parts_mut(&mut self) -> (&[usize], &[Vec<usize>], Option<MemoryMut<'_>>) {
-        let size = self.size_bytes();
-        self.derived.invalidate();
-        let memory = match (&mut self.storage, self.device.is_host()) {
-            (Storage::Device(buffer), false) => Some(MemoryMut::Device(&mut **buffer)),
-            (storage, _) => storage.host_mut().map(|bytes| MemoryMut::Host(&mut bytes[..size])),
-        };
-        (&self.shape, &self.offsets, memory)
     }
 
     /// Sets the type and shape, allocating only if the capacity is too small.
@@ -223,7 +221,7 @@ impl Tensor {
         self.derived.invalidate();
     }
 
-    /// Resizes to elements of type `T` on the CPU, and returns them to be overwritten.
+    /// Resizes to elements of type `T` on the host, and returns them to be overwritten.
     #[inline]
     pub fn resized<T: Element>(&mut self, shape: &[usize]) -> Result<&mut [T]> {
         let device = if self.device.is_host() && T::DTYPE != DType::String {
@@ -263,7 +261,9 @@ fn unreadable(device: Device) -> Error {
     if device.is_host() {
         anyhow!("a bool tensor holds a byte other than 0 or 1")
     } else {
-        crate::NeedsHost::because(format_args!("expected a tensor on cpu, found one on {device}"))
+        crate::__private::NeedsHost::because(format_args!(
+            "expected a tensor on cpu, found one on {device}"
+        ))
     }
 }
 

@@ -11,7 +11,9 @@ use super::NOTICE;
 pub(super) fn messages(proto: &FileDescriptor) -> Result<String> {
     let module = Module::from_protobuf_package_name(proto.package_name());
     let request = vec![(module, proto.file_descriptor_proto().clone())];
-    let code: String = Config::new().generate(request)?.into_values().collect();
+    let mut config = Config::new();
+    config.type_attribute(".", "#[non_exhaustive]");
+    let code: String = config.generate(request)?.into_values().collect();
     let code: String =
         code.split_inclusive('\n').filter(|line| !line.contains("@generated")).collect();
     Ok(format!("// {NOTICE}\n\n{code}"))

@@ -1,5 +1,6 @@
 //! `doppio run`
 
+use std::collections::HashSet;
 use std::fmt::Write;
 use std::path::PathBuf;
 
@@ -54,10 +55,10 @@ impl Run {
             session.feed(&name, &tensor)?;
         }
         session.run()?;
-        let mut results = NamedTensors::new();
+        let (mut results, mut seen) = (NamedTensors::new(), HashSet::new());
         for (name, tensor) in predictor.outputs().iter().zip(session.outputs()?) {
             // A net may declare an output twice.
-            if results.iter().all(|(earlier, _)| earlier != name) {
+            if seen.insert(name) {
                 results.push((name.clone(), tensor));
             }
         }

@@ -1,13 +1,13 @@
 //! Labelled grey images, from IDX files: the format of MNIST and its relatives.
 
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use doppio::prelude::*;
-use doppio::proto::read_file;
-use doppio::tensor::{element_count, max_tensor_bytes};
+use doppio::proto::__private::{read_file, read_within_limit};
 use flate2::read::MultiGzDecoder;
+
+use crate::files::idx;
 
 pub(super) struct Images {
     pub(super) height: usize,
@@ -60,8 +60,8 @@ impl Dataset {
 
 impl Images {
     fn parse(images: &[u8], labels: &[u8], white: f32) -> Result<Self> {
-        let ([count, height, width], pixels) = parse_idx(images).context("the images")?;
-        let ([labelled], labels) = parse_idx(labels).context("the labels")?;
+        let ([count, height, width], pixels) = idx::parse(images).context("the images")?;
+        let ([labelled], labels) = idx::parse(labels).context("the labels")?;
         ensure!(count == labelled, "there are {count} images, but {labelled} labels");
         ensure!(!pixels.is_empty(), "there are {count} images of {height} by {width} pixels");
         Ok(Self { height, width, pixels: pixels.to_vec(), labels: labels.to_vec(), white })
@@ -97,20 +97,6 @@ impl Images {
     }
 }
 
-/// The shape and the elements of an IDX file of bytes.
-fn parse_idx<const RANK: usize>(file: &[u8]) -> Result<([usize; RANK], &[u8])> {
-    const BYTES: u8 = 8;
-    let (header, elements) = file.split_at_checked(4 + 4 * RANK).unwrap_or_default();
-    let [[0, 0, BYTES, rank], sizes @ ..] = header.as_chunks::<4>().0 else {
-        bail!("it is not an IDX file of bytes");
-    };
-    ensure!(usize::from(*rank) == RANK, "expected {RANK} dimensions, found {rank}");
-    let shape = std::array::from_fn(|axis| u32::from_be_bytes(sizes[axis]) as usize);
-    let (expected, found) = (element_count(&shape)?, elements.len());
-    ensure!(expected == found, "shape {shape:?} needs {expected} bytes, found {found}");
-    Ok((shape, elements))
-}
-
 fn read_maybe_gzipped(folder: &Path, name: &str) -> Result<Vec<u8>> {
     let candidates = [folder.join(name), folder.join(format!("{name}.gz"))];
     let Some(path) = candidates.iter().find(|path| path.exists()) else {
@@ -122,7 +108,7 @@ fn read_maybe_gzipped(folder: &Path, name: &str) -> Result<Vec<u8>> {
             return Ok(stored);
         }
         let mut plain = Vec::new();
-        MultiGzDecoder::new(&stored[..]).take(max_tensor_bytes() as u64).read_to_end(&mut plain)?;
+        read_within_limit(MultiGzDecoder::new(&stored[..]), &mut plain)?;
         anyhow::Ok(plain)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
@@ -137,13 +123,5 @@ mod tests {
         let Dataset { train, test } = Dataset::digits().unwrap();
         assert_eq!((train.len(), test.len()), (1437, 360));
         assert!((0..360).all(|held| (0..1437).all(|at| train.image(at) != test.image(held))));
-    }
-
-    #[test]
-    fn damaged_files_are_refused() {
-        let message = |file: &[u8]| parse_idx::<1>(file).unwrap_err().to_string();
-        assert!(message(b"<html>").contains("not an IDX file"));
-        assert!(message(&[0, 0, 8, 3, 0, 0, 0, 0]).contains("found 3"));
-        assert!(message(&[0, 0, 8, 1, 255, 0, 0, 0, 7]).contains("found 1"));
     }
 }

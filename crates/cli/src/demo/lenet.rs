@@ -55,8 +55,7 @@ impl LeNet {
         for (fill, name, shape) in
             [("XavierFill", &weights, shape), ("ConstantFill", &bias, &shape[..1])]
         {
-            let seed =
-                DeviceOption { random_seed: Some(self.params.len() as u32), ..Default::default() };
+            let seed = DeviceOption::default().with_random_seed(self.params.len() as u32);
             let fill = OperatorDef::new(fill, OperatorDef::NO_BLOBS, [name]);
             self.init.op.push(fill.with_arg("shape", shape).with_device(seed));
             self.params.push(name.clone());

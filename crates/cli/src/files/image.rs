@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use doppio::prelude::*;
-use doppio::proto::write_atomically;
+use doppio::proto::__private::write_atomically;
 use image::imageops::FilterType;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbaImage};
 
@@ -118,7 +118,7 @@ impl ImageOptions {
             options.channels.get_or_insert(Channels::Bgra);
             options.pixels.get_or_insert(Pixels::Uint8);
         }
-        let order = reader.argument("order").map(|order| order.s());
+        let order = reader.find_arg("order").map(|order| order.s());
         if takes_packed_bytes || reader.r#type() == "NHWC2NCHW" || order == Some(b"NHWC") {
             options.layout.get_or_insert(Layout::Nhwc);
         }

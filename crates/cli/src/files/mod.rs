@@ -1,6 +1,7 @@
 //! The kinds of file that the program reads and writes. Reading goes by content, and writing by
 //! extension.
 
+pub(crate) mod idx;
 pub(crate) mod image;
 pub(crate) mod labels;
 mod npy;
@@ -11,7 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use doppio::ops::storage::{self, DbType};
 use doppio::prelude::*;
-use doppio::proto::{read_file, write_atomically};
+use doppio::proto::__private::{read_file, write_atomically};
 
 pub(crate) type NamedTensors = Vec<(String, Tensor)>;
 
@@ -73,7 +74,7 @@ impl File {
                 Ok(vec![(name.into_owned(), self.array()?)])
             }
             Kind::Image | Kind::Other => {
-                self.parse(|bytes| match doppio::proto::foreign_format(bytes) {
+                self.parse(|bytes| match doppio::proto::__private::foreign_format(bytes) {
                     Some(what) => bail!("it is {what}"),
                     None => {
                         bail!("it is not an .npy, .npz, safetensors, checkpoint, PNG or JPEG file")
@@ -152,7 +153,7 @@ fn kind_of(bytes: &[u8]) -> Kind {
 /// Every tensor of a workspace. Other blobs, such as an optimizer's mutex, are left out with a note.
 pub(crate) fn tensors_in(workspace: &Workspace) -> NamedTensors {
     let mut tensors = Vec::new();
-    for name in workspace.blobs() {
+    for name in workspace.blob_names() {
         match workspace.fetch(&name) {
             Ok(tensor) => tensors.push((name, tensor)),
             Err(error) => {
@@ -195,7 +196,10 @@ impl TensorFormat {
                 bail!("an .npy file holds one tensor, not {}; use .npz", tensors.len())
             }
             (Self::Npz, _) => write_atomically(path, |file| npz::write(file, tensors)),
-            (Self::Safetensors, _) => doppio::safetensors::write(path, tensors),
+            (Self::Safetensors, _) => doppio::safetensors::write(
+                path,
+                tensors.iter().map(|(name, tensor)| (&**name, tensor)),
+            ),
             (Self::Checkpoint(db_type), _) => {
                 let workspace = workspace_of(tensors.iter().cloned());
                 storage::save(&workspace, tensors.iter().map(|(name, _)| name), path, db_type)

@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Read, Write};
 
 use anyhow::{Context, Result, bail, ensure};
-use doppio::tensor::{ByteString, DType, Tensor, element_count, max_tensor_bytes};
+use doppio::tensor::{ByteString, DType, MAX_TENSOR_BYTES, Tensor, element_count};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_RANK: usize = 64;
@@ -70,6 +70,19 @@ impl Header {
         Ok(Self { letter, item_size, swapped, fortran_order, shape })
     }
 
+    /// Where the element that is stored at `index` lies in row-major order.
+    fn position_of(&self, mut index: usize) -> usize {
+        if !self.fortran_order {
+            return index;
+        }
+        let mut position = 0;
+        for &size in &self.shape {
+            position = position * size + index % size;
+            index /= size;
+        }
+        position
+    }
+
     fn dtype(&self) -> Result<DType> {
         if matches!(self.letter, 'S' | 'U') && self.item_size > 0 {
             return Ok(DType::String);
@@ -104,47 +117,32 @@ pub(super) fn read(reader: &mut impl Read) -> Result<Tensor> {
     let header = Header::read(reader)?;
     let (dtype, size) = (header.dtype()?, header.item_size);
     let length = element_count(&header.shape)?.saturating_mul(size);
-    let limit = max_tensor_bytes();
-    ensure!(
-        length <= limit,
-        "shape {:?} is past the limit of {limit} bytes a tensor",
-        header.shape
-    );
+    MAX_TENSOR_BYTES.check(length)?;
     let mut bytes = take(reader, length)?;
 
     if header.swapped && header.letter != 'S' {
         let word = if header.letter == 'U' { 4 } else { size };
         bytes.chunks_exact_mut(word).for_each(<[u8]>::reverse);
     }
-    if header.fortran_order {
-        bytes = to_row_major(&bytes, &header.shape, size);
-    }
     if dtype == DType::Bool {
         bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
     }
     let mut tensor = Tensor::zeros(dtype, &header.shape)?;
+    let items = bytes.chunks_exact(size).enumerate();
+    let items = items.map(|(index, item)| (header.position_of(index), item));
     match tensor.bytes_mut() {
-        Some(memory) => memory.copy_from_slice(&bytes),
+        Some(memory) if !header.fortran_order => memory.copy_from_slice(&bytes),
+        Some(memory) => {
+            items.for_each(|(at, item)| memory[at * size..][..size].copy_from_slice(item))
+        }
         None => {
-            for (string, item) in tensor.data_mut()?.iter_mut().zip(bytes.chunks_exact(size)) {
-                *string = to_string(item, header.letter)?;
+            let strings = tensor.data_mut()?;
+            for (at, item) in items {
+                strings[at] = to_string(item, header.letter)?;
             }
         }
     }
     Ok(tensor)
-}
-
-fn to_row_major(bytes: &[u8], shape: &[usize], item_size: usize) -> Vec<u8> {
-    let mut reordered = vec![0; bytes.len()];
-    for (mut index, item) in bytes.chunks_exact(item_size).enumerate() {
-        let mut position = 0;
-        for &size in shape {
-            position = position * size + index % size;
-            index /= size;
-        }
-        reordered[position * item_size..][..item_size].copy_from_slice(item);
-    }
-    reordered
 }
 
 /// Strings are padded with zeros, and those of type `U` are in UTF-32.
@@ -225,6 +223,10 @@ mod tests {
             (
                 file("'|S3'", "False", "(1,)", b"ab\0"),
                 Tensor::from_slice(&[1], &[ByteString::from("ab")])?,
+            ),
+            (
+                file("'|S1'", "True", "(2, 2)", b"acbd"),
+                Tensor::from_slice(&[2, 2], &["a", "b", "c", "d"].map(ByteString::from))?,
             ),
             (file("'|b1'", "False", "()", &[7]), Tensor::scalar(true)),
         ];

@@ -55,7 +55,10 @@ fn an_init_net_keeps_every_type() -> anyhow::Result<()> {
     ];
     let named: Vec<_> =
         tensors.into_iter().map(|tensor| (tensor.dtype().to_string(), tensor)).collect();
-    doppio::safetensors::write(folder.path("all.safetensors"), &named)?;
+    doppio::safetensors::write(
+        folder.path("all.safetensors"),
+        named.iter().map(|(name, tensor)| (&**name, tensor)),
+    )?;
     folder.run("convert all.safetensors init.pb");
 
     let workspace = Workspace::new();
@@ -75,8 +78,8 @@ fn an_exported_net_runs_from_its_files() -> anyhow::Result<()> {
     let folder = Folder::new();
     let workspace = Workspace::new();
     workspace.run_net_once(&NetDef::read(folder.path("xor_init.pbtxt"))?)?;
-    let bare = NetDef { op: NetDef::read(folder.path("xor.pbtxt"))?.op, ..NetDef::default() };
-    let (init, predict) = storage::export(&workspace, &bare, workspace.blobs())?;
+    let bare = NetDef::default().with_ops(NetDef::read(folder.path("xor.pbtxt"))?.op);
+    let (init, predict) = storage::export(&workspace, &bare, workspace.blob_names())?;
     assert_eq!(
         (&predict.external_input[0][..], &predict.external_output[..]),
         ("bits", &["xor".to_owned()][..])

@@ -3,6 +3,8 @@
 mod convert;
 mod demo;
 mod inspect;
+#[cfg(target_os = "linux")]
+mod limits;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod pictures;

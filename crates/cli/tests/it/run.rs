@@ -54,6 +54,8 @@ fn mistakes_are_named() {
     folder.write("pointer.pb", "version https://git-lfs.github.com/spec/v1\noid sha256:0\n");
     folder.write("typo.pbtxt", "op { type: 'Rleu' input: 'x' output: 'y' }");
     folder.run("convert sum_plan.pbtxt plan.pb");
+    let converting = format!("op {{ type: 'ConstantFill' output: 'x' }} {COPY}");
+    folder.write("converting.pbtxt", [folder.read("xor_init.pbtxt"), converting.into()].concat());
     let cases = [
         ("run missing.pb".to_owned(), "cannot read missing.pb"),
         ("run pointer.pb".to_owned(), "git lfs pull"),
@@ -61,6 +63,7 @@ fn mistakes_are_named() {
         ("run plan.pb".to_owned(), "is a plan, not a net"),
         ("plan xor.pbtxt".to_owned(), "is a net, not a plan"),
         ("run xor_init.pbtxt --init xor.pbtxt".to_owned(), "swapped"),
+        ("run converting.pbtxt --init xor.pbtxt".to_owned(), "swapped"),
         (format!("run {XOR}"), "input `bits` is missing"),
         (format!("run {XOR} -i bit=[[0,1]]"), "no input `bit`"),
         (format!("run {XOR} -i [[0,1]] -i [[0,1]]"), "too many inputs"),

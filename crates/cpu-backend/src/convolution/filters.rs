@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use doppio_function_registry::BufferArg;
 use doppio_kernels::conv::FilterShape;
 use doppio_kernels::with_scratch;
-use doppio_tensor::{Derived, Tensor};
+use doppio_tensor::__private::Derived;
+use doppio_tensor::Tensor;
 
 /// A filter's elements, and where the forms made from them are kept.
 #[derive(Clone, Copy)]

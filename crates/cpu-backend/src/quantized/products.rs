@@ -7,7 +7,8 @@ use doppio_function_registry::signatures::convolution::ConvKeys;
 use doppio_function_registry::signatures::quantized::{conv_geometry, product_sizes};
 use doppio_kernels::conv::{Conv2d, Window};
 use doppio_kernels::quantized::{Convolution, Target};
-use doppio_tensor::{DType, Derived, Tensor};
+use doppio_tensor::__private::Derived;
+use doppio_tensor::{DType, Tensor};
 
 use super::{Operands, planar};
 

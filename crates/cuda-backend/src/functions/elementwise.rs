@@ -6,7 +6,7 @@ use doppio_function_registry::signatures::elementwise::{
 };
 use doppio_function_registry::signatures::movement::Axis;
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
-use doppio_tensor::NeedsHost;
+use doppio_tensor::__private::NeedsHost;
 
 use super::reduction::Groups;
 use super::unary;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use doppio_function_registry::signatures::optimizer::{LearningRate, Method, Operand, Optimizer};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
-use doppio_tensor::NeedsHost;
+use doppio_tensor::__private::NeedsHost;
 
 use crate::call::Call;
 use crate::launch::{Array, Indices, kernel_enum, launch};

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use doppio_function_registry::signatures::elementwise::{Unary, UnaryGradient};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
-use doppio_tensor::{DType, NeedsHost};
+use doppio_tensor::__private::NeedsHost;
+use doppio_tensor::DType;
 
 use crate::call::Call;
 use crate::launch::{Number, kernel_enum, launch};

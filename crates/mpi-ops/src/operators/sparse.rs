@@ -5,7 +5,7 @@ use doppio_blob::BlobHandle;
 use doppio_net::{ControlOperator, OpContext, RunContext, register_operator};
 use doppio_tensor::{DType, Tensor, element_count};
 
-use super::{Named, deliver, scale, weight_of};
+use super::{Named, deliver, weight_of};
 use crate::claim::Claim;
 use crate::link::{Link, bytes, bytes_mut};
 use crate::world::{Exchange, Loan};
@@ -66,7 +66,7 @@ impl ControlOperator for AverageSparse {
         let Rows { claim, weight: share, own: [own_indices, own_values], .. } = &mut *guard;
         *share = weight.read(weight_of)?;
         let devices = [indices.copy_to(own_indices)?, values.copy_to(own_values)?];
-        own_values.dtype().expect(&[DType::F32]).with_context(|| values.label())?;
+        own_values.dtype().check_one_of(&[DType::F32]).with_context(|| values.label())?;
         ensure!(
             own_values.shape().starts_with(own_indices.shape()),
             "blob `{}` is {own_values}, which has no row for each index of {own_indices}",
@@ -81,6 +81,15 @@ impl ControlOperator for AverageSparse {
             deliver(all, output, device)?;
         }
         Ok(())
+    }
+}
+
+/// Multiplies by `factor`. Zero clears even a NaN, which a rank without data may well have.
+fn scale(values: &mut [f32], factor: f32) {
+    if factor == 0.0 {
+        values.fill(0.0);
+    } else if factor != 1.0 {
+        values.iter_mut().for_each(|value| *value *= factor);
     }
 }
 

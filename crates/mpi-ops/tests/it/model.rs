@@ -28,7 +28,7 @@ impl Model {
         for (seed, (param, shape)) in
             (10 * job.map_or(0, Job::rank) as u32..).zip(PARAMS.iter().zip(shapes))
         {
-            let seeded = DeviceOption { random_seed: Some(seed), ..DeviceOption::default() };
+            let seeded = DeviceOption::default().with_random_seed(seed);
             let fill = OperatorDef::new("XavierFill", OperatorDef::NO_BLOBS, [param]);
             init.op.push(fill.with_arg("shape", shape).with_device(seeded));
         }

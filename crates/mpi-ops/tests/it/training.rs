@@ -55,7 +55,7 @@ fn ranks_with_unequal_numbers_of_batches_use_them_all() {
             OperatorDef::new("SafeDequeueBlobs", ["queue"], FIELDS.iter().chain(&["stop"]));
         let mut reader = NetDef::new("read").with_op(dequeue);
         DataParallel::new(job).share_end_of_data(&mut reader, "stop");
-        let train = NetDef { name: Some("learn".into()), ..model.train.clone() };
+        let train = model.train.clone().with_name("learn");
         let epoch = ExecutionStep::new("epoch").with_nets(["read", "learn"]).with_stop_blob("stop");
         model
             .workspace

@@ -14,9 +14,11 @@ use doppio_workspace::Workspace;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::graph::{self, Chain};
-use super::{Executor, NetType, TaskInfo};
+use super::hook::inside_hooks;
+use super::{Executor, NetType};
 use crate::nesting::Nesting;
-use crate::node::{Node, catching_panics};
+use crate::node::Node;
+use crate::panics::catching_panics;
 use crate::{RunContext, Signal, Wait, limits};
 
 inventory::submit!(NetType {
@@ -148,11 +150,9 @@ impl Run {
         }
     }
 
-    fn run_chain(&self, Chain { task, device, .. }: &Chain) -> Result<()> {
+    fn run_chain(&self, Chain { task, .. }: &Chain) -> Result<()> {
         let mut run = || task.run(&self.cx);
-        catching_panics(|| {
-            if task.may_wait() { run() } else { TaskInfo { device: *device }.run(&mut run) }
-        })
+        catching_panics(|| if task.may_wait() { run() } else { inside_hooks(0, &mut run) })
     }
 
     fn release_children(&self, state: &mut State, chain: &Chain) {
@@ -172,7 +172,7 @@ impl Run {
         if std::mem::take(&mut state.caller_is_idle) {
             self.changed.notify_one();
         } else {
-            limits::THREADS.check(state.running.iter().sum::<usize>() + 1)?;
+            limits::MAX_THREADS.check(state.running.iter().sum::<usize>() + 1)?;
             // A helper that arrives after the end must not keep the workspace alive.
             let run = Arc::downgrade(self);
             let help = move || run.upgrade().iter().for_each(Self::help);

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use doppio_proto::OperatorDef;
 
-use crate::{Schema, find_operator};
+use crate::{OperatorSchema, find_operator};
 
 /// The blobs that hold the gradient of a blob.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -19,10 +19,15 @@ pub enum Gradient {
     },
 }
 
+/// The backward operators of one forward operator, and the gradients of its inputs.
+pub(super) type Made = (Vec<OperatorDef>, Vec<Option<Gradient>>);
+
 /// Ends the name of a gradient that is wrong, because a value that it needs was overwritten.
 pub(super) const LOST: &str = "_lost";
 
 /// The backward operators of one forward operator, as its gradient maker adds them.
+///
+/// An index past the forward operator's inputs or outputs is a bug in the maker, and panics.
 #[derive(Debug)]
 pub struct Backward<'a> {
     forward: &'a OperatorDef,
@@ -33,32 +38,6 @@ pub struct Backward<'a> {
 }
 
 impl<'a> Backward<'a> {
-    /// The backward operators of `forward` and the gradients of its inputs, given those of its
-    /// outputs.
-    pub fn of(
-        forward: &'a OperatorDef,
-        output_grads: &'a [Option<Gradient>],
-    ) -> Result<(Vec<OperatorDef>, Vec<Option<Gradient>>)> {
-        let op_type = forward.r#type();
-        let schema = find_operator(op_type)?;
-        let maker = schema
-            .gradient
-            .as_ref()
-            .with_context(|| format!("operator `{op_type}` has no gradient"))?;
-        let make = |forward: &OperatorDef| {
-            let input_grads = vec![None; forward.input.len()];
-            let mut backward =
-                Backward { forward, output_grads, input_grads, lost: Vec::new(), ops: Vec::new() };
-            maker(&mut backward).map(|()| (backward.ops, backward.input_grads))
-        };
-        schema
-            .check(forward)
-            .context("the operator does not fit its schema")
-            .and_then(|()| check_inputs_survive(schema, forward, |probe| Ok(make(probe)?.0)))
-            .and_then(|()| make(forward))
-            .with_context(|| format!("gradient of `{op_type}`"))
-    }
-
     /// The forward operator. Its counts of inputs and outputs are within its schema's.
     pub fn forward(&self) -> &'a OperatorDef {
         self.forward
@@ -135,38 +114,41 @@ impl<'a> Backward<'a> {
         inputs: &[impl AsRef<str>],
         outputs: &[impl AsRef<str>],
     ) -> &mut OperatorDef {
-        self.ops.push_mut(OperatorDef {
-            name: Some(String::new()),
-            device_option: self.forward.device_option.clone(),
-            engine: self.forward.engine.clone(),
-            is_gradient_op: Some(true),
-            ..OperatorDef::new(op_type, inputs, outputs)
-        })
+        let mut op = OperatorDef::new(op_type, inputs, outputs).with_name("");
+        op.device_option.clone_from(&self.forward.device_option);
+        op.engine.clone_from(&self.forward.engine);
+        op.is_gradient_op = Some(true);
+        self.ops.push_mut(op)
     }
+}
 
-    /// Like [`calls`], for a backward operator of any type.
-    pub fn call_by_roles(&mut self, op_type: &str, inputs: &[Role], of: &[usize]) -> Result<()> {
-        let forward = self.forward;
-        let names = inputs.iter().filter_map(|&role| match role {
-            Role::Input(index) => forward.input.get(index).map(|name| Ok(name.as_str())),
-            Role::Output(index) => forward.output.get(index).map(|name| Ok(name.as_str())),
-            Role::OutputGrad(index) => Some(self.output_grad(index)),
-        });
-        let inputs = names.collect::<Result<Vec<_>>>()?;
-        let outputs: Vec<_> = of
-            .iter()
-            .filter(|&&index| index < forward.input.len())
-            .map(|&index| self.input_grad(index))
-            .collect();
-        self.call(op_type, &inputs, &outputs);
-        Ok(())
-    }
+/// The backward operators of `forward` and the gradients of its inputs, given those of its
+/// outputs, from its registered maker.
+pub fn differentiate(forward: &OperatorDef, output_grads: &[Option<Gradient>]) -> Result<Made> {
+    let op_type = forward.r#type();
+    let schema = find_operator(op_type)?;
+    let maker = schema
+        .gradient
+        .as_ref()
+        .with_context(|| format!("operator `{op_type}` has no gradient"))?;
+    let make = |forward: &OperatorDef| {
+        let input_grads = vec![None; forward.input.len()];
+        let mut backward =
+            Backward { forward, output_grads, input_grads, lost: Vec::new(), ops: Vec::new() };
+        maker(&mut backward).map(|()| (backward.ops, backward.input_grads))
+    };
+    schema
+        .check(forward)
+        .context("the operator does not fit its schema")
+        .and_then(|()| check_inputs_survive(schema, forward, |probe| Ok(make(probe)?.0)))
+        .and_then(|()| make(forward))
+        .with_context(|| format!("gradient of `{op_type}`"))
 }
 
 /// Refuses an operator that overwrites an input which its gradient reads, unless it is made to
 /// work in place. One name then stands for both values, so the maker is asked with two.
 fn check_inputs_survive(
-    schema: &Schema,
+    schema: &OperatorSchema,
     forward: &OperatorDef,
     make: impl Fn(&OperatorDef) -> Result<Vec<OperatorDef>>,
 ) -> Result<()> {
@@ -183,48 +165,5 @@ fn check_inputs_survive(
             );
         }
     }
-    Ok(())
-}
-
-/// What a backward operator's input is to the forward operator.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// The forward input with this index.
-    Input(usize),
-    /// The forward output with this index.
-    Output(usize),
-    /// The gradient of the forward output with this index.
-    OutputGrad(usize),
-}
-
-/// One operator `<type>Gradient` that reads `inputs` and writes the gradients of the forward inputs
-/// numbered in `of`. Optional blobs that the forward operator lacks are skipped in both.
-pub fn calls<const I: usize, const O: usize>(
-    inputs: [Role; I],
-    of: [usize; O],
-) -> impl Fn(&mut Backward) -> Result<()> {
-    move |backward| {
-        backward.call_by_roles(&format!("{}Gradient", backward.forward.r#type()), &inputs, &of)
-    }
-}
-
-/// `<type>Gradient(x, dy) → dx`.
-pub fn from_input(backward: &mut Backward) -> Result<()> {
-    calls([Role::Input(0), Role::OutputGrad(0)], [0])(backward)
-}
-
-/// `<type>Gradient(y, dy) → dx`, which also serves an operator that ran in place.
-pub fn from_output(backward: &mut Backward) -> Result<()> {
-    calls([Role::Output(0), Role::OutputGrad(0)], [0])(backward)
-}
-
-/// The first output's gradient is the first input's, with no operator.
-pub fn identity(backward: &mut Backward) -> Result<()> {
-    backward.input_grads[0] = backward.find_output_grad(0).cloned();
-    Ok(())
-}
-
-/// No gradient flows to the inputs.
-pub fn none(_: &mut Backward) -> Result<()> {
     Ok(())
 }

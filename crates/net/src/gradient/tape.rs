@@ -81,7 +81,9 @@ impl Tape {
                 }
                 let names =
                     |values: &[Value]| values.iter().map(|&v| self.name(v).into()).collect();
-                OperatorDef { input: names(&inputs), output: names(&outputs), ..op }
+                let mut op = op;
+                (op.input, op.output) = (names(&inputs), names(&outputs));
+                op
             })
             .collect()
     }

@@ -22,7 +22,7 @@ pub(super) fn check_plan(def: &PlanDef) -> Result<NetDefs<'_>> {
 
 fn check_steps(steps: &[ExecutionStep], nets: &NetDefs, depth: usize) -> Result<()> {
     steps.iter().try_for_each(|step| {
-        limits::NESTING.check(depth)?;
+        limits::MAX_NESTING.check(depth)?;
         check_fields(step, nets)
             .and_then(|()| check_steps(&step.substep, nets, depth + 1))
             .with_context(|| describe("step", step.name()))

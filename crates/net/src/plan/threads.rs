@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::step::{Step, Work};
 use crate::nesting::Nesting;
-use crate::node::catching_panics;
+use crate::panics::catching_panics;
 use crate::{Cancelled, RunContext, Signal, TimedOut, Wait, limits};
 
 impl Step<'_> {
@@ -125,9 +125,9 @@ struct Seats<'a> {
 
 impl<'a> Seats<'a> {
     fn take(taken: &'a AtomicUsize, count: usize) -> Result<Self> {
-        limits::THREADS.check(count)?;
+        limits::MAX_THREADS.check(count)?;
         let seats = Self { taken, count };
-        limits::THREADS.check(taken.fetch_add(count, SeqCst) + count)?;
+        limits::MAX_THREADS.check(taken.fetch_add(count, SeqCst) + count)?;
         Ok(seats)
     }
 }

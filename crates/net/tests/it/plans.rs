@@ -2,7 +2,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use doppio_net::{CancelToken, Cancelled, PlanOptions, RunContext, Stall, WorkspaceExt};
+use doppio_net::{CancelToken, Cancelled, PlanOptions, RunContext, Stalled, WorkspaceExt};
 use doppio_proto::{ExecutionStep, PlanDef};
 use doppio_tensor::Tensor;
 use doppio_workspace::Workspace;
@@ -15,7 +15,7 @@ fn step(lines: &[&str]) -> ExecutionStep {
 }
 
 fn group(substeps: impl Into<Vec<ExecutionStep>>) -> ExecutionStep {
-    ExecutionStep { substep: substeps.into(), ..ExecutionStep::new("group") }
+    ExecutionStep::new("group").with_substeps(substeps.into())
 }
 
 fn plan(steps: impl Into<Vec<ExecutionStep>>) -> PlanDef {
@@ -26,8 +26,8 @@ fn plan(steps: impl Into<Vec<ExecutionStep>>) -> PlanDef {
         lines.extend(step.network.iter().chain(&step.report_net));
         pending.extend(&step.substep);
     }
-    let network = lines.into_iter().map(|line| net(line, &[line])).collect();
-    PlanDef { network, execution_step, ..PlanDef::new("plan") }
+    let network: Vec<_> = lines.into_iter().map(|line| net(line, &[line])).collect();
+    PlanDef::new("plan").with_nets(network).with_steps(execution_step)
 }
 
 fn run(workspace: &Workspace, step: ExecutionStep, options: PlanOptions) -> Result<()> {
@@ -66,7 +66,7 @@ fn the_stop_blob_is_checked_after_each_net_or_substep_or_join() {
     );
     let joined = group([step(&lines[..2]), step(&lines[2..])]).concurrent().with_stop_blob("stop");
     assert_eq!(counts(joined, ["a", "b"]), [3, 3]);
-    let once = ExecutionStep { only_once: Some(true), ..step(&lines).with_stop_blob("stop") };
+    let once = step(&lines).with_stop_blob("stop").with_only_once(true);
     assert_eq!(counts(group([once]).with_iterations(2), ["a", "b"]), [2, 2]);
 }
 
@@ -76,8 +76,8 @@ fn instances_run_at_once_in_shared_or_own_workspaces() {
         let workspace = gated().0;
         feed(&workspace, "total", 0);
         let lines = ["Meet gate count=4", "Count -> total", "Count -> local"];
-        let instance = ExecutionStep { create_workspace: Some(own), ..step(&lines) };
-        let instances = ExecutionStep { num_concurrent_instances: Some(4), ..group([instance]) };
+        let instance = step(&lines).with_own_workspace(own);
+        let instances = group([instance]).with_instances(4);
         run(&workspace, instances.with_iterations(500), PlanOptions::new()).unwrap();
         assert_eq!((value(&workspace, "total"), workspace.has_blob("local")), (2000, !own));
     }
@@ -97,7 +97,7 @@ fn child_workspaces_are_numbered_by_node() {
             }
         });
     });
-    let child = ExecutionStep { create_workspace: Some(true), ..step(&["Count -> a"]) };
+    let child = step(&["Count -> a"]).with_own_workspace(true);
     run(&workspace, group([child]).with_iterations(2), options).unwrap();
     assert_eq!(*ids.lock().unwrap(), ["131072", "131073"]);
 }
@@ -113,14 +113,13 @@ fn a_plan_replaces_an_older_net_once_and_leaves_its_own() {
 
 #[test]
 fn reporters_run_periodically_and_once_at_the_end() {
-    let reporter = |line, millis| ExecutionStep { run_every_ms: Some(millis), ..step(&[line]) };
+    let reporter = |line, millis| step(&[line]).with_run_every_ms(millis);
     // The main step can pass only after three reports.
     let periodic =
         group([reporter("Meet gate count=0", 1), step(&["Meet gate count=4", "Count -> a"])]);
     assert_eq!(counts(periodic, ["a"]), [1]);
 
-    let report_net = Some("Mix a -> seen".into());
-    let last = ExecutionStep { report_net, report_interval: Some(3600), ..step(&["Count -> a"]) };
+    let last = step(&["Count -> a"]).with_report_net("Mix a -> seen", 3600);
     assert_eq!(counts(last.with_iterations(7), ["a", "seen"]), [7, 7]);
 
     let (warnings, add) = collector();
@@ -143,6 +142,8 @@ fn callbacks_steer_and_follow_every_depth() {
 #[test]
 fn mistakes_are_refused_with_their_cause() {
     let count = || step(&["Count -> a"]);
+    let mut without_interval = count();
+    without_interval.report_net = Some("Fail".into());
     let deep = (0..70).fold(count(), |inner, _| group([inner]));
     for (step, expected) in [
         (count().with_substep(count()), "both substeps and nets"),
@@ -150,12 +151,9 @@ fn mistakes_are_refused_with_their_cause() {
         (count().with_stop_blob("missing"), "blob `missing` does not exist"),
         (count().with_stop_blob("a"), "stop blob `a`: expected bool, found int64"),
         (group([]).with_stop_blob("gate"), "nothing to run"),
-        (ExecutionStep { only_once: Some(true), ..count() }, "`only_once` needs"),
-        (ExecutionStep { report_net: Some("Fail".into()), ..count() }, "`report_interval`"),
-        (
-            ExecutionStep { num_concurrent_instances: Some(i32::MAX), ..group([count()]) },
-            "DOPPIO_MAX_THREADS",
-        ),
+        (count().with_only_once(true), "`only_once` needs"),
+        (without_interval, "`report_interval`"),
+        (group([count()]).with_instances(i32::MAX), "DOPPIO_MAX_THREADS"),
         (deep, "DOPPIO_MAX_NESTING"),
     ] {
         assert_fails(run(&gated().0, step, PlanOptions::new()), expected);
@@ -186,13 +184,10 @@ fn a_stall_gives_one_warning_and_then_an_error() {
     let (warnings, add) = collector();
     let [soon, later] = [1, 500].map(Duration::from_millis);
     let options = PlanOptions::new().on_warning(add).stall_warning(soon).stall_timeout(later);
-    let stuck = ExecutionStep {
-        num_concurrent_instances: Some(2),
-        ..group([step(&["Meet gate"]), step(&["Count -> a"])])
-    };
+    let stuck = group([step(&["Meet gate"]), step(&["Count -> a"])]).with_instances(2);
     let error = run(&gated().0, stuck, options).unwrap_err();
     let expected = "step `Meet gate` waits to pass the gate (2 threads)";
-    assert!(error.is::<Stall>() && format!("{error:#}").ends_with(expected), "{error:#}");
+    assert!(error.is::<Stalled>() && format!("{error:#}").ends_with(expected), "{error:#}");
     assert!(
         matches!(&warnings.lock().unwrap()[..], [only] if only.contains("waits to pass the gate"))
     );

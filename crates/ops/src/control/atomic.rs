@@ -37,7 +37,7 @@ impl Storable for Mutex {
     const TYPE_NAME: &'static str = "std::unique_ptr<std::mutex>";
 
     fn to_proto(&self) -> Result<BlobProto> {
-        Ok(BlobProto { content: Some(Vec::new()), ..BlobProto::default() })
+        Ok(BlobProto::from_content(Vec::new()))
     }
 
     fn from_proto(_: &BlobProto, _: &Workspace) -> Result<Self> {

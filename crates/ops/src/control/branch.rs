@@ -44,7 +44,7 @@ impl Condition {
 
 /// The definition in the argument `name`, borrowed since it may be large.
 pub(super) fn net_def<'a>(cx: &OpContext<'a>, name: &str) -> Result<&'a NetDef> {
-    let argument = cx.def().argument(name).with_context(|| format!("argument `{name}` is missing"));
+    let argument = cx.def().find_arg(name).with_context(|| format!("argument `{name}` is missing"));
     argument?.n.as_ref().with_context(|| format!("argument `{name}`: expected a net"))
 }
 
@@ -53,7 +53,7 @@ fn net(cx: &OpContext, name: &str) -> Result<Net> {
 }
 
 fn optional_net(cx: &OpContext, name: &str) -> Result<Option<Net>> {
-    cx.def().argument(name).map(|_| net(cx, name)).transpose()
+    cx.def().find_arg(name).map(|_| net(cx, name)).transpose()
 }
 
 struct If {

@@ -60,9 +60,7 @@ fn to_strings(io: &mut Io) -> Result<()> {
 
 fn cast_back(backward: &mut Backward) -> Result<()> {
     let forward = backward.forward();
-    let renamed = |old, new: &str| {
-        Some(Argument { name: Some(new.into()), ..forward.argument(old)?.clone() })
-    };
+    let renamed = |old, new: &str| Some(Argument::new(new, forward.find_arg(old)?.clone()));
     let to = renamed("from_type", "to").context("argument `from_type` is missing")?;
     let (dy, dx) = (backward.output_grad(0)?, backward.input_grad(0));
     backward.call_without_args("Cast", &[dy], &[dx]).arg =

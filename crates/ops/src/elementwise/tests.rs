@@ -1,7 +1,8 @@
 use doppio_function_registry::testing::{distinct, uniform, uniform_in};
+use doppio_net::__private::differentiate;
 use doppio_net::WorkspaceExt;
-use doppio_net::gradient::{Backward, Gradient};
-use doppio_proto::{DeviceOption, NetDef, OperatorDef};
+use doppio_net::gradient::Gradient;
+use doppio_proto::{NetDef, OperatorDef};
 use doppio_tensor::{ByteString, Tensor};
 use doppio_workspace::Workspace;
 
@@ -52,7 +53,7 @@ fn gradients_of_several_inputs_match_finite_differences() {
 fn no_gradient_overwrites_the_one_that_it_is_given() {
     for op in ["Sqr", "Sqrt", "Exp", "Log", "Negative", "Scale"] {
         let forward = OperatorDef::new(op, ["x"], ["y"]);
-        let (ops, _) = Backward::of(&forward, &[Some(Gradient::Dense("dy".into()))]).unwrap();
+        let (ops, _) = differentiate(&forward, &[Some(Gradient::Dense("dy".into()))]).unwrap();
         assert!(ops.iter().all(|op| op.output == ["x_grad"]), "{op}");
     }
 }
@@ -62,7 +63,7 @@ fn a_gradient_that_needs_an_overwritten_input_is_refused() {
     for op in ["Sin", "Gelu", "Swish", "Log", "Sqr", "Pow", "PRelu"] {
         let inputs = if op.starts_with('P') { &["x", "w"][..] } else { &["x"] };
         let forward = OperatorDef::new(op, inputs, ["x"]);
-        let error = Backward::of(&forward, &[Some(Gradient::Dense("dy".into()))]).unwrap_err();
+        let error = differentiate(&forward, &[Some(Gradient::Dense("dy".into()))]).unwrap_err();
         assert!(format!("{error:#}").contains("needs `x`"), "{error:#}");
     }
 }
@@ -170,11 +171,11 @@ fn dropout_keeps_its_share_with_a_new_mask_each_run_that_the_seed_repeats() {
     let masks = |random_seed| {
         let workspace = Workspace::new();
         workspace.feed("x", tensor(&[10_000], [1.0f32; 10_000]));
-        let op = OperatorDef::new("Dropout", ["x"], ["y", "mask"])
+        let mut op = OperatorDef::new("Dropout", ["x"], ["y", "mask"])
             .with_arg("ratio", 0.75)
             .with_arg("is_test", 0);
-        let net = NetDef::new("net")
-            .with_op(op.with_device(DeviceOption { random_seed, ..Default::default() }));
+        op.device_option.get_or_insert_default().random_seed = random_seed;
+        let net = NetDef::new("net").with_op(op);
         workspace.create_net(&net).unwrap();
         [(); 2].map(|()| {
             workspace.run_net("net").unwrap();

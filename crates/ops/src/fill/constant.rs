@@ -33,7 +33,7 @@ impl ConstantFill {
 }
 
 fn value_arg(cx: &OpContext) -> Result<Tensor> {
-    let argument = cx.def().argument("value");
+    let argument = cx.def().find_arg("value");
     let integer = argument.is_some_and(|argument| argument.f.is_none() && argument.i.is_some());
     let dtype =
         dtype_arg(cx.def(), "dtype")?.unwrap_or(if integer { DType::I64 } else { DType::F32 });

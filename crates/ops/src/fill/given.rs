@@ -65,7 +65,7 @@ fn vector<T: Element>(values: &[T]) -> Result<Tensor> {
 }
 
 fn listed(cx: &OpContext, dtype: DType) -> Result<Tensor> {
-    match cx.def().argument("values") {
+    match cx.def().find_arg("values") {
         // Weights are large, so they go straight into the tensor.
         Some(values) if dtype == DType::F32 && !values.floats.is_empty() => vector(&values.floats),
         _ => with_dtype!(dtype, T in [f32, f64, bool, i16, i32, i64, ByteString] => {
@@ -75,7 +75,7 @@ fn listed(cx: &OpContext, dtype: DType) -> Result<Tensor> {
 }
 
 fn bytes(cx: &OpContext) -> Result<Tensor> {
-    match cx.def().argument("values").map(|values| &values.strings[..]) {
+    match cx.def().find_arg("values").map(|values| &values.strings[..]) {
         Some([string]) => vector(string),
         _ => bail!("argument `values`: expected a list of one string"),
     }

@@ -24,7 +24,7 @@ pub(crate) fn generator(cx: &OpContext) -> SmallRng {
 
 /// An argument that is one of Caffe2's data types, by number or by name, if it is given.
 pub(crate) fn dtype_arg(def: &OperatorDef, name: &str) -> Result<Option<DType>> {
-    let Some(argument) = def.argument(name) else { return Ok(None) };
+    let Some(argument) = def.find_arg(name) else { return Ok(None) };
     let (data_type, found) = if let Some(text) = &argument.s {
         let text = String::from_utf8_lossy(text);
         (DataType::from_str_name(&text.to_uppercase()), text.into_owned())

@@ -1,5 +1,5 @@
 use doppio_net::WorkspaceExt;
-use doppio_proto::{DeviceOption, OperatorDef};
+use doppio_proto::OperatorDef;
 use doppio_tensor::{ByteString, Tensor};
 use doppio_workspace::Workspace;
 
@@ -105,7 +105,8 @@ fn bad_arguments_are_named() {
 
 fn drawn(op: &OperatorDef, random_seed: Option<u32>) -> Tensor {
     let workspace = Workspace::new();
-    let op = op.clone().with_device(DeviceOption { random_seed, ..Default::default() });
+    let mut op = op.clone();
+    op.device_option.get_or_insert_default().random_seed = random_seed;
     workspace.run_operator_once(&op.with_arg("shape", [200, 50])).unwrap();
     workspace.fetch("y").unwrap()
 }

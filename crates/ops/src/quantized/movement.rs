@@ -136,7 +136,7 @@ impl Slice {
         let fixed = match cx.inputs().len() {
             3 => None,
             2 => bail!("give both starts and ends as inputs, or neither"),
-            _ if cx.def().argument("starts").is_some() => Some([list("starts")?, list("ends")?]),
+            _ if cx.def().find_arg("starts").is_some() => Some([list("starts")?, list("ends")?]),
             _ => {
                 let axis: usize =
                     cx.required_arg("dim").context("give `starts` and `ends`, or `dim`")?;

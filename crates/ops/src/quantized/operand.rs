@@ -34,7 +34,7 @@ impl Requested {
     /// Like [`for_bytes`](Self::for_bytes), for an output whose range the input does not settle.
     pub(super) fn calibrated(cx: &OpContext) -> Result<Self> {
         ensure!(
-            !is_dnnlowp(cx) || cx.def().argument("Y_scale").is_some(),
+            !is_dnnlowp(cx) || cx.def().find_arg("Y_scale").is_some(),
             "`Y_scale` is missing, and choosing one on each run, as DNNLOWP does, is not supported"
         );
         Self::for_bytes(cx)

@@ -60,7 +60,7 @@ impl QuantizedTensor {
     /// Takes `int32` elements, or `uint8` ones with a positive scale and a zero point of 0 to 255.
     pub fn new(data: Tensor, scale: f32, zero_point: i32) -> Result<Self> {
         let encoding = Encoding { scale, zero_point };
-        data.dtype().expect(&[DType::U8, DType::I32])?;
+        data.dtype().check_one_of(&[DType::U8, DType::I32])?;
         if data.dtype() == DType::U8 {
             encoding.for_bytes()?;
         }
@@ -93,16 +93,14 @@ impl Storable for QuantizedTensor {
             }
             _ => (DataType::Int32, self.data.data::<i32>()?.to_vec()),
         };
-        let qtensor = QTensorProto {
-            dims: self.data.shape().iter().map(|&size| size as i64).collect(),
-            precision: 8,
-            scale: self.scale().into(),
-            bias: self.zero_point().into(),
-            data,
-            data_type: Some(data_type.into()),
-            ..QTensorProto::default()
-        };
-        Ok(BlobProto { qtensor: Some(qtensor), ..BlobProto::default() })
+        let mut qtensor = QTensorProto::default();
+        qtensor.dims = self.data.shape().iter().map(|&size| size as i64).collect();
+        qtensor.precision = 8;
+        qtensor.scale = self.scale().into();
+        qtensor.bias = self.zero_point().into();
+        qtensor.data = data;
+        qtensor.set_data_type(data_type);
+        Ok(BlobProto::from(qtensor))
     }
 
     fn from_proto(proto: &BlobProto, _: &Workspace) -> Result<Self> {

@@ -67,7 +67,7 @@ fn run(workspace: &Workspace, def: &OperatorDef) -> Result<QuantizedTensor> {
 /// The expected bytes are those of Caffe2 1.10.2.
 #[test]
 fn results_are_within_one_step_of_caffe2s() {
-    let dnnlowp = |def| OperatorDef { engine: Some("DNNLOWP".into()), ..def };
+    let dnnlowp = |def: OperatorDef| def.with_engine("DNNLOWP");
     let cases: [(_, &[u8]); _] = [
         (scaled("Conv x w b kernel=2"), &[158, 82, 31, 54]),
         (
@@ -137,7 +137,10 @@ fn tanh_defaults_to_an_encoding_of_its_whole_range() {
 #[test]
 fn moved_bytes_keep_their_encoding() {
     let x = [7, 96, 185, 18, 107, 196, 29, 118, 207, 40, 129, 218];
-    let with_sizes = |def| OperatorDef { output: vec!["y".into(), "sizes".into()], ..def };
+    let with_sizes = |mut def: OperatorDef| {
+        def.output = vec!["y".into(), "sizes".into()];
+        def
+    };
     let cases: [(_, &[usize], &[u8]); _] = [
         (
             plain("Transpose x"),
@@ -185,7 +188,8 @@ fn an_empty_batch_passes_through() {
 fn a_filter_that_changes_is_packed_again() {
     let (workspace, conv) = (workspace(), scaled("Conv x w kernel=2"));
     assert_ne!(run(&workspace, &conv).unwrap().data().data::<u8>().unwrap(), [100; 4]);
-    let flatten = OperatorDef { output: vec!["w".into()], ..encoded(plain("Sum w"), 1e3, 130) };
+    let mut flatten = encoded(plain("Sum w"), 1e3, 130);
+    flatten.output = vec!["w".into()];
     run(&workspace, &flatten).unwrap();
     assert_eq!(run(&workspace, &conv).unwrap().data().data::<u8>().unwrap(), [100; 4]);
 }

@@ -6,10 +6,11 @@ use anyhow::{Context, Result, ensure};
 use doppio_blob::Blob;
 use doppio_proto::tensor_proto::SerializationFormat;
 use doppio_proto::{BlobProto, Definition, DeviceOption, TensorProto};
-use doppio_tensor::{DType, Device, Tensor, element_count};
+use doppio_tensor::{DType, Tensor, element_count};
 
 use super::serializer::labelled;
 use super::{DbWriter, Storable, serialize_blob};
+use crate::host::readable;
 
 /// In a key, this comes between a tensor's name and the number of the chunk.
 pub(super) const SEPARATOR: &str = "#%";
@@ -34,14 +35,10 @@ pub(super) fn write_blob(
     encoding: Encoding,
 ) -> Result<()> {
     ensure!(!name.contains(SEPARATOR), "a stored name cannot contain `{SEPARATOR}`");
-    let Some(mut tensor) = blob.downcast_ref::<Tensor>() else {
+    let Some(tensor) = blob.downcast_ref::<Tensor>() else {
         return writer.put(name, serialize_blob(name, blob)?.to_binary());
     };
-    let on_host;
-    if !tensor.device().is_host() {
-        on_host = tensor.to_device(Device::Cpu)?;
-        tensor = &on_host;
-    }
+    let tensor = &*readable(tensor)?;
 
     let size = encoding.chunk_size.get();
     for (index, start) in (0..tensor.len().max(1)).step_by(size).enumerate() {
@@ -52,7 +49,7 @@ pub(super) fn write_blob(
             chunk.raw_data = Some(chunk.float_data.drain(..).flat_map(to_bfloat16).collect());
             chunk.data_format = Some(SerializationFormat::FmtBfloat16 as u32);
         }
-        let proto = BlobProto { tensor: Some(chunk), ..BlobProto::default() };
+        let proto = BlobProto::from(chunk);
         let key = format!("{name}{SEPARATOR}{index}");
         writer.put(key, labelled(proto, name, Tensor::TYPE_NAME).to_binary())?;
     }
@@ -77,7 +74,7 @@ impl Chunks {
     /// Adds a chunk, and returns the tensor if that was the last one.
     pub(super) fn add(&mut self, proto: BlobProto) -> Result<Option<Tensor>> {
         let chunk = proto.tensor.context("the tensor is missing")?;
-        let (dtype, shape, range) = (chunk.dtype()?, chunk.shape()?, chunk.elements()?);
+        let (dtype, shape, range) = (chunk.dtype()?, chunk.shape()?, chunk.element_range()?);
         if let Some((_, first)) = self.chunks.first() {
             ensure!(first.dims == chunk.dims, "its chunks disagree about its shape");
         }
@@ -93,7 +90,7 @@ impl Chunks {
         for (start, chunk) in self.chunks.drain(..) {
             ensure!(start == filled, "its chunks overlap or leave a gap at element {filled}");
             chunk.copy_to(&mut tensor, start)?;
-            filled = chunk.elements()?.end;
+            filled = chunk.element_range()?.end;
         }
         Ok(Some(tensor))
     }

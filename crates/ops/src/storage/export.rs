@@ -49,6 +49,9 @@ pub fn export(
 }
 
 /// A net that fills the named blobs with the values that they have in `workspace` now.
+///
+/// # Errors
+/// If a blob is missing, or holds what no fill operator can give exactly.
 pub fn init_net(
     workspace: &Workspace,
     blobs: impl IntoIterator<Item = impl AsRef<str>>,
@@ -101,10 +104,11 @@ fn tensor_fills(name: &str, tensor: TensorProto) -> Result<Vec<OperatorDef>> {
     let fill = |op_type| fill(op_type, name, &tensor.dims);
     let data_type = tensor.data_type();
     // Types without a fill of their own go through a wider one.
-    let converted = |fill: OperatorDef, convert: OperatorDef| {
+    let converted = |mut fill: OperatorDef, mut convert: OperatorDef| {
         let wide = format!("{name}_wide");
-        let fill = OperatorDef { output: vec![wide.clone()], ..fill };
-        vec![fill, OperatorDef { input: vec![wide], output: vec![name.to_owned()], ..convert }]
+        fill.output = vec![wide.clone()];
+        (convert.input, convert.output) = (vec![wide], vec![name.to_owned()]);
+        vec![fill, convert]
     };
     let op = |op_type| OperatorDef::new(op_type, OperatorDef::NO_BLOBS, OperatorDef::NO_BLOBS);
     Ok(vec![match data_type {

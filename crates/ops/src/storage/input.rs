@@ -60,7 +60,7 @@ impl Batcher {
     }
 
     fn copy_field(&self, field: &TensorProto, row: usize, tensor: &mut Tensor) -> Result<()> {
-        let (dtype, mut shape, elements) = (field.dtype()?, field.shape()?, field.elements()?);
+        let (dtype, mut shape, elements) = (field.dtype()?, field.shape()?, field.element_range()?);
         let count: usize = shape.iter().product();
         ensure!(elements.len() == count, "it holds only elements {elements:?} of {shape:?}");
         if self.size > 0 {

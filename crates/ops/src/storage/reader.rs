@@ -1,5 +1,6 @@
 //! The database reader that a blob can hold.
 
+use std::fmt;
 use std::mem;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -118,13 +119,11 @@ impl Storable for DbReader {
     const TYPE_NAME: &'static str = "DBReader";
 
     fn to_proto(&self) -> Result<BlobProto> {
-        let reader = DbReaderProto {
-            name: None,
-            source: Some(self.0.path.to_string_lossy().into_owned()),
-            db_type: Some(self.0.db_type.to_string()),
-            key: if self.0.db_type == DbType::Lmdb { self.next_key() } else { None },
-        };
-        Ok(BlobProto { content: Some(reader.to_binary()), ..BlobProto::default() })
+        let mut reader = DbReaderProto::default();
+        reader.source = Some(self.0.path.to_string_lossy().into_owned());
+        reader.db_type = Some(self.0.db_type.to_string());
+        reader.key = if self.0.db_type == DbType::Lmdb { self.next_key() } else { None };
+        Ok(BlobProto::from_content(reader.to_binary()))
     }
 
     fn from_proto(proto: &BlobProto, workspace: &Workspace) -> Result<Self> {
@@ -140,3 +139,12 @@ impl Storable for DbReader {
 }
 
 register_storable!(DbReader);
+
+impl fmt::Debug for DbReader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DbReader")
+            .field("path", &self.0.path)
+            .field("db_type", &self.0.db_type)
+            .finish_non_exhaustive()
+    }
+}

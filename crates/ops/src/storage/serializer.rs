@@ -10,6 +10,33 @@ use doppio_workspace::Workspace;
 
 /// A value that `Save` and `Load` can store. [`register_storable!`](crate::register_storable)
 /// makes it known to them.
+///
+/// ```
+/// use doppio_blob::Blob;
+/// use doppio_ops::register_storable;
+/// use doppio_ops::storage::{Storable, deserialize_blob, serialize_blob};
+/// use doppio_proto::BlobProto;
+/// use doppio_workspace::Workspace;
+///
+/// struct Epoch(u64);
+///
+/// impl Storable for Epoch {
+///     const TYPE_NAME: &'static str = "Epoch";
+///
+///     fn to_proto(&self) -> anyhow::Result<BlobProto> {
+///         Ok(BlobProto::from_content(self.0.to_le_bytes()))
+///     }
+///
+///     fn from_proto(proto: &BlobProto, _: &Workspace) -> anyhow::Result<Self> {
+///         Ok(Self(u64::from_le_bytes(proto.content().try_into()?)))
+///     }
+/// }
+/// register_storable!(Epoch);
+///
+/// let stored = serialize_blob("epoch", &Blob::new(Epoch(7)))?;
+/// assert_eq!(deserialize_blob(&stored, &Workspace::new())?.get::<Epoch>()?.0, 7);
+/// # anyhow::Ok(())
+/// ```
 pub trait Storable: Any + Send + Sync + Sized {
     /// What files call this type.
     const TYPE_NAME: &'static str;
@@ -22,7 +49,7 @@ pub trait Storable: Any + Send + Sync + Sized {
 }
 
 /// The registration of one [`Storable`] type.
-#[doc(hidden)]
+#[derive(Debug)]
 pub struct Serializer {
     stored_name: &'static str,
     rust_name: fn() -> &'static str,
@@ -32,6 +59,7 @@ pub struct Serializer {
 }
 
 impl Serializer {
+    /// Stores and rebuilds a `T`.
     pub const fn of<T: Storable>() -> Self {
         Self {
             stored_name: T::TYPE_NAME,
@@ -49,7 +77,7 @@ inventory::collect!(Serializer);
 #[macro_export]
 macro_rules! register_storable {
     ($type:ty) => {
-        $crate::storage::inventory::submit!($crate::storage::Serializer::of::<$type>());
+        $crate::__private::inventory::submit!($crate::__private::Serializer::of::<$type>());
     };
 }
 
@@ -95,7 +123,7 @@ impl Storable for Tensor {
     const TYPE_NAME: &'static str = "Tensor";
 
     fn to_proto(&self) -> Result<BlobProto> {
-        Ok(BlobProto { tensor: Some(TensorProto::from_tensor(self)?), ..BlobProto::default() })
+        Ok(BlobProto::from(TensorProto::from_tensor(self)?))
     }
 
     fn from_proto(proto: &BlobProto, _: &Workspace) -> Result<Self> {
@@ -109,7 +137,7 @@ impl Storable for ByteString {
     const TYPE_NAME: &'static str = "std::string";
 
     fn to_proto(&self) -> Result<BlobProto> {
-        Ok(BlobProto { content: Some(self.clone()), ..BlobProto::default() })
+        Ok(BlobProto::from_content(self.clone()))
     }
 
     fn from_proto(proto: &BlobProto, _: &Workspace) -> Result<Self> {

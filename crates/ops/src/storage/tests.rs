@@ -41,8 +41,8 @@ fn training_data(path: &Path, db_type: DbType, count: i32) -> Result<OperatorDef
     let mut writer = DbWriter::create(path, db_type)?;
     for i in 0..count {
         let fields = [tensor(&[2], [i as f32, -i as f32]), Tensor::scalar(i)];
-        let protos = fields.iter().map(TensorProto::from_tensor).collect::<Result<_>>()?;
-        writer.put(format!("{i:03}"), TensorProtos { protos }.to_binary())?;
+        let protos = fields.iter().map(TensorProto::from_tensor).collect::<Result<Vec<_>>>()?;
+        writer.put(format!("{i:03}"), TensorProtos::new(protos).to_binary())?;
     }
     writer.commit()?;
     let create = OperatorDef::new("CreateDB", NONE, ["reader"]);
@@ -103,7 +103,7 @@ fn names_can_change_on_the_way_out_and_in() -> Result<()> {
     let from_both = load_op(&["p", "q", "absent"], "").with_arg("dbs", ["a", "b"]);
     let from_both = from_both.with_arg("source_blob_names", ["v", "fc/w", "x"]);
     run(from_both.with_arg("allow_incomplete", true))?;
-    assert_eq!(workspace.blobs(), ["gpu_0/fc/w", "new/w", "p", "q"]);
+    assert_eq!(workspace.blob_names(), ["gpu_0/fc/w", "new/w", "p", "q"]);
     assert_eq!(workspace.fetch("q")?, Tensor::scalar(1));
     Ok(())
 }

@@ -2,19 +2,18 @@
 
 use anyhow::Result;
 use doppio_net::WorkspaceExt;
-use doppio_proto::OperatorDef;
 
 use crate::graph::{Graph, is_pure};
 
 pub(super) fn fold(graph: &mut Graph) -> Result<()> {
     let mut reads = graph.read_counts();
-    for op in std::mem::take(&mut graph.ops) {
+    for mut op in std::mem::take(&mut graph.ops) {
         if !is_pure(&op) || !op.input.iter().all(|name| graph.constants.contains(name)) {
             graph.ops.push(op);
             continue;
         }
         // Constants stay on the host until the passes are done with them.
-        let op = OperatorDef { device_option: None, ..op };
+        op.device_option = None;
         graph.weights.run_operator_once(&op)?;
         graph.constants.extend(op.output);
         // Freed at once, or packing would hold every filter twice.

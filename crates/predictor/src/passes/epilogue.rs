@@ -10,7 +10,7 @@ use crate::graph::{Graph, arg};
 pub(super) fn fuse(graph: &mut Graph) -> Result<()> {
     let extents = Extents::of(graph);
     graph.merge_pairs(|_, layer, next, input| {
-        let clamped = layer.argument("min").is_some() || layer.argument("max").is_some();
+        let clamped = layer.find_arg("min").is_some() || layer.find_arg("max").is_some();
         if clamped || !matches!(layer.r#type(), "PackedConv" | "FC") {
             return Ok(false);
         }

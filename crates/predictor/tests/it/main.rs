@@ -31,7 +31,7 @@ fn model() -> (NetDef, NetDef) {
         .with_op(layer)
         .with_op(OperatorDef::new("Mul", ["y", "gain"], ["y"]))
         .with_outputs(["y"]);
-    (NetDef { op: fills.into(), ..NetDef::default() }, predict)
+    (NetDef::default().with_ops(fills), predict)
 }
 
 fn message<T: std::fmt::Debug>(result: anyhow::Result<T>) -> String {
@@ -79,7 +79,7 @@ fn without_optimisation_a_weight_can_be_fed() {
 
 #[test]
 fn a_model_saved_for_a_gpu_runs_on_the_cpu() {
-    let gpu = DeviceOption { device_type: Some(1), device_id: Some(3), ..DeviceOption::default() };
+    let gpu = DeviceOption::cuda(3);
     let (init, mut predict) = model();
     predict.op[0].device_option = Some(gpu.clone());
     let predictor =
@@ -115,7 +115,7 @@ fn a_parent_lends_weights_and_is_left_unchanged() {
     let predictor = PredictorOptions::new().parent(&parent).load(init, predict).unwrap();
     assert_eq!(predictor.run(&[&row(&[0.0, 0.0])]).unwrap(), [row(&[6.0])]);
     assert_eq!(
-        (parent.blobs(), parent.fetch("y").unwrap()),
+        (parent.blob_names(), parent.fetch("y").unwrap()),
         (vec!["gain".into(), "y".into()], row(&[7.0]))
     );
 }

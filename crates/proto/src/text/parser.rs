@@ -7,7 +7,7 @@ use prost::encoding::{encode_key, encode_varint};
 
 use super::legacy;
 use super::scanner::Scanner;
-use crate::limits::MAX_DEPTH;
+use crate::MAX_MESSAGE_DEPTH;
 use crate::schema::{Field, Kind, Schema};
 
 /// A length is written after its contents are, into a varint padded to this many bytes.
@@ -103,10 +103,7 @@ impl Parser<'_> {
         } else {
             return Err(self.expected(&format!("a `{{` after `{}`", field.name)));
         };
-        if depth > MAX_DEPTH {
-            let message = format!("messages are nested more than {MAX_DEPTH} deep");
-            return Err(self.scanner.error(start, message));
-        }
+        MAX_MESSAGE_DEPTH.check(depth).map_err(|error| self.scanner.error(start, error))?;
         self.fields(schema, depth)?;
         match self.scanner.peek() {
             None => Err(self.scanner.truncated(start, format!("this `{}` is closed", field.name))),

@@ -20,7 +20,7 @@ fn other_kinds_of_file_are_named() {
 
 #[test]
 fn a_file_cut_anywhere_inside_an_operator_is_called_truncated() {
-    let net = NetDef { op: sample_net().op, ..NetDef::default() };
+    let net = NetDef::default().with_ops(sample_net().op);
     let (binary, text) = (net.to_binary(), net.to_text());
     for length in 1..binary.len() {
         assert_refused(&binary[..length], "truncated");
@@ -75,7 +75,7 @@ fn nesting_is_limited_in_both_formats() {
             }
         }
     }
-    assert_refused("op { arg { n { ".repeat(100_000), "nested more than 100 deep");
+    assert_refused("op { arg { n { ".repeat(100_000), "DOPPIO_MAX_MESSAGE_DEPTH");
 }
 
 #[test]

@@ -110,8 +110,10 @@ proptest! {
         name: Option<String>,
         data_type: Option<i32>,
     ) {
-        let numbers = TensorProto { float_data, double_data, int32_data, int64_data, ..TensorProto::default() };
-        let proto = TensorProto { byte_data, name, data_type, ..numbers };
+        let mut proto = TensorProto::default();
+        (proto.float_data, proto.double_data) = (float_data, double_data);
+        (proto.int32_data, proto.int64_data) = (int32_data, int64_data);
+        (proto.byte_data, proto.name, proto.data_type) = (byte_data, name, data_type);
         prop_assert_eq!(TensorProto::from_text(&proto.to_text()).unwrap().to_binary(), proto.to_binary());
     }
 

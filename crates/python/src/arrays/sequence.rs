@@ -1,6 +1,6 @@
 //! `doppio.Sequence`
 
-use doppio::tensor::check_sequence_starts;
+use doppio::tensor::__private::check_sequence_starts;
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;

@@ -39,6 +39,10 @@ impl FeedQueueBuilder {
     }
 
     /// An open queue.
+    ///
+    /// # Errors
+    /// If there is no field or no such device, a dimension is below -1, or the capacity is zero or
+    /// past the limit.
     pub fn build(self) -> Result<FeedQueue> {
         for (index, Field { shape, .. }) in self.fields.iter().enumerate() {
             let valid = shape.iter().all(|&size| size >= -1);
@@ -76,7 +80,7 @@ impl Field {
             expected.len() == found.len() && expected.iter().zip(found).all(fits),
             "expected shape {expected:?}, found {found:?}"
         );
-        Ok(self.dtype.map_or(Ok(()), |dtype| source.dtype().expect(&[dtype]))?)
+        Ok(self.dtype.map_or(Ok(()), |dtype| source.dtype().check_one_of(&[dtype]))?)
     }
 }
 

@@ -48,12 +48,12 @@ fn workspace() -> Workspace {
 }
 
 fn side_by_side(lines: &[&str], create_workspace: bool) -> PlanDef {
-    let step = |line: &&str| ExecutionStep {
-        create_workspace: Some(create_workspace),
-        ..ExecutionStep::new(line.split(' ').next().unwrap()).with_nets([line])
+    let step = |line: &&str| {
+        ExecutionStep::new(line.split(' ').next().unwrap())
+            .with_nets([line])
+            .with_own_workspace(create_workspace)
     };
-    let all =
-        ExecutionStep { substep: lines.iter().map(step).collect(), ..ExecutionStep::new("all") };
+    let all = ExecutionStep::new("all").with_substeps(lines.iter().map(step));
     lines.iter().fold(PlanDef::new("").with_step(all.concurrent()), |plan, line| {
         plan.with_net(net(line, &[line]))
     })

@@ -37,7 +37,7 @@ fn op(line: &str) -> OperatorDef {
 }
 
 fn net(name: &str, lines: &[&str]) -> NetDef {
-    NetDef { op: lines.iter().copied().map(op).collect(), ..NetDef::new(name) }
+    NetDef::new(name).with_ops(lines.iter().copied().map(op))
 }
 
 fn vector(values: &[i32]) -> Tensor {

@@ -123,7 +123,7 @@ fn sampling_follows_the_weights_and_says_which_queue() {
     let workspace =
         after(&["CreateBlobsQueue -> a capacity=400", "CreateBlobsQueue -> b capacity=400"]);
     run(&workspace, &["EnqueueBlobs a x -> x", "EnqueueBlobs b x -> x"].repeat(400));
-    let seeded = doppio_proto::DeviceOption { random_seed: Some(1), ..Default::default() };
+    let seeded = doppio_proto::DeviceOption::default().with_random_seed(1);
     let sample = op("WeightedSampleDequeueBlobs a b b -> y stop table_idx_blob=0")
         .with_arg("weights", [1.0, 0.0, 3.0]);
     workspace.create_net(&net("net", &[]).with_op(sample.with_device(seeded))).unwrap();

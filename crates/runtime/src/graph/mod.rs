@@ -146,7 +146,7 @@ mod tests {
     fn an_empty_net_is_drawn_and_a_huge_one_is_left_to_dot() {
         assert!(Graph::of_net(&NetDef::default()).to_svg().unwrap().ends_with("</svg>\n"));
         let op = OperatorDef::new("Relu", ["x"], ["x"]);
-        let graph = Graph::of_net(&NetDef { op: vec![op; 20_000], ..NetDef::default() });
+        let graph = Graph::of_net(&NetDef::default().with_ops(vec![op; 20_000]));
         assert!(graph.to_svg().unwrap_err().to_string().contains("DOT"));
         assert_eq!(graph.to_dot().matches(" -> ").count(), 20_000);
     }

@@ -12,7 +12,7 @@ fn a_bad_device_number_lists_the_good_ones() {
 
 #[test]
 fn a_failed_allocation_says_what_to_do_and_loses_nothing() {
-    doppio::tensor::set_max_tensor_bytes(usize::MAX);
+    doppio::limits::MAX_TENSOR_BYTES.set(usize::MAX).unwrap();
     let mut tensor = floats(&[1.0, 2.0]).to_device(GPU).unwrap();
     assert_fails(
         tensor.resize(DType::U8, &[1 << 44]),

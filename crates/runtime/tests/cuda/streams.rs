@@ -87,8 +87,7 @@ fn feed_and_blob_queues_carry_batches_in_stream_order() {
             op { type: 'Add' input: ['sum', 'term'] output: 'sum' }";
         scope(|scope| {
             for (name, text) in [("first", first), ("second", second)] {
-                let (net, workspace) =
-                    (NetDef { name: Some(name.into()), ..net_on(GPU, text) }, &workspace);
+                let (net, workspace) = (net_on(GPU, text).with_name(name), &workspace);
                 workspace.create_net(&net).unwrap();
                 scope.spawn(move || (0..BATCHES).for_each(|_| workspace.run_net(name).unwrap()));
             }

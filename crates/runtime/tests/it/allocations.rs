@@ -12,7 +12,7 @@ fn warm_allocations(mut work: impl FnMut()) -> u64 {
 }
 
 fn of_net(workspace: &Workspace, ops: impl Into<Vec<OperatorDef>>) -> u64 {
-    workspace.overwrite_net(&NetDef { op: ops.into(), ..NetDef::new("net") }).unwrap();
+    workspace.overwrite_net(&NetDef::new("net").with_ops(ops.into())).unwrap();
     warm_allocations(|| workspace.run_net("net").unwrap())
 }
 

@@ -31,7 +31,7 @@ impl Cast {
         let name: String = keys.get("to")?;
         let to =
             DType::from_name(&name).with_context(|| format!("`to`: there is no type {name:?}"))?;
-        to.expect(CASTABLE).context("`to`")?;
+        to.check_one_of(CASTABLE).context("`to`")?;
         Ok(Self { from: CASTABLE, to, clip: false })
     }
 }

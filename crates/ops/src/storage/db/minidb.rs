@@ -6,9 +6,9 @@ use std::io::{BufReader, Read, Seek, Write};
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use doppio_proto::AtomicFile;
+use doppio_proto::__private::AtomicFile;
 
-use super::{Record, Sink, Source};
+use super::{Record, Sink, Source, read_into};
 
 pub(super) struct Reader {
     file: BufReader<File>,
@@ -56,8 +56,7 @@ impl Source for Reader {
             self.position
         );
         for (buffer, length) in [(&mut record.key, key_length), (&mut record.value, value_length)] {
-            buffer.resize(length as usize, 0);
-            self.file.read_exact(buffer)?;
+            read_into(buffer, &mut self.file, length as usize)?;
         }
         self.position += size;
         Ok(true)

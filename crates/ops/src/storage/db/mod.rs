@@ -137,7 +137,7 @@ fn open_source(path: &Path, db_type: DbType) -> Result<Box<dyn Source>> {
     let file = File::open(&data_file)?;
     let mut start = Vec::new();
     (&file).take(256).read_to_end(&mut start)?;
-    if let Some(what) = doppio_proto::foreign_format(&start) {
+    if let Some(what) = doppio_proto::__private::foreign_format(&start) {
         bail!("it is {what}");
     }
     Ok(match db_type {
@@ -149,6 +149,7 @@ fn open_source(path: &Path, db_type: DbType) -> Result<Box<dyn Source>> {
 /// Writes a database, which appears all at once on [`commit`](Self::commit).
 ///
 /// Until then, and if the writer is dropped or the process dies, what was there stays whole.
+#[must_use = "nothing is written until it is committed"]
 pub struct DbWriter {
     /// `None` after a failure, as a record may then be half written.
     sink: Option<Box<dyn Sink>>,
@@ -202,8 +203,29 @@ impl DbWriter {
     }
 }
 
+/// Fills `buffer` with the next `length` bytes. A record too large for memory is an error.
+fn read_into(buffer: &mut Vec<u8>, mut file: impl Read, length: usize) -> Result<()> {
+    buffer
+        .try_reserve(length.saturating_sub(buffer.len()))
+        .with_context(|| format!("out of memory for a record of {length} bytes"))?;
+    buffer.resize(length, 0);
+    Ok(file.read_exact(buffer)?)
+}
+
 fn cannot(verb: &str, path: &Path) -> String {
     format!("cannot {verb} database {}", path.display())
+}
+
+impl fmt::Debug for DbCursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DbCursor").field("path", &self.path).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for DbWriter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DbWriter").field("path", &self.path).finish_non_exhaustive()
+    }
 }
 
 #[cfg(test)]

@@ -103,7 +103,7 @@ fn find_faults(
 
 fn work(folder: &Path, subjects: &[&str], wanted: impl Fn(&str) -> bool, explore: Explore) {
     doppio::set_num_threads(1);
-    doppio::tensor::set_max_tensor_bytes(MAX_TENSOR_BYTES);
+    doppio::limits::MAX_TENSOR_BYTES.set(MAX_TENSOR_BYTES).unwrap();
     panic::set_hook(Box::new(|info| {
         let place = info.location().map(ToString::to_string).unwrap_or_default();
         let message = info.payload_as_str().unwrap_or_default().to_owned();

@@ -111,7 +111,7 @@ const REWRITES: [Rewrite; 6] = [
     ("packed filter", |op| op.r#type() == "PackedConv"),
     ("fused residual", |op| op.r#type() == "PackedConv" && op.input.len() == 4),
     ("concatenation in place", |op| {
-        op.r#type() == "PackedConv" && op.argument("total_channels").is_some()
+        op.r#type() == "PackedConv" && op.find_arg("total_channels").is_some()
     }),
     ("folded scale", |op| op.r#type() == "PackedConv" && op.input[1].contains('#')),
     ("merged scales", |op| op.r#type() == "AffineChannel" && op.input[1].contains("/scale")),

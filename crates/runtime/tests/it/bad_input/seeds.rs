@@ -1,7 +1,7 @@
 //! Valid calls to start from: those of the functions' own cases, and some that chance would miss.
 
+use doppio::function::__private::{Example, examples};
 use doppio::function::ConfigValue;
-use doppio::function::testing::{Example, examples};
 use doppio::ops::storage::{DbType, DbWriter};
 use doppio::prelude::*;
 use doppio::proto::{Argument, TensorProto, TensorProtos};
@@ -119,7 +119,7 @@ pub(super) fn write_database(workspace: &Workspace) {
     let record = TensorProto::from_tensor(&Tensor::zeros(DType::F32, &[2]).unwrap()).unwrap();
     let mut writer =
         DbWriter::create(workspace.root_folder().join(DATABASE), DbType::MiniDb).unwrap();
-    writer.put(b"0", TensorProtos { protos: vec![record] }.to_binary()).unwrap();
+    writer.put(b"0", TensorProtos::new([record]).to_binary()).unwrap();
     writer.commit().unwrap();
     workspace.feed("y0", Tensor::scalar(1.0f32));
     let save = OperatorDef::new("Save", ["y0"], OperatorDef::NO_BLOBS);
@@ -146,12 +146,12 @@ fn argument_of(name: &str, value: &ConfigValue) -> Argument {
         ConfigValue::Float(float) => Argument::new(name, *float as f32),
         ConfigValue::Text(text) => Argument::new(name, text.as_str()),
         ConfigValue::List(items) => list(name, items.iter().map(|item| argument_of(name, item))),
-        _ => unimplemented!("{value}"),
+        _ => unreachable!("the arms above name every variant; the enum is only marked as open"),
     }
 }
 
 fn list(name: &str, items: impl Iterator<Item = Argument>) -> Argument {
-    let mut list = Argument { name: Some(name.to_owned()), ..Argument::default() };
+    let mut list = Argument::new(name, Argument::default());
     for item in items {
         list.ints.extend(item.i);
         list.floats.extend(item.f);

@@ -1,12 +1,12 @@
 //! Walks an LMDB's tree from left to right.
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{Seek, SeekFrom};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{MAGIC, NO_PAGE, VERSION, meta, node, page};
-use crate::storage::db::{Record, Source};
+use crate::storage::db::{Record, Source, read_into};
 
 const MAX_DEPTH: usize = 32;
 const DAMAGED: &str = "the LMDB is damaged";
@@ -30,9 +30,8 @@ impl Pages {
     fn read(&mut self, start: u64, length: usize, buffer: &mut Vec<u8>) -> Result<()> {
         let end = start.saturating_add(length as u64);
         ensure!(end <= self.size, "the LMDB is truncated or damaged: it ends before byte {end}");
-        buffer.resize(length, 0);
         self.file.seek(SeekFrom::Start(start))?;
-        Ok(self.file.read_exact(buffer)?)
+        read_into(buffer, &self.file, length)
     }
 
     fn start_of(&self, page: u64) -> u64 {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::{fs, mem};
 
 use anyhow::{Context, Result, ensure};
-use doppio_proto::AtomicFile;
+use doppio_proto::__private::AtomicFile;
 
 use super::{MAGIC, NO_PAGE, VERSION, meta, node, page};
 use crate::storage::db::{DbType, Sink};

@@ -1,0 +1,53 @@
+//! The checks that the inputs of operators and the arguments of functions share.
+
+/// Writes the checks as methods of a type that has `dtype`, `shape`, `rank`, `len`, `error` and
+/// `Display`. Unlike those of a trait, they need no import.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __argument_checks {
+    () => {
+        /// The dimensions, which must number `N`.
+        #[inline]
+        pub fn dims<const N: usize>(&self) -> anyhow::Result<[usize; N]> {
+            self.shape().try_into().map_err(|_| self.mismatch(format_args!("{N} dimensions")))
+        }
+
+        /// The index of an axis that may count from the end.
+        #[inline]
+        pub fn axis(&self, axis: i64) -> anyhow::Result<usize> {
+            $crate::resolve_axis(axis, self.rank()).map_err(|error| self.error(error))
+        }
+
+        /// Fails unless the elements have one of these types.
+        #[inline]
+        pub fn expect_dtype(&self, expected: &[$crate::DType]) -> anyhow::Result<()> {
+            self.dtype().check_one_of(expected).map_err(|error| self.error(error))
+        }
+
+        /// Fails unless it has this shape.
+        #[inline]
+        pub fn expect_shape(&self, expected: &[usize]) -> anyhow::Result<()> {
+            if self.shape().iter().eq(expected) {
+                Ok(())
+            } else {
+                Err(self.mismatch(format_args!("shape {expected:?}")))
+            }
+        }
+
+        /// Fails unless it has this many elements, in any shape.
+        #[inline]
+        pub fn expect_len(&self, expected: usize) -> anyhow::Result<()> {
+            if self.len() == expected {
+                Ok(())
+            } else {
+                Err(self.mismatch(format_args!("{expected} elements")))
+            }
+        }
+
+        /// An error that names it and says what was expected and found.
+        #[cold]
+        pub fn mismatch(&self, expected: impl std::fmt::Display) -> anyhow::Error {
+            self.error(anyhow::anyhow!("expected {expected}, found {self}"))
+        }
+    };
+}

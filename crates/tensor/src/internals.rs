@@ -1,0 +1,61 @@
+//! What doppio's other crates need of a tensor, and its users do not.
+
+use crate::Tensor;
+use crate::device::DeviceBuffer;
+use crate::storage::Storage;
+
+/// A borrowed tensor's elements.
+#[derive(Clone, Copy)]
+pub enum Memory<'a> {
+    /// Exactly the elements, in native byte order.
+    Host(&'a [u8]),
+    /// A buffer that starts with the elements.
+    Device(&'a dyn DeviceBuffer),
+}
+
+/// Like [`Memory`], for writing.
+pub enum MemoryMut<'a> {
+    /// Exactly the elements, in native byte order.
+    Host(&'a mut [u8]),
+    /// A buffer that starts with the elements.
+    Device(&'a mut dyn DeviceBuffer),
+}
+
+/// Methods of [`Tensor`] that may change in any release.
+pub trait TensorInternals {
+    /// A number that two tensors share only if their types, shapes and devices are equal, for
+    /// skipping checks that have passed before. A tensor with sequence offsets has none.
+    fn layout_id(&self) -> Option<u64>;
+
+    /// The elements' memory, wherever it is; `None` for strings.
+    fn memory(&self) -> Option<Memory<'_>>;
+
+    /// The shape, the sequence offsets and the writable [`memory`](Self::memory), all at once.
+    fn parts_mut(&mut self) -> (&[usize], &[Vec<usize>], Option<MemoryMut<'_>>);
+}
+
+impl TensorInternals for Tensor {
+    #[inline(always)]
+    fn layout_id(&self) -> Option<u64> {
+        self.offsets.is_empty().then_some(self.layout_id)
+    }
+
+    #[inline(always)]
+    fn memory(&self) -> Option<Memory<'_>> {
+        match &self.storage {
+            Storage::Device(buffer) if !self.device.is_host() => Some(Memory::Device(&**buffer)),
+            _ => Some(Memory::Host(self.bytes()?)),
+        }
+    }
+
+    #[inline(always)]
+    fn parts_mut(&mut self) -> (&[usize], &[Vec<usize>], Option<MemoryMut<'_>>) {
+        let size = self.size_bytes();
+        self.derived.invalidate();
+        let memory = match (&mut self.storage, self.device.is_host()) {
+            (Storage::Device(buffer), false) => Some(MemoryMut::Device(&mut **buffer)),
+            (storage, _) => storage.host_mut().map(|bytes| MemoryMut::Host(&mut bytes[..size])),
+        };
+        (&self.shape, &self.offsets, memory)
+    }
+}
