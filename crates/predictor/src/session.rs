@@ -15,6 +15,22 @@ use crate::interface::read_before_written;
 /// Exclusive use of one set of a [`Predictor`]'s working buffers, which return to it on drop.
 ///
 /// Inputs must be fed again for each run, since the net may overwrite them.
+///
+/// ```
+/// # use doppio_cpu_backend as _;
+/// # use doppio_predictor::Predictor;
+/// # use doppio_proto::{NetDef, OperatorDef};
+/// # use doppio_tensor::Tensor;
+/// let net = NetDef::new("net").with_op(OperatorDef::new("Negative", ["x"], ["y"]));
+/// let predictor = Predictor::new(NetDef::default(), net)?;
+/// let mut session = predictor.session()?;
+/// for x in [1.0f32, 2.0] {
+///     session.input_blob("x")?.write().tensor_mut().assign(&[1], &[x])?;
+///     session.run()?;
+///     assert_eq!(session.output_blobs()[0].read().tensor()?.data::<f32>()?, [-x]);
+/// }
+/// # anyhow::Ok(())
+/// ```
 pub struct Session<'a> {
     predictor: &'a Predictor,
     /// Taken only by `drop`.
@@ -26,6 +42,8 @@ pub(crate) struct Instance {
     workspace: Workspace,
     net: Net,
     inputs: Vec<InputSlot>,
+    /// Positions in `inputs`, in the order of their names.
+    by_name: Vec<usize>,
     outputs: Vec<BlobHandle>,
 }
 
@@ -33,6 +51,8 @@ struct InputSlot {
     name: String,
     blob: BlobHandle,
     required: bool,
+    /// Whether its default is a real value, and no placeholder.
+    optional: bool,
     /// Whether the net reads `blob`, rather than the default that it would hide.
     bound: bool,
     fed: bool,
@@ -41,20 +61,29 @@ struct InputSlot {
 impl Instance {
     pub(crate) fn new(predictor: &Predictor) -> Result<Self> {
         let interface = &predictor.interface;
-        let slot = |name: &String| {
-            let required = interface.required.contains(name);
+        let required: HashSet<_> = interface.required.iter().collect();
+        let slot = |(position, name): (usize, &String)| {
+            let required = required.contains(name);
             InputSlot {
                 name: name.clone(),
                 blob: BlobHandle::default(),
                 required,
+                optional: position >= interface.inputs.len(),
                 bound: required,
                 fed: false,
             }
         };
         let mut inputs: Vec<_> =
-            interface.inputs.iter().chain(&interface.optional).map(slot).collect();
+            interface.inputs.iter().chain(&interface.optional).enumerate().map(slot).collect();
+        let mut by_name = Vec::from_iter(0..inputs.len());
+        by_name.sort_by_key(|&position| &inputs[position].name);
         let (workspace, net, outputs) = build(predictor, &mut inputs)?;
-        Ok(Self { workspace, net, inputs, outputs })
+        Ok(Self { workspace, net, inputs, by_name, outputs })
+    }
+
+    fn find_input(&mut self, name: &str) -> Option<&mut InputSlot> {
+        let found = self.by_name.binary_search_by_key(&name, |&at| &self.inputs[at].name).ok()?;
+        Some(&mut self.inputs[self.by_name[found]])
     }
 
     /// Creates the net again if other defaults are replaced than last time, which is rare.
@@ -110,11 +139,11 @@ impl<'a> Session<'a> {
         self.instance.as_mut().expect("only `drop` takes the instance")
     }
 
-    /// The blob to write an input into, before the next run. It holds memory worth reusing.
-    pub fn input(&mut self, name: &str) -> Result<BlobHandle> {
+    /// The blob to write an input into, for the next run only. It holds memory worth reusing.
+    pub fn input_blob(&mut self, name: &str) -> Result<BlobHandle> {
         let interface = &self.predictor.interface;
         let is_in = |names: &[String]| names.iter().any(|known| known == name);
-        if let Some(input) = self.instance().inputs.iter_mut().find(|input| input.name == name) {
+        if let Some(input) = self.instance().find_input(name) {
             input.fed = true;
             Ok(input.blob.clone())
         } else if is_in(&interface.ignored) {
@@ -129,7 +158,7 @@ impl<'a> Session<'a> {
     /// Copies a tensor into an input.
     pub fn feed(&mut self, name: &str, tensor: &Tensor) -> Result<()> {
         let device = self.predictor.device;
-        self.input(name)?
+        self.input_blob(name)?
             .write()
             .tensor_mut()
             .copy_on(device, tensor)
@@ -155,10 +184,7 @@ impl<'a> Session<'a> {
         }
         instance.bind_what_is_fed(predictor)?;
         let outcome = instance.net.run(&configure(RunContext::new(&instance.workspace)));
-        let unfed = instance
-            .inputs
-            .iter()
-            .find(|input| !input.fed && predictor.inputs().contains(&input.name));
+        let unfed = instance.inputs.iter().find(|input| !input.fed && !input.optional);
         let outcome = match unfed {
             Some(input) => outcome.with_context(|| {
                 format!("input `{}` was not fed, and has only a placeholder", input.name)

@@ -1,12 +1,11 @@
 //! What a model is, found without running it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use anyhow::{Result, ensure};
-use doppio_net::find_operator;
 use doppio_proto::NetDef;
 
-use crate::interface::{Interface, read_before_written};
+use crate::check::missing_operators;
+use crate::interface::Interface;
 
 /// A model's inputs, outputs, parameters and operators.
 #[derive(Clone, Debug)]
@@ -42,9 +41,10 @@ impl ModelSummary {
         let none = NetDef::default();
         let init = init.unwrap_or(&none);
         let interface = Interface::of(init, predict, |_| false);
+        let inputs: HashSet<_> = interface.inputs.iter().collect();
         let made = init.op.iter().flat_map(|op| op.output.iter().map(move |name| (name, op)));
         let parameters = made
-            .filter(|(name, _)| !interface.inputs.contains(name))
+            .filter(|(name, _)| !inputs.contains(name))
             .map(|(name, op)| Parameter {
                 name: name.clone(),
                 shape: op.get_arg("shape").ok().flatten(),
@@ -65,28 +65,4 @@ impl ModelSummary {
             missing_operators,
         }
     }
-}
-
-fn missing_operators(init: &NetDef, predict: &NetDef) -> Vec<String> {
-    let mut types: Vec<_> = init.all_ops().chain(predict.all_ops()).map(|op| op.r#type()).collect();
-    types.sort_unstable();
-    types.dedup();
-    types.into_iter().filter(|name| find_operator(name).is_err()).map(str::to_owned).collect()
-}
-
-/// Refuses, before any work, a model that cannot run for a reason that concerns it as a whole.
-pub(crate) fn check_model(init: &NetDef, predict: &NetDef) -> Result<()> {
-    let only_fills = !predict.op.is_empty() && predict.op.iter().all(|op| op.input.is_empty());
-    ensure!(
-        !only_fills || read_before_written(init, &[]).is_empty(),
-        "the init net and the predict net are swapped: the predict net only fills blobs, and the init net reads them"
-    );
-    let missing = missing_operators(init, predict);
-    let reasons: Vec<_> = missing
-        .iter()
-        .filter_map(|name| find_operator(name).err())
-        .map(|error| error.to_string())
-        .collect();
-    ensure!(reasons.is_empty(), "{}", reasons.join("\n"));
-    Ok(())
 }

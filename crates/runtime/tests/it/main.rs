@@ -2,4 +2,5 @@
 
 mod allocations;
 mod bad_input;
+mod large_nets;
 mod training;
