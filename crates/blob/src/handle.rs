@@ -47,6 +47,7 @@ impl BlobHandle {
     ///
     /// While that stays the same, so do the contents. Threads that all read a blob can check this
     /// without the cost of sharing its lock.
+    #[doc(hidden)]
     #[inline]
     pub fn version(&self) -> u64 {
         self.0.version.load(Relaxed)
@@ -90,10 +91,12 @@ impl fmt::Debug for BlobHandle {
 }
 
 /// Shared access to a blob, until dropped.
+#[derive(Debug)]
 #[must_use = "dropping it releases the lock"]
 pub struct BlobRead<'a>(RwLockReadGuard<'a, Blob>);
 
 /// Exclusive access to a blob, until dropped.
+#[derive(Debug)]
 #[must_use = "dropping it releases the lock"]
 pub struct BlobWrite<'a>(RwLockWriteGuard<'a, Blob>);
 

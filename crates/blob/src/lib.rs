@@ -10,6 +10,7 @@
 //! # anyhow::Ok(())
 //! ```
 #![forbid(unsafe_code)]
+#![warn(missing_debug_implementations)]
 
 mod blob;
 mod handle;

@@ -39,7 +39,7 @@ pub(crate) fn init_net_of(file: &File) -> Result<NetDef> {
         return file.net();
     }
     let weights = files::workspace_of(file.named_tensors()?);
-    storage::init_net(&weights, weights.blobs())
+    storage::init_net(&weights, weights.blob_names())
 }
 
 /// Which files the definition's own operators may use.

@@ -32,9 +32,13 @@ mod reduction;
 #[cfg(any(test, feature = "testing"))]
 mod reference;
 
-#[doc(hidden)]
-pub use doppio_kernels::threads::side_by_side;
 pub use doppio_kernels::{num_threads, set_num_threads};
+
+/// For doppio's other crates only. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use doppio_kernels::threads::side_by_side;
+}
 
 #[cfg(test)]
 mod tests {

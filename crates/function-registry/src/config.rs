@@ -40,7 +40,10 @@ impl FuncConfig {
         Self::default()
     }
 
-    /// Sets a key that is not yet set.
+    /// Sets a key.
+    ///
+    /// # Errors
+    /// If it is already set.
     pub fn set(&mut self, key: &str, value: impl Into<ConfigValue>) -> Result<()> {
         ensure!(!self.contains(key), "key `{key}` is already set");
         self.0.insert(key.to_owned(), value.into());
@@ -73,7 +76,7 @@ impl FuncConfig {
         Ok(self.find(key)?.unwrap_or(default))
     }
 
-    /// The value of a key, if it is set.
+    /// The value of a key, if it is set. One that is no `T` is an error.
     pub fn find<T: FromConfig>(&self, key: &str) -> Result<Option<T>> {
         let convert = |value| {
             T::from_config(value)

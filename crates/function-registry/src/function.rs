@@ -34,7 +34,7 @@ where
 }
 
 /// A kind of device that functions are registered for. It prints as in `Name-CPU` and `Name-GPU`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum DeviceKind {
     /// The host.
@@ -76,9 +76,10 @@ impl<S: Signature, F: Function<S>> Callable for (S, F) {
 
 type Attach = Box<dyn Fn(Box<dyn Any>) -> Box<dyn Callable> + Send + Sync>;
 
-/// What a registered [`Function`] can do. Its builders are the keys of
-/// [`register_function!`](crate::register_function).
-pub struct Implementation {
+/// The keys of [`register_function!`](crate::register_function), which takes each method as
+/// `key: value`.
+#[must_use]
+pub struct FunctionOptions {
     pub(crate) kind: DeviceKind,
     pub(crate) adds: bool,
     pub(crate) in_place: bool,
@@ -87,7 +88,7 @@ pub struct Implementation {
     only: Option<Vec<&'static str>>,
 }
 
-impl Implementation {
+impl FunctionOptions {
     #[doc(hidden)]
     pub fn new<S: Signature, F: Function<S>>(kind: DeviceKind, make: fn() -> F) -> Self {
         let attach: Attach = Box::new(move |signature| {
@@ -108,20 +109,17 @@ impl Implementation {
 
     /// Says that it honours each output's [`mode`](BufferMut::mode). Otherwise it always assigns,
     /// and adding goes through a temporary.
-    #[must_use]
     pub fn adds(self, adds: bool) -> Self {
         Self { adds, ..self }
     }
 
     /// Says that it handles inputs [`held_by`](BufferArg::held_by) an output. Otherwise they are
     /// copied first.
-    #[must_use]
     pub fn in_place(self, in_place: bool) -> Self {
         Self { in_place, ..self }
     }
 
     /// Limits it to these members of the signature's family.
-    #[must_use]
     pub fn only(self, names: impl AsRef<[&'static str]>) -> Self {
         Self { only: Some(names.as_ref().to_vec()), ..self }
     }
@@ -132,8 +130,18 @@ impl Implementation {
     }
 }
 
-/// Registers a [`Function`] for a signature type and a [`DeviceKind`], with any builders of
-/// [`Implementation`] as `key: value`. The expression is evaluated for each binding.
+impl fmt::Debug for FunctionOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FunctionOptions")
+            .field("kind", &self.kind)
+            .field("adds", &self.adds)
+            .field("in_place", &self.in_place)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Registers a [`Function`] for a signature type and a [`DeviceKind`], with any methods of
+/// [`FunctionOptions`] as `key: value`. The expression is evaluated for each binding.
 #[macro_export]
 macro_rules! register_function {
     ($signature:ty, $kind:ident, $function:expr $(, $key:ident : $value:expr)* $(,)?) => {
@@ -141,7 +149,7 @@ macro_rules! register_function {
             $crate::__private::FunctionEntry {
                 module: module_path!(),
                 implementation: || {
-                    $crate::Implementation::new::<$signature, _>($crate::DeviceKind::$kind, || $function)
+                    $crate::FunctionOptions::new::<$signature, _>($crate::DeviceKind::$kind, || $function)
                         $(.$key($value))*
                 },
             }

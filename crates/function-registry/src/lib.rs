@@ -6,7 +6,10 @@
 //!
 //! ```
 //! use anyhow::Result;
-//! use doppio_function_registry::*;
+//! use doppio_function_registry::{
+//!     BoundFunction, BufferArg, BufferMut, FuncConfig, Mode, OutputSpecs, Signature,
+//!     register_function, register_signature,
+//! };
 //! use doppio_tensor::{DType, Device};
 //!
 //! struct Times(f32);
@@ -43,6 +46,7 @@
 //! # anyhow::Ok(())
 //! ```
 #![forbid(unsafe_code)]
+#![warn(missing_debug_implementations)]
 
 mod adapt;
 mod bound;
@@ -51,7 +55,9 @@ mod config;
 mod function;
 mod registry;
 mod signature;
-#[doc(hidden)] // Shared with doppio's own back ends; users bind functions by name.
+/// For doppio's own back ends and operators only. It may change in any release.
+#[doc(hidden)]
+#[allow(missing_debug_implementations)]
 pub mod signatures;
 mod sparse;
 mod spec;
@@ -61,15 +67,22 @@ pub mod testing;
 pub use bound::BoundFunction;
 pub use buffer::{BufferArg, BufferMut, Mode};
 pub use config::{ConfigValue, FromConfig, FuncConfig};
-pub use function::{DeviceKind, Function, Implementation};
-pub use registry::{Registered, functions};
-pub use signature::{FunctionSchema, OutputSpecs, Signature};
+pub use function::{DeviceKind, Function, FunctionOptions};
+pub use registry::{FunctionSchema, find_function, functions};
+pub use signature::{OutputSpecs, Signature, SignatureOptions};
 pub use sparse::{SparseFormat, SparsePattern};
 pub use spec::{ArgSpec, Structure};
 
+/// For this crate's macros and doppio's other crates only. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
     pub use inventory;
 
     pub use crate::registry::{FunctionEntry, SignatureEntry};
+    #[cfg(feature = "testing")]
+    pub use crate::testing::{
+        case::Example,
+        gradient::check_slopes,
+        registry::{CasesEntry, examples},
+    };
 }

@@ -1,6 +1,7 @@
 //! What a function means, on every device.
 
 use std::any::{Any, TypeId};
+use std::fmt;
 
 use anyhow::Result;
 use doppio_tensor::{Arity, DType, Shape};
@@ -98,7 +99,7 @@ impl OutputSpecs {
     }
 
     /// The shape that the caller allocated, for an output that the inputs do not determine.
-    pub fn given(&self, output: usize) -> Option<Shape> {
+    pub fn given_shape(&self, output: usize) -> Option<Shape> {
         self.0.get(output).filter(|spec| spec.given).map(|spec| spec.shape.clone())
     }
 
@@ -108,11 +109,17 @@ impl OutputSpecs {
     }
 
     /// The type of an output.
+    ///
+    /// # Panics
+    /// If the caller does not want that output.
     pub fn dtype(&self, output: usize) -> DType {
         self.0[output].dtype
     }
 
     /// The shape of an output.
+    ///
+    /// # Panics
+    /// If the caller does not want that output.
     pub fn shape(&self, output: usize) -> &[usize] {
         &self.0[output].shape
     }
@@ -120,9 +127,10 @@ impl OutputSpecs {
 
 type Parse = Box<dyn Fn(&FuncConfig) -> Result<Box<dyn Signature>> + Send + Sync>;
 
-/// A function's name, documentation and counts. Its builders are the keys of
-/// [`register_signature!`](crate::register_signature).
-pub struct FunctionSchema {
+/// The keys of [`register_signature!`](crate::register_signature), which takes each method as
+/// `key: value`.
+#[must_use]
+pub struct SignatureOptions {
     pub(crate) name: &'static str,
     pub(crate) doc: &'static str,
     pub(crate) inputs: Arity,
@@ -133,7 +141,7 @@ pub struct FunctionSchema {
     pub(crate) parse: Parse,
 }
 
-impl FunctionSchema {
+impl SignatureOptions {
     #[doc(hidden)]
     pub fn new<S: Signature>(
         name: &'static str,
@@ -153,33 +161,35 @@ impl FunctionSchema {
     }
 
     /// How many inputs it takes: `2`, `2..=3` or `1..`.
-    #[must_use]
     pub fn inputs(self, count: impl Into<Arity>) -> Self {
         Self { inputs: count.into(), ..self }
     }
 
     /// How many outputs it gives, at least one.
-    #[must_use]
     pub fn outputs(self, count: impl Into<Arity>) -> Self {
         Self { outputs: count.into(), ..self }
     }
 
     /// Documents keys, as (name, meaning). It may be repeated, to add to a shared list.
-    #[must_use]
     pub fn keys(mut self, keys: impl AsRef<[(&'static str, &'static str)]>) -> Self {
         self.keys.extend(keys.as_ref());
         self
     }
 
     /// Lets through sparse matrices and bare sequence starts, which are otherwise refused.
-    #[must_use]
     pub fn structured(self, structured: bool) -> Self {
         Self { structured, ..self }
     }
 }
 
+impl fmt::Debug for SignatureOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SignatureOptions").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
 /// Registers function names, each with documentation, the `fn(&FuncConfig) -> Result<S>` that
-/// parses its [`Signature`], and any builders of [`FunctionSchema`] as `key: value`.
+/// parses its [`Signature`], and any methods of [`SignatureOptions`] as `key: value`.
 ///
 /// Names whose signatures have one type `S` form a family, which one function per device serves.
 #[macro_export]
@@ -189,7 +199,7 @@ macro_rules! register_signature {
             $crate::__private::SignatureEntry {
                 module: module_path!(),
                 schema: || {
-                    $crate::FunctionSchema::new(stringify!($name), concat!($($doc, "\n"),+), $parse)
+                    $crate::SignatureOptions::new(stringify!($name), concat!($($doc, "\n"),+), $parse)
                         $(.$key($value))*
                 },
             }

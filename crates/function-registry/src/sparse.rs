@@ -22,6 +22,10 @@ pub struct SparsePattern<'a> {
 
 impl<'a> SparsePattern<'a> {
     /// A pattern from what SciPy calls `indptr` and `indices`.
+    ///
+    /// # Errors
+    /// Unless `starts` rises from 0 to the number of indices, a step for each row (CSR) or column
+    /// (CSC), and every index lies within `shape`.
     pub fn new(
         format: SparseFormat,
         shape: [usize; 2],

@@ -17,7 +17,7 @@ struct Side {
 impl Side {
     fn new(capacity: usize) -> Self {
         let ring = Arc::new(Ring::new(capacity, 1, false));
-        Self { epoch: ring.epoch(), ring, cancel: CancelToken::default() }
+        Self { epoch: ring.epoch(), ring, cancel: CancelToken::never() }
     }
 
     fn watching(&self, cancel: CancelToken) -> Self {

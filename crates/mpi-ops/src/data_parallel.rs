@@ -1,6 +1,6 @@
 //! Making a training net data-parallel.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use doppio_net::gradient::{BackwardPass, Gradient, Optimizer};
 use doppio_proto::tensor_proto::DataType;
 use doppio_proto::{DeviceOption, NetDef, OperatorDef};
@@ -50,14 +50,10 @@ impl<'a> DataParallel<'a> {
         params: &[impl AsRef<str>],
     ) -> Result<()> {
         let pass = BackwardPass::of_loss(&net.op, loss)?;
-        let params = params.iter().map(AsRef::as_ref).map(|param| {
-            if let Some((_, why)) = pass.lost().find(|&(blob, _)| blob == param) {
-                bail!("{why}");
-            }
-            let gradient = pass.gradient(param).cloned();
-            ensure!(gradient.is_some(), "`{loss}` does not depend on `{param}`");
-            Ok((param.to_owned(), gradient))
-        });
+        let params = params
+            .iter()
+            .map(AsRef::as_ref)
+            .map(|param| Ok((param.to_owned(), Some(pass.gradient(param)?.clone()))));
         let mut params = params.collect::<Result<Vec<_>>>()?;
         let mut extended = net.clone();
         extended.op.extend_from_slice(pass.ops());

@@ -1,6 +1,7 @@
 //! An operator's locked blobs, for one run.
 
 use std::any::Any;
+use std::fmt;
 
 use anyhow::{Context, Result, bail};
 use doppio_blob::{Blob, BlobRead};
@@ -90,7 +91,7 @@ impl<'a> Io<'a> {
     }
 
     /// The output that holds this input, if the two are one blob and the schema lists the pair as
-    /// [`in_place`](crate::SchemaBuilder::in_place).
+    /// [`in_place`](crate::OperatorOptions::in_place).
     #[inline]
     pub fn held_by(&self, input: usize) -> Option<usize> {
         if let Source::Output(output) = self.wiring.inputs[input] { Some(output) } else { None }
@@ -196,4 +197,10 @@ fn tensor_for(device: Device, blob: &mut Blob) -> &mut Tensor {
         *tensor = Tensor::default();
     }
     tensor
+}
+
+impl fmt::Debug for Io<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Io").field("operator", self.label).finish_non_exhaustive()
+    }
 }

@@ -29,6 +29,10 @@ impl Net {
     /// Creates the operators of `def`, and their output blobs. Their inputs must exist.
     ///
     /// The workspace does not list the net; [`create_net`](crate::WorkspaceExt::create_net) does that.
+    ///
+    /// # Errors
+    /// If the net type or an operator type is unknown, an input is missing, or an operator refuses
+    /// its definition. The outputs of the operators before it have been created by then.
     pub fn new(workspace: &Workspace, def: &NetDef) -> Result<Self> {
         let create = || {
             let build = executor::find(def.r#type())?;
@@ -54,6 +58,10 @@ impl Net {
     /// Runs every operator once. `cx` must be for the workspace that the net was created in.
     ///
     /// Runs from several threads take turns at computing, but none waits behind one that is blocked.
+    ///
+    /// # Errors
+    /// The first failure of an operator, with the net and the operator named. Its cause is
+    /// [`Cancelled`](crate::Cancelled) if the run was stopped. The net can run again afterwards.
     pub fn run(&self, cx: &RunContext) -> Result<()> {
         if self.has_observers.load(Ordering::Relaxed) {
             let observers = self.observers.lock().clone();

@@ -1,22 +1,20 @@
 //! One created operator: its blobs resolved, its locks ordered, its failures explained.
 
-use std::any::Any;
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
-use anyhow::{Context, Error, Result, anyhow};
+use anyhow::{Context, Error, Result};
 use doppio_blob::{Blob, BlobHandle, BlobRead, BlobWrite};
 use doppio_proto::{DeviceOption, OperatorDef};
 use doppio_tensor::Device;
 use doppio_workspace::Workspace;
 use smallvec::SmallVec;
 
+use crate::op_context::device_of;
 use crate::operator::Body;
+use crate::panics::catching_panics;
 use crate::wiring::Wiring;
-use crate::{
-    Cancelled, Io, OpContext, Operator, OperatorEvent, RunContext, device_of, find_operator,
-};
+use crate::{Cancelled, Io, OpContext, Operator, OperatorEvent, RunContext, find_operator};
 
 pub(crate) struct Node {
     body: Body,
@@ -216,20 +214,6 @@ fn explain(io: &Io, error: Error) -> Error {
     } else {
         format!("{} on {}", io.label, inputs.join(", "))
     })
-}
-
-#[inline]
-pub(crate) fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| Err(panic_error(&*payload)))
-}
-
-#[cold]
-fn panic_error(payload: &(dyn Any + Send)) -> Error {
-    let message = payload
-        .downcast_ref::<&str>()
-        .copied()
-        .or_else(|| payload.downcast_ref::<String>().map(String::as_str));
-    anyhow!("panicked: {}", message.unwrap_or("no message"))
 }
 
 impl fmt::Display for Label {

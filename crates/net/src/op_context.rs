@@ -25,7 +25,7 @@ impl<'a> OpContext<'a> {
         self.def
     }
 
-    /// The value of an argument, if it is given.
+    /// The value of an argument, if it is given. One that is no `T` is an error.
     pub fn arg<T: FromArgument>(&self, name: &str) -> Result<Option<T>> {
         self.def.get_arg(name)
     }

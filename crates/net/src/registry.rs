@@ -5,32 +5,35 @@ use std::sync::LazyLock;
 
 use anyhow::{Result, bail};
 
-use crate::{Schema, SchemaBuilder};
+use crate::{OperatorOptions, OperatorSchema};
 
 #[doc(hidden)]
+#[derive(Debug)]
 pub struct OperatorEntry {
     pub module: &'static str,
-    pub schema: fn() -> SchemaBuilder,
+    pub schema: fn() -> OperatorOptions,
 }
 
 inventory::collect!(OperatorEntry);
 
-static REGISTRY: LazyLock<BTreeMap<&str, Vec<(&str, Schema)>>> = LazyLock::new(|| {
+static REGISTRY: LazyLock<BTreeMap<&str, Vec<(&str, OperatorSchema)>>> = LazyLock::new(|| {
     let mut registry = BTreeMap::<_, Vec<_>>::new();
     for entry in inventory::iter::<OperatorEntry> {
-        let SchemaBuilder(schema) = (entry.schema)();
+        let OperatorOptions(schema) = (entry.schema)();
         registry.entry(schema.name()).or_default().push((entry.module, schema));
     }
     registry
 });
 
 /// Every operator type, sorted by name.
-pub fn operators() -> impl Iterator<Item = &'static Schema> {
+pub fn operators() -> impl Iterator<Item = &'static OperatorSchema> {
     REGISTRY.values().map(|registrations| &registrations[0].1)
 }
 
 /// The operator type called `name`, or an error that suggests the nearest one.
-pub fn find_operator(name: &str) -> Result<&'static Schema> {
+///
+/// A type that is registered twice is an error too, which names both modules.
+pub fn find_operator(name: &str) -> Result<&'static OperatorSchema> {
     match REGISTRY.get(name).map_or(&[][..], Vec::as_slice) {
         [(_, schema)] => Ok(schema),
         [(first, _), (second, _), ..] => {

@@ -27,7 +27,7 @@ impl RunContext {
     pub fn new(workspace: &Workspace) -> Self {
         Self {
             workspace: workspace.clone(),
-            cancel: CancelToken::default(),
+            cancel: CancelToken::never(),
             observers: SmallVec::new(),
             plan: None,
         }
@@ -89,14 +89,14 @@ impl RunContext {
         Wait::until_cancelled(&self.cancel).with_witness(self)
     }
 
-    /// The observers.
+    /// The observers, for an operator that reports a wait of its own.
     pub fn observers(&self) -> impl Iterator<Item = &dyn Observer> {
         self.observers.iter().map(|observer| &**observer)
     }
 
     /// Whether there is any observer.
     #[inline]
-    pub fn is_observed(&self) -> bool {
+    pub(crate) fn is_observed(&self) -> bool {
         !self.observers.is_empty()
     }
 }

@@ -47,7 +47,7 @@ impl Watch {
     }
 
     /// Who waits for what, if every working thread has been waiting for `at_least` this long.
-    pub(crate) fn stall(&self, at_least: Duration) -> Option<Stall> {
+    pub(crate) fn stall(&self, at_least: Duration) -> Option<Stalled> {
         let blocked = self.blocked.lock();
         let latest = blocked.iter().map(|blocked| blocked.since).max()?;
         let all_blocked = blocked.len() as isize >= self.working.load(Ordering::SeqCst);
@@ -58,7 +58,7 @@ impl Watch {
         let mut waits: Vec<_> =
             blocked.iter().map(|one| format!("{} waits to {}", one.who, one.reason)).collect();
         waits.sort_unstable();
-        Some(Stall { duration, waits })
+        Some(Stalled { duration, waits })
     }
 }
 
@@ -72,12 +72,12 @@ impl Drop for Shift<'_> {
 
 /// The cause of the error of a plan whose threads all waited past its stall timeout.
 #[derive(Clone, Debug, thiserror::Error)]
-pub struct Stall {
+pub struct Stalled {
     duration: Duration,
     waits: Vec<String>,
 }
 
-impl fmt::Display for Stall {
+impl fmt::Display for Stalled {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "stalled: every thread has waited for {:.1?}", self.duration)?;
         for (index, alike) in self.waits.chunk_by(|a, b| a == b).enumerate() {

@@ -14,10 +14,13 @@ pub trait WorkspaceExt: sealed::Sealed {
     /// Creates a net and keeps it under its name, which must be free.
     fn create_net(&self, def: &NetDef) -> Result<Arc<Net>>;
 
-    /// Like [`create_net`](Self::create_net), after deleting any net of that name.
+    /// Like [`create_net`](Self::create_net), after removing any net of that name.
     fn overwrite_net(&self, def: &NetDef) -> Result<Arc<Net>>;
 
-    /// The net called `name`.
+    /// The net called `name`, if there is one.
+    fn find_net(&self, name: &str) -> Option<Arc<Net>>;
+
+    /// The net called `name`, or an error that lists those that exist.
     fn net(&self, name: &str) -> Result<Arc<Net>>;
 
     /// Runs the net called `name` once.
@@ -43,24 +46,26 @@ impl WorkspaceExt for Workspace {
     fn create_net(&self, def: &NetDef) -> Result<Arc<Net>> {
         let name = def.name.as_deref().context("a net needs a name to be kept in a workspace")?;
         // Checked first too, so that a refused net creates no blobs.
-        ensure!(
-            self.find_net::<Net>(name).is_none(),
-            "net `{name}` already exists; ask to overwrite it"
-        );
+        ensure!(self.find_net(name).is_none(), "net `{name}` already exists; ask to overwrite it");
         let net = Arc::new(Net::new(self, def)?);
-        self.insert_net(name, net.clone())?;
+        self.insert_any_net(name, net.clone())?;
         Ok(net)
     }
 
     fn overwrite_net(&self, def: &NetDef) -> Result<Arc<Net>> {
         // First, since the old net may hold something that the new one needs, such as a database.
-        self.delete_net(def.name());
+        self.remove_net(def.name());
         self.create_net(def)
     }
 
+    fn find_net(&self, name: &str) -> Option<Arc<Net>> {
+        self.find_any_net(name)
+    }
+
     fn net(&self, name: &str) -> Result<Arc<Net>> {
-        self.find_net(name)
-            .with_context(|| format!("net `{name}` does not exist; these do: {:?}", self.nets()))
+        self.find_net(name).with_context(|| {
+            format!("net `{name}` does not exist; these do: {:?}", self.net_names())
+        })
     }
 
     fn run_net(&self, name: &str) -> Result<()> {

@@ -2,9 +2,14 @@
 //!
 //! Naming this crate, as in `use doppio_ops as _;`, registers the operators. Those that do
 //! arithmetic call functions, so a back end such as `doppio-cpu-backend` must be named too.
+//!
+//! Nets find the operators by name, so few items are public: [`FunctionOp`] makes an operator of a
+//! function, and [`storage`] reads and writes checkpoints and databases.
 #![forbid(unsafe_code)]
+#![warn(missing_debug_implementations)]
 
 mod any_function;
+mod config;
 mod control;
 mod convolution;
 #[cfg(feature = "detection")]
@@ -13,6 +18,7 @@ mod elementwise;
 mod embedding;
 mod fill;
 mod function_op;
+mod host;
 mod indexing;
 mod linear;
 mod loss;
@@ -27,6 +33,15 @@ pub mod storage;
 #[cfg(test)]
 mod testing;
 
-pub use function_op::{FunctionOp, config_from_args};
+pub use config::config_from_args;
+pub use function_op::FunctionOp;
 #[cfg(feature = "quantized")]
 pub use quantized::QuantizedTensor;
+
+/// For this crate's macros only. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use inventory;
+
+    pub use crate::storage::serializer::Serializer;
+}

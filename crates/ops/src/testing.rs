@@ -2,9 +2,11 @@
 
 use anyhow::Result;
 use doppio_cpu_backend as _;
+use doppio_function_registry::__private::check_slopes;
 use doppio_function_registry::testing::uniform;
+use doppio_net::__private::differentiate;
 use doppio_net::WorkspaceExt;
-use doppio_net::gradient::{Backward, Gradient};
+use doppio_net::gradient::Gradient;
 use doppio_proto::{IntoArgument, OperatorDef};
 use doppio_tensor::{Element, Tensor};
 use doppio_workspace::Workspace;
@@ -80,34 +82,27 @@ impl Run {
 
     #[track_caller]
     pub(crate) fn check_gradient_of(&self, output: usize, inputs: &[usize]) {
-        const STEP: f32 = 1.0 / 128.0;
         let workspace = self.execute().unwrap();
         let weights = uniform(workspace.fetch(&self.def.output[output]).unwrap().shape());
         workspace.feed("dy", weights.clone());
         let mut output_grads = vec![None; self.def.output.len()];
         output_grads[output] = Some(Gradient::Dense("dy".into()));
-        let (ops, gradients) = Backward::of(&self.def, &output_grads).unwrap();
+        let (ops, gradients) = differentiate(&self.def, &output_grads).unwrap();
         ops.iter().try_for_each(|op| workspace.run_operator_once(op)).unwrap();
 
         for &input in inputs {
             let gradient =
                 dense(&workspace, gradients[input].as_ref().unwrap(), &self.inputs[input]).unwrap();
-            let scale = gradient.iter().fold(1.0, |max, value| value.abs().max(max));
-            for (element, found) in gradient.iter().enumerate().step_by((gradient.len() / 17) | 1) {
-                let loss = |step: f32| {
-                    let mut moved = self.clone();
-                    moved.inputs[input].data_mut::<f32>().unwrap()[element] += step;
-                    (&moved.outputs()[output].view::<f32>().unwrap()
-                        * &weights.view::<f32>().unwrap())
-                        .mapv(f64::from)
-                        .sum()
-                };
-                let slope = (loss(STEP) - loss(-STEP)) as f32 / (2.0 * STEP);
-                let op_type = self.def.r#type();
-                assert!(
-                    (slope - found).abs() <= 5e-3 * scale,
-                    "{op_type}: x{input}[{element}] has slope {slope}, found {found}"
-                );
+            let loss_after = |element: usize, step| {
+                let mut moved = self.clone();
+                moved.inputs[input].data_mut::<f32>()?[element] += step;
+                let weighted = &moved.outputs()[output].view::<f32>()? * &weights.view::<f32>()?;
+                Ok(weighted.mapv(f64::from).sum())
+            };
+            if let Err(error) =
+                check_slopes(&Vec::from_iter(gradient.into_iter().map(f64::from)), loss_after)
+            {
+                panic!("{}: x{input}: {error:#}", self.def.r#type());
             }
         }
     }

@@ -13,7 +13,9 @@
 //! # anyhow::Ok(())
 //! ```
 #![forbid(unsafe_code)]
+#![warn(missing_debug_implementations)]
 
+mod check;
 mod graph;
 mod interface;
 mod options;

@@ -73,6 +73,9 @@ impl Predictor {
     }
 
     /// Runs on inputs in the order of [`inputs`](Self::inputs), and returns the outputs on the CPU.
+    ///
+    /// # Errors
+    /// If the inputs are too few or too many, an operator fails, or an output is no tensor.
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         self.run_on(self.positional_inputs(inputs.len())?.zip(inputs.iter().copied()))
     }

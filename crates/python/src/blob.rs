@@ -1,7 +1,7 @@
 //! One blob of a workspace.
 
 use doppio::blob::BlobHandle;
-use doppio::net::device_of;
+use doppio::net::__private::device_of;
 use doppio::ops::storage::{deserialize_blob, serialize_blob};
 use doppio::prelude::*;
 use doppio::proto::{BlobProto, DeviceOption};

@@ -34,7 +34,9 @@ pub(crate) fn write_safetensors(
     let tensors =
         arrays.into_iter().map(|(name, array)| Ok((name, ArraySource::new(&array)?.to_tensor()?)));
     let tensors = tensors.collect::<Result<Vec<_>>>()?;
-    Ok(py.detach(|| doppio::safetensors::write(path, &tensors))?)
+    Ok(py.detach(|| {
+        doppio::safetensors::write(path, tensors.iter().map(|(name, tensor)| (&**name, tensor)))
+    })?)
 }
 
 /// The named arrays of a safetensors file.

@@ -35,7 +35,7 @@ impl PyWorkspace {
     }
 
     fn blobs(&self) -> Vec<String> {
-        self.0.blobs()
+        self.0.blob_names()
     }
 
     fn has_blob(&self, name: &str) -> bool {
@@ -66,7 +66,7 @@ impl PyWorkspace {
     }
 
     fn nets(&self) -> Vec<String> {
-        self.0.nets()
+        self.0.net_names()
     }
 
     /// Returns the net's name.

@@ -16,8 +16,7 @@ use crate::channel::{Channel, Kind};
 /// same queue.
 ///
 /// ```
-/// use doppio_blob::Blob;
-/// use doppio_queue_ops::{BlobsQueue, Wait};
+/// use doppio_queue_ops::{Blob, BlobsQueue, Wait};
 ///
 /// let queue = BlobsQueue::new("words", 8, 1)?;
 /// queue.push(&mut [Blob::new("hello")], Wait::forever())?;
@@ -60,8 +59,11 @@ impl BlobsQueue {
 
     /// Waits for room, and swaps `record` with an old one whose buffers can be reused.
     ///
-    /// As in Caffe2, a closed queue takes records while it has room; after that the error's cause
-    /// is [`Closed`](crate::Closed). On any error `record` is untouched.
+    /// As in Caffe2, a closed queue takes records while it has room.
+    ///
+    /// # Errors
+    /// If `record` has another length or `wait` ends; and with the cause [`Closed`](crate::Closed)
+    /// if the queue is closed and full. `record` is then untouched.
     pub fn push(&self, record: &mut [Blob], wait: Wait) -> Result<()> {
         let channel = self.channel();
         channel.check_fields(record.len())?;
@@ -72,6 +74,11 @@ impl BlobsQueue {
     }
 
     /// Waits for a record, and swaps it with `record`. Gives `false` once closed and empty.
+    ///
+    /// # Errors
+    /// If `record` has another length or `wait` ends; and with the cause
+    /// [`ProducerFailed`](crate::ProducerFailed), in place of `false`, if the queue was closed with
+    /// an error.
     pub fn pop(&self, record: &mut [Blob], wait: Wait) -> Result<bool> {
         let channel = self.channel();
         channel.check_fields(record.len())?;
@@ -110,7 +117,7 @@ impl BlobsQueue {
     }
 
     /// The blobs in each record.
-    pub fn fields(&self) -> usize {
+    pub fn field_count(&self) -> usize {
         self.channel().fields
     }
 

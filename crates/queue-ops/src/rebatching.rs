@@ -12,14 +12,14 @@ use crate::{BlobsQueue, QueueStats};
 /// Clones refer to the same queue.
 ///
 /// ```
-/// use doppio_queue_ops::{RebatchingQueue, Wait};
-/// use doppio_tensor::Tensor;
+/// use doppio_queue_ops::{RebatchingQueue, Tensor, Wait};
 ///
 /// let queue = RebatchingQueue::new("rows", 8, 1)?;
 /// queue.push_batch(&[&Tensor::from_slice(&[3], &[1, 2, 3])?], Wait::forever())?;
 /// let mut batch = [Tensor::default()];
 /// assert_eq!(queue.pop(2, &mut batch, Wait::forever())?, 2);
 /// assert_eq!(batch[0].data::<i32>()?, [1, 2]);
+/// assert!(queue.pop(0, &mut batch, Wait::forever()).is_err());
 /// # anyhow::Ok(())
 /// ```
 #[derive(Clone, Debug)]
@@ -87,9 +87,14 @@ impl RebatchingQueue {
 
     /// Waits for `rows` rows, and stacks them along a new first axis of each tensor in `batch`.
     ///
-    /// It gives the number of rows, which is smaller only once the queue is closed. On an error no
-    /// row leaves the queue.
+    /// It gives the number of rows, which is smaller only once the queue is closed.
+    ///
+    /// # Errors
+    /// If `rows` is zero, `wait` ends, or the rows differ in type or shape. No row then leaves the
+    /// queue.
     pub fn pop(&self, rows: usize, batch: &mut [Tensor], wait: Wait) -> Result<usize> {
+        // Or an open queue would answer as one that has ended.
+        ensure!(rows > 0, "a batch needs at least one row");
         let channel = self.channel();
         channel.check_fields(batch.len())?;
         channel.pop_many(channel.call(wait, &channel.popping), rows, |records| {
@@ -107,6 +112,26 @@ impl RebatchingQueue {
     /// Whether it is closed. It may still hold rows.
     pub fn is_closed(&self) -> bool {
         self.0.is_closed()
+    }
+
+    /// The rows that it holds.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether it holds no row.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The rows that it can hold.
+    pub fn capacity(&self) -> usize {
+        self.0.capacity()
+    }
+
+    /// The tensors in each row.
+    pub fn field_count(&self) -> usize {
+        self.0.field_count()
     }
 
     /// What has passed through it, and who waited.

@@ -89,7 +89,10 @@ impl Workspace {
         self.find_blob(name).is_some()
     }
 
-    /// Renames one of this workspace's own blobs, to a name that is not yet visible.
+    /// Renames one of this workspace's own blobs, and returns it.
+    ///
+    /// # Errors
+    /// If `from` is not its own, or `to` is already visible.
     pub fn rename_blob(&self, from: &str, to: &str) -> Result<BlobHandle> {
         let inherited = self.has_blob(to);
         let mut local = self.0.scope.local.write();
@@ -115,14 +118,14 @@ impl Workspace {
     }
 
     /// The names of this workspace's own blobs, sorted.
-    pub fn local_blobs(&self) -> Vec<String> {
+    pub fn local_blob_names(&self) -> Vec<String> {
         let mut names: Vec<_> = self.0.scope.local.read().keys().cloned().collect();
         names.sort_unstable();
         names
     }
 
     /// The names of all visible blobs, sorted.
-    pub fn blobs(&self) -> Vec<String> {
+    pub fn blob_names(&self) -> Vec<String> {
         let mut names = Vec::new();
         self.0.scope.collect_names(&mut names);
         names.sort_unstable();
@@ -136,6 +139,9 @@ impl Workspace {
     }
 
     /// A copy, on the CPU, of the tensor in the blob called `name`.
+    ///
+    /// # Errors
+    /// If there is no such blob, or it holds no tensor.
     pub fn fetch(&self, name: &str) -> Result<Tensor> {
         let blob = self.blob(name)?;
         let copy = blob.read().tensor().and_then(|tensor| tensor.to_device(Device::Cpu));
@@ -155,7 +161,7 @@ mod tests {
         assert_eq!(child.create_blob("a"), shared);
         assert!(!child.remove_blob("a"));
         assert_ne!(child.create_local_blob("a"), shared);
-        assert_eq!(child.blobs(), ["a"]);
+        assert_eq!(child.blob_names(), ["a"]);
         drop(parent);
         assert!(child.remove_blob("a"));
         assert_eq!(child.blob("a").unwrap(), shared);
@@ -170,6 +176,6 @@ mod tests {
         assert!(child.rename_blob("inherited", "free").is_err());
         assert!(child.rename_blob("own", "inherited").is_err());
         assert_eq!(child.rename_blob("own", "free").unwrap(), own);
-        assert_eq!(child.local_blobs(), ["free"]);
+        assert_eq!(child.local_blob_names(), ["free"]);
     }
 }

@@ -1,6 +1,6 @@
 //! Names that stand for blobs of another workspace.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -23,7 +23,8 @@ impl Forward {
 }
 
 impl Workspace {
-    /// A workspace that sees only the listed blobs of this one. Each pair is (name there, name here).
+    /// A workspace that sees only the listed blobs of this one. Each pair is (name in the child,
+    /// name here).
     pub fn child_forwarding(&self, names: &[(impl AsRef<str>, impl AsRef<str>)]) -> Result<Self> {
         let child = self.with_same_files(Scope::default());
         child.forward_blobs(self, names)?;
@@ -32,7 +33,11 @@ impl Workspace {
 
     /// Makes names here stand for blobs of `source`. Each pair is (name here, name in `source`).
     ///
-    /// Repeating a forward is allowed. Redefining any visible name is an error, and changes nothing.
+    /// Repeating a forward is allowed.
+    ///
+    /// # Errors
+    /// If `source` lacks a blob or itself sees this workspace, or a name would be redefined.
+    /// Nothing is then forwarded.
     pub fn forward_blobs(
         &self,
         source: &Self,
@@ -56,10 +61,10 @@ impl Workspace {
             !reaches(there, here),
             "cannot forward blobs from a workspace that itself sees this one"
         );
-        let mut added = Vec::new();
+        let mut added = HashMap::<String, Forward>::new();
         for &(name, source_name) in names {
             source.blob(source_name).with_context(|| format!("cannot forward blob `{name}`"))?;
-            if let Some(old) = here.forward_of(name) {
+            if let Some(old) = here.forward_of(name).or_else(|| added.get(name).cloned()) {
                 ensure!(
                     Arc::ptr_eq(&old.scope, there) && old.name == source_name,
                     "blob `{name}` is already forwarded, from another blob"
@@ -67,10 +72,10 @@ impl Workspace {
             } else if self.has_blob(name) {
                 ensure!(skip_defined, "cannot forward blob `{name}`: it is already defined");
             } else {
-                added.push((
+                added.insert(
                     name.to_owned(),
                     Forward { scope: Arc::clone(there), name: source_name.to_owned() },
-                ));
+                );
             }
         }
         here.forwarded.write().extend(added);
@@ -125,9 +130,9 @@ mod tests {
     #[test]
     fn a_forward_follows_its_source() {
         let (parent, child) = parent_and_child();
-        assert_eq!(child.blobs(), ["inner"]);
+        assert_eq!(child.blob_names(), ["inner"]);
         parent.remove_blob("a");
-        assert!(child.blobs().is_empty());
+        assert!(child.blob_names().is_empty());
         parent.feed("a", Tensor::scalar(3));
         assert_eq!(child.fetch("inner").unwrap(), Tensor::scalar(3));
     }
@@ -142,6 +147,7 @@ mod tests {
         assert!(child.forward_undefined_blobs(&parent, &[("inner", "b")]).is_err());
         assert!(child.forward_blobs(&parent, &[("new", "b"), ("own", "b")]).is_err());
         assert!(child.forward_blobs(&parent, &[("new", "missing")]).is_err());
+        assert!(child.forward_blobs(&parent, &[("new", "a"), ("new", "b")]).is_err());
         assert!(parent.forward_blobs(&child, &[("cycle", "own")]).is_err());
         assert!(!child.has_blob("new"));
     }

@@ -1,5 +1,7 @@
 //! Named blobs and nets, in nested scopes.
 //!
+//! The methods that create and run nets come from `WorkspaceExt` in `doppio-net`.
+//!
 //! ```
 //! use doppio_tensor::Tensor;
 //! use doppio_workspace::Workspace;
@@ -14,8 +16,10 @@
 //! # anyhow::Ok(())
 //! ```
 #![forbid(unsafe_code)]
+#![warn(missing_debug_implementations)]
 
 mod blobs;
+mod files;
 mod forwarding;
 mod nets;
 mod pool;

@@ -3,11 +3,10 @@
 use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
-use anyhow::{Result, ensure};
 use parking_lot::{Mutex, RwLock};
 
 use crate::blobs::Scope;
@@ -23,8 +22,8 @@ pub struct Workspace(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     id: u64,
-    root_folder: PathBuf,
-    confined: AtomicBool,
+    pub(crate) root_folder: PathBuf,
+    pub(crate) confined: AtomicBool,
     prints_sizes_on_drop: AtomicBool,
     last_failed_operator: Mutex<Option<usize>>,
     thread_pool: OnceLock<ThreadPool>,
@@ -46,6 +45,7 @@ impl Workspace {
     }
 
     /// A workspace that sees all of this one's blobs, and keeps them alive.
+    #[must_use]
     pub fn child(&self) -> Self {
         self.with_same_files(Scope::under(Arc::clone(&self.0.scope)))
     }
@@ -77,39 +77,13 @@ impl Workspace {
         live.iter().for_each(visit);
     }
 
-    /// The folder that operators' relative paths start from.
-    pub fn root_folder(&self) -> &Path {
-        &self.0.root_folder
-    }
-
-    /// Whether operators may use only files under the root folder. Children inherit this.
-    pub fn confines_files(&self) -> bool {
-        self.0.confined.load(Ordering::Relaxed)
-    }
-
-    /// Changes [`confines_files`](Self::confines_files), which is off at first.
-    pub fn set_confines_files(&self, confined: bool) {
-        self.0.confined.store(confined, Ordering::Relaxed);
-    }
-
-    /// Where an operator finds the file that its definition calls `path`.
-    pub fn resolve_path(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
-        let resolved = self.root_folder().join(&path);
-        ensure!(
-            !self.confines_files() || is_inside(&resolved, self.root_folder()),
-            "`{}` is outside the root folder `{}`, to which this model is confined",
-            path.as_ref().display(),
-            self.root_folder().display()
-        );
-        Ok(resolved)
-    }
-
     /// The position in its net of the operator that failed last.
     pub fn last_failed_operator(&self) -> Option<usize> {
         *self.0.last_failed_operator.lock()
     }
 
     /// Records a failure for [`last_failed_operator`](Self::last_failed_operator).
+    #[doc(hidden)]
     pub fn set_last_failed_operator(&self, position: usize) {
         *self.0.last_failed_operator.lock() = Some(position);
     }
@@ -119,23 +93,11 @@ impl Workspace {
         self.0.thread_pool.get_or_init(ThreadPool::default)
     }
 
-    /// Whether to print [`blob_sizes`](Self::blob_sizes) to standard error when dropped.
+    /// Whether to print [`blob_sizes`](Self::blob_sizes) to standard error when the last clone is
+    /// dropped.
     pub fn set_prints_sizes_on_drop(&self, print: bool) {
         self.0.prints_sizes_on_drop.store(print, Ordering::Relaxed);
     }
-}
-
-/// Follows links as far as the path exists; the rest, yet to be made, must not climb back out.
-fn is_inside(path: &Path, root: &Path) -> bool {
-    let (Ok(path), Ok(root)) = (std::path::absolute(path), root.canonicalize()) else {
-        return false;
-    };
-    let Some(existing) = path.ancestors().find(|part| part.symlink_metadata().is_ok()) else {
-        return false;
-    };
-    let mut rest = path.components().skip(existing.components().count());
-    existing.canonicalize().is_ok_and(|real| real.starts_with(root))
-        && rest.all(|part| part != Component::ParentDir)
 }
 
 impl Default for Workspace {
@@ -155,8 +117,8 @@ impl Eq for Workspace {}
 impl fmt::Debug for Workspace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Workspace")
-            .field("blobs", &self.local_blobs())
-            .field("nets", &self.nets())
+            .field("blobs", &self.local_blob_names())
+            .field("nets", &self.net_names())
             .finish()
     }
 }
@@ -172,6 +134,8 @@ impl Drop for Shared {
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
 
     #[test]
@@ -187,20 +151,5 @@ mod tests {
         assert_eq!(visits("visited"), 1);
         drop(workspace);
         assert_eq!(visits("visited"), 0);
-    }
-
-    #[test]
-    #[cfg(unix)]
-    fn a_confined_workspace_and_its_children_refuse_paths_that_leave_the_root() {
-        let root = tempfile::tempdir().unwrap();
-        std::os::unix::fs::symlink("..", root.path().join("up")).unwrap();
-        std::os::unix::fs::symlink("../missing", root.path().join("dangling")).unwrap();
-        let workspace = Workspace::with_root_folder(root.path());
-        assert!(workspace.resolve_path("../x").is_ok());
-        workspace.set_confines_files(true);
-        assert_eq!(workspace.resolve_path("new/x").unwrap(), root.path().join("new/x"));
-        for path in ["../x", "/x", "up/x", "dangling", "new/../../x"] {
-            assert!(workspace.child().resolve_path(path).is_err(), "{path}");
-        }
     }
 }

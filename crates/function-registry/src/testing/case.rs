@@ -1,5 +1,7 @@
 //! Describing and checking one case.
 
+use std::fmt;
+
 use anyhow::{Context, Result};
 use doppio_tensor::{Device, Tensor};
 
@@ -179,5 +181,14 @@ impl Case {
         std::iter::once(&self.name)
             .chain(self.backward.iter().map(|backward| &backward.name))
             .map(String::as_str)
+    }
+}
+
+impl fmt::Debug for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Case")
+            .field("function", &self.name)
+            .field("config", &self.config)
+            .finish_non_exhaustive()
     }
 }

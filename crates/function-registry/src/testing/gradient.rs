@@ -1,6 +1,6 @@
 //! Backward functions against finite differences.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use doppio_tensor::{Device, Tensor};
 
 use super::call::{Call, as_f64};
@@ -15,6 +15,7 @@ const SAMPLES: usize = 17;
 
 /// What a backward function's input is to the forward call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Role {
     /// The forward input with this index.
     Input(usize),
@@ -45,7 +46,13 @@ impl Backward {
         call.check(device, &gradients, &[])?;
         if device.is_host() {
             for (&input, gradient) in self.of.iter().zip(&gradients) {
-                self.check_slopes(case, &inputs, input, &as_f64(gradient)?)?;
+                let loss_after = |element: usize, step| {
+                    let mut moved = case.inputs.clone();
+                    moved[input].data_mut::<f32>()?[element] += step;
+                    self.loss(&inputs, &case.expected(&moved)?)
+                };
+                check_slopes(&as_f64(gradient)?, loss_after)
+                    .with_context(|| format!("input {input}"))?;
             }
         }
         Ok(())
@@ -70,31 +77,6 @@ impl Backward {
         Ok(tensor)
     }
 
-    fn check_slopes(
-        &self,
-        case: &Case,
-        arguments: &[Tensor],
-        input: usize,
-        gradient: &[f64],
-    ) -> Result<()> {
-        let scale = gradient.iter().fold(1.0, |max, value| value.abs().max(max));
-        // An odd stride visits different rows and columns.
-        for element in (0..gradient.len()).step_by((gradient.len() / SAMPLES) | 1) {
-            let loss = |step| {
-                let mut inputs = case.inputs.clone();
-                inputs[input].data_mut::<f32>()?[element] += step;
-                self.loss(arguments, &case.expected(&inputs)?)
-            };
-            let (slope, found) =
-                ((loss(STEP)? - loss(-STEP)?) / f64::from(2.0 * STEP), gradient[element]);
-            ensure!(
-                (slope - found).abs() <= TOLERANCE * scale,
-                "element {element} of input {input}: finite differences give {slope}, found {found}"
-            );
-        }
-        Ok(())
-    }
-
     /// The outputs weighted by their gradients, whose derivative the backward function computes.
     fn loss(&self, arguments: &[Tensor], outputs: &[Tensor]) -> Result<f64> {
         let mut loss = 0.0;
@@ -109,4 +91,23 @@ impl Backward {
         }
         Ok(loss)
     }
+}
+
+/// Holds a sample of `gradient` against the slopes of a loss, which `loss_after` gives once an
+/// element has moved by a step.
+pub fn check_slopes(
+    gradient: &[f64],
+    loss_after: impl Fn(usize, f32) -> Result<f64>,
+) -> Result<()> {
+    let scale = gradient.iter().fold(1.0, |max, value| value.abs().max(max));
+    // An odd stride visits different rows and columns.
+    for (element, found) in gradient.iter().enumerate().step_by((gradient.len() / SAMPLES) | 1) {
+        let rise = loss_after(element, STEP)? - loss_after(element, -STEP)?;
+        let slope = rise / f64::from(2.0 * STEP);
+        ensure!(
+            (slope - found).abs() <= TOLERANCE * scale,
+            "element {element}: finite differences give {slope}, found {found}"
+        );
+    }
+    Ok(())
 }

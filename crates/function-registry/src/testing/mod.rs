@@ -9,9 +9,10 @@
 //! and one test calls [`check_all`].
 
 mod call;
-mod case;
-mod gradient;
+pub(crate) mod case;
+pub(crate) mod gradient;
 mod random;
+pub(crate) mod registry;
 mod sparse;
 
 use std::collections::BTreeSet;
@@ -19,37 +20,12 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use doppio_tensor::Device;
 
-pub use case::{Case, Example};
+pub use case::Case;
 pub use gradient::Role;
 pub use random::{distinct, integers, uniform, uniform_in};
 
+use self::registry::cases;
 use crate::functions;
-
-#[doc(hidden)]
-pub struct CasesEntry(pub fn() -> Vec<Case>);
-
-inventory::collect!(CasesEntry);
-
-/// Registers a `fn() -> Vec<Case>` with [`check_all`](crate::testing::check_all).
-#[macro_export]
-macro_rules! register_cases {
-    ($cases:expr) => {
-        $crate::__private::inventory::submit!($crate::testing::CasesEntry($cases));
-    };
-}
-
-fn cases() -> impl Iterator<Item = Case> {
-    inventory::iter::<CasesEntry>().flat_map(|entry| entry.0())
-}
-
-/// The calls that the registered cases make, forward and backward, for other tests to start from.
-pub fn examples() -> Result<Vec<Example>> {
-    let mut examples = Vec::new();
-    for case in cases() {
-        examples.extend(case.examples()?);
-    }
-    Ok(examples)
-}
 
 /// Runs every registered case on `device`, skipping functions that the device lacks.
 ///

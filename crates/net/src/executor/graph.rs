@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use doppio_blob::BlobHandle;
 use doppio_proto::NetDef;
-use doppio_tensor::Device;
 use doppio_workspace::Workspace;
 
 use super::task::Task;
@@ -14,7 +13,6 @@ use crate::node::Node;
 /// A straight run of operators, on one device.
 pub(super) struct Chain {
     pub(super) task: Task,
-    pub(super) device: Device,
     pub(super) parent_count: usize,
     pub(super) children: Vec<usize>,
 }
@@ -42,10 +40,10 @@ pub(super) fn chains(workspace: &Workspace, def: &NetDef, nodes: Vec<Node>) -> V
 
     let mut chains = Vec::<Chain>::with_capacity(runs.len());
     for (index, run) in runs.into_iter().enumerate() {
-        let (parents, device) = (&parents[run[0].label.position], run[0].label.device);
+        let parents = &parents[run[0].label.position];
         parents.iter().for_each(|&parent| chains[run_of[parent]].children.push(index));
         let task = Task::new(def, run);
-        chains.push(Chain { task, device, parent_count: parents.len(), children: Vec::new() });
+        chains.push(Chain { task, parent_count: parents.len(), children: Vec::new() });
     }
     chains
 }

@@ -1,47 +1,28 @@
 //! Where a back end learns how the parallel executor spreads its work.
 
 use anyhow::Result;
-use doppio_tensor::Device;
 
-type Around = fn(&TaskInfo, &mut dyn FnMut() -> Result<()>) -> Result<()>;
+type Chain<'a> = &'a mut dyn FnMut() -> Result<()>;
 
-/// Surrounds each chain of computing operators that a parallel net runs. Register one with
-/// `inventory::submit!`.
-///
-/// A back end uses it to narrow its thread pool, or to pick a stream for the worker. When it
-/// returns, the chain's results must be ready for any other thread.
+/// Surrounds each chain of computing operators that a parallel net runs, and calls it once.
 #[derive(Debug)]
-pub struct TaskHook(Around);
+pub struct ChainHook(pub fn(Chain) -> Result<()>);
 
-inventory::collect!(TaskHook);
+inventory::collect!(ChainHook);
 
-impl TaskHook {
-    /// A hook that calls its second argument once, to run the chain.
-    pub const fn new(around: Around) -> Self {
-        Self(around)
-    }
+/// Registers a [`ChainHook`].
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __register_chain_hook {
+    ($around:expr) => {
+        $crate::__private::inventory::submit!($crate::__private::ChainHook($around));
+    };
 }
 
-/// A chain of operators that is about to run on this thread.
-#[derive(Clone, Copy, Debug)]
-pub struct TaskInfo {
-    pub(super) device: Device,
-}
-
-impl TaskInfo {
-    /// The device of all of its operators.
-    pub fn device(&self) -> Device {
-        self.device
-    }
-
-    pub(super) fn run(&self, chain: &mut dyn FnMut() -> Result<()>) -> Result<()> {
-        self.run_inside(0, chain)
-    }
-
-    fn run_inside(&self, hooks: usize, chain: &mut dyn FnMut() -> Result<()>) -> Result<()> {
-        match inventory::iter::<TaskHook>().nth(hooks) {
-            Some(TaskHook(around)) => around(self, &mut || self.run_inside(hooks + 1, chain)),
-            None => chain(),
-        }
+/// Runs `chain` inside every hook from the one numbered `first` on.
+pub(super) fn inside_hooks(first: usize, chain: Chain) -> Result<()> {
+    match inventory::iter::<ChainHook>().nth(first) {
+        Some(ChainHook(around)) => around(&mut || inside_hooks(first + 1, chain)),
+        None => chain(),
     }
 }

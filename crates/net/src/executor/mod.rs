@@ -10,7 +10,7 @@ mod task;
 use anyhow::{Result, bail};
 use doppio_proto::NetDef;
 use doppio_workspace::Workspace;
-pub use hook::{TaskHook, TaskInfo};
+pub use hook::ChainHook;
 
 use crate::RunContext;
 use crate::node::Node;

@@ -1,6 +1,6 @@
 //! The operators that update parameters from their gradients.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use doppio_proto::tensor_proto::DataType;
 use doppio_proto::{IntoArgument, NetDef, OperatorDef};
 
@@ -48,7 +48,10 @@ impl Optimizer {
     }
 
     /// Appends the backward pass of `loss` and the updates of `params` to `net`, and the
-    /// optimizer's state to `init`, which must create the parameters. An error changes neither.
+    /// optimizer's state to `init`, which must create the parameters.
+    ///
+    /// # Errors
+    /// If the net cannot be differentiated, or a parameter gets no gradient. Neither net then changes.
     pub fn minimize(
         &self,
         init: &mut NetDef,
@@ -57,13 +60,8 @@ impl Optimizer {
         params: &[impl AsRef<str>],
     ) -> Result<()> {
         let pass = BackwardPass::of_loss(&net.op, loss)?;
-        let gradients = params.iter().map(AsRef::as_ref).map(|param| {
-            let why_not = || match pass.lost().find(|&(blob, _)| blob == param) {
-                Some((_, message)) => message.to_owned(),
-                None => format!("`{loss}` does not depend on `{param}`"),
-            };
-            Ok((param, pass.gradient(param).with_context(why_not)?))
-        });
+        let gradients =
+            params.iter().map(AsRef::as_ref).map(|param| Ok((param, pass.gradient(param)?)));
         let gradients = gradients.collect::<Result<Vec<_>>>()?;
         net.op.extend_from_slice(pass.ops());
         self.add_updates(init, net, gradients);
@@ -71,16 +69,25 @@ impl Optimizer {
     }
 
     /// The second half of [`minimize`](Self::minimize), for a net that changes its gradients first.
+    ///
+    /// Several optimizers may each update some parameters of one net. They share its step count.
     pub fn add_updates<'a>(
         &self,
         init: &mut NetDef,
         net: &mut NetDef,
         gradients: impl IntoIterator<Item = (&'a str, &'a Gradient)>,
     ) {
-        let counter = OperatorDef::new("ConstantFill", OperatorDef::NO_BLOBS, [ITERATION]);
-        init.op.push(counter.with_arg("shape", [1]).with_arg("dtype", DataType::Int64 as i32));
-        net.op.extend([OperatorDef::new("Iter", [ITERATION], [ITERATION]), self.schedule.clone()]);
-        let mut state = vec![ITERATION.to_owned()];
+        let counts = |net: &NetDef| net.op.iter().any(|op| op.output == [ITERATION]);
+        let mut state = Vec::new();
+        if !counts(init) {
+            let counter = OperatorDef::new("ConstantFill", OperatorDef::NO_BLOBS, [ITERATION]);
+            init.op.push(counter.with_arg("shape", [1]).with_arg("dtype", DataType::Int64 as i32));
+        }
+        if !counts(net) {
+            net.op.push(OperatorDef::new("Iter", [ITERATION], [ITERATION]));
+            state.push(ITERATION.to_owned());
+        }
+        net.op.push(self.schedule.clone());
         for (param, gradient) in gradients {
             net.op.push(self.update(param, gradient, |suffix| {
                 let name = state.push_mut(format!("{param}_{suffix}")).clone();

@@ -50,7 +50,7 @@ fn maker(
 }
 
 fn backward(lines: &[&str]) -> Result<BackwardPass> {
-    BackwardPass::new(&parse(lines), &[("y", Some(Gradient::Dense("dy".into())))], maker)
+    BackwardPass::with_maker(&parse(lines), &[("y", Some(Gradient::Dense("dy".into())))], maker)
 }
 
 fn run<'a>(ops: &'a [OperatorDef], blobs: &mut HashMap<&'a str, f64>) {
@@ -129,7 +129,8 @@ fn random_nets_are_refused_or_match_finite_differences() {
             forward.push(OperatorDef::new(kind, inputs, names.last()));
         }
         let targets = [names[names.len() - 1], names[rng.random_range(0..names.len())]];
-        let Ok(pass) = BackwardPass::new(&forward, &targets.map(|name| (name, None)), maker) else {
+        let Ok(pass) = BackwardPass::with_maker(&forward, &targets.map(|name| (name, None)), maker)
+        else {
             continue;
         };
         accepted += 1;
@@ -141,7 +142,7 @@ fn random_nets_are_refused_or_match_finite_differences() {
         let expected = (evaluate(0.3 + 1e-6).0 - evaluate(0.3 - 1e-6).0) / 2e-6;
         let (_, mut blobs) = evaluate(0.3);
         run(pass.ops(), &mut blobs);
-        let found = match pass.gradient("p") {
+        let found = match pass.gradient("p").ok() {
             Some(Gradient::Dense(name)) => blobs[name.as_str()],
             _ => 0.0,
         };

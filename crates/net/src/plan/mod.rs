@@ -22,14 +22,34 @@ use self::check::{NetDefs, check_plan};
 use self::step::Step;
 use self::supervisor::Supervisor;
 use crate::net::describe;
-use crate::node::catching_panics;
+use crate::panics::catching_panics;
 use crate::watch::Watch;
-use crate::{Net, RunContext};
+use crate::{Net, RunContext, WorkspaceExt};
 
 impl RunContext {
     /// Runs a plan's steps in order, in this run's workspace, where its nets then stay.
     ///
-    /// The first failure cancels all else and is returned, once every thread has ended.
+    /// ```
+    /// use std::sync::mpsc;
+    ///
+    /// use doppio_net::{PlanOptions, RunContext};
+    /// use doppio_proto::{ExecutionStep, NetDef, PlanDef};
+    /// use doppio_workspace::Workspace;
+    ///
+    /// let step = ExecutionStep::new("loop").with_nets(["net"]).with_iterations(1000);
+    /// let plan = PlanDef::new("plan").with_net(NetDef::new("net")).with_step(step);
+    /// let (done, progress) = mpsc::channel();
+    /// let options = PlanOptions::new()
+    ///     .should_continue(|iteration| iteration < 3)
+    ///     .on_progress(move |step| done.send(step.done()).unwrap());
+    /// RunContext::new(&Workspace::new()).run_plan(&plan, &options)?;
+    /// assert!(progress.try_iter().eq([1, 2, 3]));
+    /// # anyhow::Ok(())
+    /// ```
+    ///
+    /// # Errors
+    /// The first failure, which cancels all else, once every thread has ended. Its cause is
+    /// [`Cancelled`](crate::Cancelled) or [`Stalled`](crate::Stalled) if the plan was stopped.
     pub fn run_plan(&self, def: &PlanDef, options: &PlanOptions) -> Result<()> {
         run(self, def, options).with_context(|| describe("plan", def.name()))
     }
@@ -74,13 +94,13 @@ impl Plan<'_> {
     /// The net that all steps in `workspace` share under this name.
     fn net(&self, workspace: &Workspace, name: &str) -> Result<Arc<Net>> {
         if workspace == self.workspace && self.stale_nets.lock().remove(name) {
-            workspace.delete_net(name);
+            workspace.remove_net(name);
         }
         if let Some(net) = workspace.find_net(name) {
             return Ok(net);
         }
         let net = Arc::new(Net::new(workspace, self.nets[name])?);
-        workspace.insert_net(name, net.clone())?;
+        workspace.insert_any_net(name, net.clone())?;
         Ok(net)
     }
 

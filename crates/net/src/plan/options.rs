@@ -64,7 +64,7 @@ impl PlanOptions {
         Self { stall_warning: after.into(), ..self }
     }
 
-    /// How long all threads may wait before the plan fails with a [`Stall`](crate::Stall).
+    /// How long all threads may wait before the plan fails with [`Stalled`](crate::Stalled).
     pub fn stall_timeout(self, after: impl Into<Option<Duration>>) -> Self {
         Self { stall_timeout: after.into(), ..self }
     }

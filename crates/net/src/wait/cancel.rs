@@ -20,11 +20,10 @@ pub struct Cancelled;
 
 /// Asks a run to stop, and ends its waits.
 ///
-/// Clones share one state. The default can never be cancelled.
-#[derive(Clone, Default)]
+/// Clones share one state.
+#[derive(Clone)]
 pub struct CancelToken(Option<Arc<State>>);
 
-#[derive(Default)]
 struct State {
     cancelled: AtomicBool,
     parent: CancelToken,
@@ -41,11 +40,14 @@ struct Poller {
 }
 
 impl CancelToken {
-    pub(super) const NEVER: Self = Self(None);
-
     /// A token that is not yet cancelled.
     pub fn new() -> Self {
-        Self::NEVER.child()
+        Self::never().child()
+    }
+
+    /// A token that ignores [`cancel`](Self::cancel), and so needs no memory.
+    pub const fn never() -> Self {
+        Self(None)
     }
 
     /// A token that cancels itself once `should_cancel` says so.
@@ -54,25 +56,29 @@ impl CancelToken {
     /// waits with this token. That suits causes that cannot call [`cancel`](Self::cancel), such as
     /// a signal.
     pub fn polling(should_cancel: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        Self::NEVER.polling_child(should_cancel)
+        Self::never().polling_child(should_cancel)
     }
 
     /// A token that is cancelled with this one, and can also be cancelled alone.
     #[must_use]
     pub fn child(&self) -> Self {
-        Self(Some(Arc::new(State { parent: self.clone(), ..State::default() })))
+        self.child_with(None)
     }
 
     pub(crate) fn polling_child(
         &self,
         should_cancel: impl Fn() -> bool + Send + Sync + 'static,
     ) -> Self {
-        let poller = Some(Poller {
+        self.child_with(Some(Poller {
             thread: this_thread(),
             due: Mutex::new(Instant::now() + POLL_INTERVAL),
             should_cancel: Box::new(should_cancel),
-        });
-        Self(Some(Arc::new(State { parent: self.clone(), poller, ..State::default() })))
+        }))
+    }
+
+    fn child_with(&self, poller: Option<Poller>) -> Self {
+        let (cancelled, sleepers) = Default::default();
+        Self(Some(Arc::new(State { cancelled, parent: self.clone(), poller, sleepers })))
     }
 
     /// Cancels it for good.
@@ -137,6 +143,12 @@ impl CancelToken {
     #[inline]
     fn lineage(&self) -> impl Iterator<Item = &State> {
         std::iter::successors(self.0.as_deref(), |state| state.parent.0.as_deref())
+    }
+}
+
+impl Default for CancelToken {
+    fn default() -> Self {
+        Self::new()
     }
 }
 

@@ -18,6 +18,7 @@ pub struct TimedOut(Duration);
 
 /// What may end a wait early. An operator gets one from `RunContext::wait`.
 #[derive(Clone, Copy)]
+#[must_use]
 pub struct Wait<'a> {
     cancel: &'a CancelToken,
     timeout: Option<Duration>,
@@ -27,7 +28,7 @@ pub struct Wait<'a> {
 impl<'a> Wait<'a> {
     /// Waits for as long as it takes.
     pub const fn forever() -> Self {
-        static NEVER: CancelToken = CancelToken::NEVER;
+        static NEVER: CancelToken = CancelToken::never();
         Self::until_cancelled(&NEVER)
     }
 
@@ -42,7 +43,6 @@ impl<'a> Wait<'a> {
     }
 
     /// Sets or clears the timeout.
-    #[must_use]
     pub const fn with_timeout(self, timeout: Option<Duration>) -> Self {
         Self { timeout, ..self }
     }

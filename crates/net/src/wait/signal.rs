@@ -33,8 +33,10 @@ impl Signal {
 
     /// Repeats `attempt`, after each notification, until it gives a value.
     ///
-    /// `reason` says what is waited for, as in ``dequeue from `q` ``. The error's cause is
-    /// [`Cancelled`](super::Cancelled) or [`TimedOut`].
+    /// `reason` says what is waited for, as in ``dequeue from `q` ``.
+    ///
+    /// # Errors
+    /// The cause is [`Cancelled`](super::Cancelled) or [`TimedOut`].
     pub fn wait_for<T>(
         &self,
         wait: Wait,

@@ -19,7 +19,7 @@ fn nets_are_created_overwritten_and_deleted_by_name() {
     workspace.overwrite_net(&net("net", &["Count -> b"])).unwrap();
     workspace.run_net("net").unwrap();
     assert_eq!([value(&workspace, "a"), value(&workspace, "b")], [1, 1]);
-    assert!(workspace.delete_net("net"));
+    assert!(workspace.remove_net("net"));
     assert_fails(workspace.run_net("net"), "does not exist");
     assert_fails(
         workspace.create_net(&net("net", &[]).with_type("quick")),
@@ -139,6 +139,6 @@ fn the_refcounting_executor_frees_only_spent_intermediates() {
         .unwrap();
     (0..2).for_each(|_| workspace.run_net("net").unwrap());
     let is_freed = |name: &String| workspace.blob(name).unwrap().read().is_empty();
-    assert_eq!(Vec::from_iter(workspace.blobs().into_iter().filter(is_freed)), ["spent"]);
+    assert_eq!(Vec::from_iter(workspace.blob_names().into_iter().filter(is_freed)), ["spent"]);
     assert_eq!(value(&workspace, "last"), 32);
 }

@@ -22,6 +22,13 @@ fn cancellation_reaches_descendants_but_not_parents() {
 }
 
 #[test]
+fn only_a_never_token_ignores_cancellation() {
+    let tokens = [CancelToken::default(), CancelToken::never(), CancelToken::never().child()];
+    tokens.iter().for_each(CancelToken::cancel);
+    assert_eq!(tokens.map(|token| token.is_cancelled()), [true, false, true]);
+}
+
+#[test]
 fn a_timeout_says_what_was_waited_for() {
     for (millis, text) in [(0, "0ns"), (5, "5ms")] {
         let error = wait_in_vain(Wait::at_most(Duration::from_millis(millis)));

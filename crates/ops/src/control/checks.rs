@@ -4,7 +4,9 @@ use anyhow::{Result, anyhow};
 use doppio_blob::Blob;
 use doppio_net::gradient::none;
 use doppio_net::{Io, OpContext, Operator, register_operator};
-use doppio_tensor::{Device, with_dtype};
+use doppio_tensor::with_dtype;
+
+use crate::host::readable;
 
 register_operator! {
     /// Fails unless every element of a `bool`, `int32` or `int64` tensor is true or non-zero.
@@ -26,8 +28,7 @@ fn assert(cx: &OpContext) -> Result<impl Operator + use<>> {
     let message = message.map_or_else(String::new, |text| format!(": {text}"));
     Ok(move |io: &mut Io| {
         let input = io.input(0)?;
-        let copy = (!input.device().is_host()).then(|| input.to_device(Device::Cpu)).transpose()?;
-        let tensor = copy.as_ref().unwrap_or(&input);
+        let tensor = readable(&input)?;
         let checked = with_dtype!(tensor.dtype(), T in [bool, i32, i64] => {
             match tensor.data::<T>()?.iter().position(|value| *value == T::default()) {
                 Some(index) => Err(anyhow!("Assert failed for element {index}{message}")),

@@ -8,7 +8,9 @@ use anyhow::{Context, Result};
 use doppio_blob::Blob;
 use doppio_net::gradient::none;
 use doppio_net::{Io, OpContext, Operator, register_operator};
-use doppio_tensor::{ByteString, DType, Device, Tensor, with_dtype};
+use doppio_tensor::{ByteString, DType, Tensor, with_dtype};
+
+use crate::host::readable;
 
 register_operator! {
     /// Writes a blob's name, type, shape and first elements to standard error.
@@ -43,9 +45,7 @@ impl Print {
 
     fn describe(&self, blob: &Blob) -> Result<String> {
         let Some(tensor) = blob.downcast_ref::<Tensor>() else { return Ok(blob.to_string()) };
-        let copy =
-            (!tensor.device().is_host()).then(|| tensor.to_device(Device::Cpu)).transpose()?;
-        let (host, shown) = (copy.as_ref().unwrap_or(tensor), tensor.len().min(self.limit));
+        let (host, shown) = (readable(tensor)?, tensor.len().min(self.limit));
         let values: Vec<_> = if host.dtype() == DType::String {
             let strings = host.data::<ByteString>()?[..shown].iter();
             strings.map(|bytes| format!("{:?}", String::from_utf8_lossy(bytes))).collect()

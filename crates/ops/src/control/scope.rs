@@ -6,7 +6,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use doppio_blob::BlobHandle;
 use doppio_net::gradient::none;
-use doppio_net::{ControlOperator, Io, Net, OpContext, RunContext, register_operator};
+use doppio_net::{
+    ControlOperator, Io, Net, OpContext, RunContext, WorkspaceExt, register_operator,
+};
 use doppio_proto::NetDef;
 use doppio_workspace::Workspace;
 
@@ -127,7 +129,7 @@ impl Do {
         }
         inner.find_net(self.net.name()).map(Ok).unwrap_or_else(|| {
             // If another thread has just kept its own, this one serves for this run.
-            create().inspect(|net| drop(inner.insert_net(self.net.name(), net.clone())))
+            create().inspect(|net| drop(inner.insert_any_net(self.net.name(), net.clone())))
         })
     }
 }

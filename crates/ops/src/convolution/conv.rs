@@ -51,8 +51,9 @@ fn gradient(backward: &mut Backward) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use doppio_function_registry::testing::uniform;
+    use doppio_net::__private::differentiate;
     use doppio_net::WorkspaceExt;
-    use doppio_net::gradient::{Backward, Gradient};
+    use doppio_net::gradient::Gradient;
     use doppio_proto::OperatorDef;
     use doppio_workspace::Workspace;
 
@@ -82,7 +83,7 @@ mod tests {
     #[test]
     fn the_gradient_of_the_input_is_optional() {
         let def = OperatorDef::new("Conv", ["x", "w"], ["y"]).with_arg("no_gradient_to_input", 1);
-        let (ops, gradients) = Backward::of(&def, &[Some(Gradient::Dense("dy".into()))]).unwrap();
+        let (ops, gradients) = differentiate(&def, &[Some(Gradient::Dense("dy".into()))]).unwrap();
         assert_eq!((&ops[0].output[..], &gradients[0]), (&["w_grad".to_owned()][..], &None));
     }
 

@@ -4,10 +4,11 @@ use anyhow::{Result, anyhow};
 use doppio_function_registry::signatures::elementwise::keys;
 use doppio_net::gradient::{Backward, none};
 use doppio_net::{Io, register_operator};
-use doppio_tensor::{Device, with_dtype};
+use doppio_tensor::with_dtype;
 
 use super::unary::linear;
 use super::{function_operators, pass_on};
+use crate::host::readable;
 
 register_operator! {
     /// `x, ... → x`: fails if `x` holds NaN or an infinity. Other inputs are ignored.
@@ -28,9 +29,9 @@ function_operators! { []
 
 fn enforce_finite(io: &mut Io) -> Result<()> {
     let x = io.peek(0)?;
-    let downloaded = (!x.device().is_host()).then(|| x.to_device(Device::Cpu)).transpose()?;
+    let host = readable(&x)?;
     let checked: Result<()> = with_dtype!(x.dtype(), T in [f32, f64] => {
-        let values = downloaded.as_ref().unwrap_or(&x).data::<T>()?;
+        let values = host.data::<T>()?;
         match values.iter().position(|value| !value.is_finite()) {
             Some(i) => Err(anyhow!("expected finite numbers, found {} at index {i}", values[i])),
             None => Ok(()),

@@ -2,7 +2,9 @@
 
 use anyhow::{Result, anyhow, ensure};
 use doppio_net::{Io, OpContext};
-use doppio_tensor::{Device, Shape};
+use doppio_tensor::Shape;
+
+use crate::host::readable;
 
 pub(super) const SHAPE_ARGS: [(&str, &str); 3] = [
     ("shape", "The shape, when there is no input. Default: a scalar."),
@@ -62,13 +64,8 @@ impl FillShape {
             return Ok(());
         }
         input.dims::<1>()?;
-        let downloaded =
-            (!input.device().is_host()).then(|| input.to_device(Device::Cpu)).transpose()?;
-        let sizes = downloaded
-            .as_ref()
-            .unwrap_or(&input)
-            .data::<i64>()
-            .map_err(|cause| input.error(cause))?;
+        let host = readable(&input)?;
+        let sizes = host.data::<i64>().map_err(|cause| input.error(cause))?;
         for (axis, &size) in sizes.iter().enumerate() {
             let size = size
                 .try_into()

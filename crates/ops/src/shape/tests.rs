@@ -1,6 +1,7 @@
 use doppio_function_registry::testing::uniform;
+use doppio_net::__private::differentiate;
 use doppio_net::WorkspaceExt;
-use doppio_net::gradient::{Backward, Gradient};
+use doppio_net::gradient::Gradient;
 use doppio_proto::{NetDef, OperatorDef};
 use doppio_tensor::{ByteString, Tensor};
 use doppio_workspace::Workspace;
@@ -104,7 +105,7 @@ fn gradients_match_finite_differences() {
 fn ensure_dense_turns_a_sparse_gradient_dense() {
     let sparse = Gradient::Sparse { indices: "indices".into(), values: "rows".into() };
     let forward = OperatorDef::new("EnsureDense", ["x"], ["y"]);
-    let (ops, gradients) = Backward::of(&forward, &[Some(sparse)]).unwrap();
+    let (ops, gradients) = differentiate(&forward, &[Some(sparse)]).unwrap();
     assert_eq!(
         (ops[0].r#type(), ops[0].input.join(" ")),
         ("SparseToDense", "indices rows x".into())

@@ -5,9 +5,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use doppio_blob::{Blob, BlobHandle};
-use doppio_net::{
-    CancelToken, ControlOperator, OpContext, RunContext, device_of, register_operator,
-};
+use doppio_net::__private::device_of;
+use doppio_net::{CancelToken, ControlOperator, OpContext, RunContext, register_operator};
 use doppio_proto::{BlobProto, Definition};
 use doppio_tensor::{DType, Device, Tensor};
 use doppio_workspace::Workspace;
@@ -19,12 +18,13 @@ use super::{DbCursor, DbReader, DbType, Record, Storable, deserialize_blob};
 
 /// Puts every blob of a checkpoint in the workspace, on the CPU, and returns their sorted names.
 ///
-/// On failure, no blob has changed.
+/// # Errors
+/// If the database is missing, empty or damaged. No blob has then changed.
 pub fn load(workspace: &Workspace, path: impl AsRef<Path>, db_type: DbType) -> Result<Vec<String>> {
     let path = path.as_ref();
     let selection = Selection { device: Some(Device::Cpu), ..Selection::default() };
     let cursor = DbCursor::open(path, db_type)?;
-    let blobs = selection.read([cursor], workspace, &CancelToken::default())?;
+    let blobs = selection.read([cursor], workspace, &CancelToken::never())?;
     ensure!(!blobs.is_empty(), "database {} is empty", path.display());
     Ok(store(blobs, workspace))
 }

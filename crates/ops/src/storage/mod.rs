@@ -25,7 +25,7 @@ mod load;
 mod location;
 mod reader;
 mod save;
-mod serializer;
+pub(crate) mod serializer;
 #[cfg(test)]
 mod tests;
 
@@ -35,5 +35,3 @@ pub use load::load;
 pub use reader::DbReader;
 pub use save::save;
 pub use serializer::{Storable, deserialize_blob, serialize_blob};
-#[doc(hidden)]
-pub use {inventory, serializer::Serializer};

@@ -19,6 +19,9 @@ use super::{DbType, DbWriter};
 ///
 /// Each blob is locked only while it is written. For a snapshot of blobs that a running net
 /// updates, use the `Save` operator, which locks them all.
+///
+/// # Errors
+/// If a blob is missing, named twice or not [`Storable`](super::Storable), or writing fails.
 pub fn save(
     workspace: &Workspace,
     blobs: impl IntoIterator<Item = impl AsRef<str>>,

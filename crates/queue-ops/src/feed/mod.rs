@@ -1,14 +1,18 @@
 //! The queue through which arrays enter a net.
 
+mod holder;
 mod layout;
+mod producer;
 mod source;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result};
 use doppio_net::Wait;
 use doppio_tensor::{Device, Tensor};
+pub use holder::FeedQueueHolder;
 pub use layout::FeedQueueBuilder;
+pub use producer::Producer;
 pub use source::FeedSource;
 
 use crate::channel::Call;
@@ -59,14 +63,20 @@ impl FeedQueue {
 
     /// Checks a batch, copies it into recycled buffers and waits for room.
     ///
-    /// Once the queue is closed, the error's cause is [`Closed`](crate::Closed).
+    /// # Errors
+    /// If [`check`](Self::check) fails or `wait` ends; and with the cause [`Closed`](crate::Closed)
+    /// once the queue is closed.
     pub fn push(&self, batch: &[&dyn FeedSource], wait: Wait) -> Result<()> {
         self.writer.push(self.reader.channel().ring.epoch(), batch, wait)
     }
 
     /// Waits for a batch. Gives `None` once the queue is closed and empty.
+    ///
+    /// # Errors
+    /// If `wait` ends; and with the cause [`ProducerFailed`](crate::ProducerFailed), in place of
+    /// `None`, if the queue was closed with an error.
     pub fn pop(&self, wait: Wait) -> Result<Option<Vec<Tensor>>> {
-        let mut batch: Vec<_> = (0..self.fields()).map(|_| Tensor::default()).collect();
+        let mut batch: Vec<_> = (0..self.field_count()).map(|_| Tensor::default()).collect();
         Ok(self.pop_into(&mut batch, wait)?.then_some(batch))
     }
 
@@ -118,8 +128,8 @@ impl FeedQueue {
     }
 
     /// The arrays in each batch.
-    pub fn fields(&self) -> usize {
-        self.reader.fields()
+    pub fn field_count(&self) -> usize {
+        self.reader.field_count()
     }
 
     /// What has passed through it, and who waited.
@@ -140,57 +150,5 @@ impl Writer {
                 copied.with_context(|| format!("field {index}"))
             })
         })
-    }
-}
-
-/// Pushes one epoch into a [`FeedQueue`], and closes it when dropped: with an error, in a panic.
-///
-/// After the queue is reopened, it can neither push nor close.
-#[derive(Debug)]
-pub struct Producer {
-    writer: Arc<Writer>,
-    epoch: Epoch,
-}
-
-impl Producer {
-    /// As [`FeedQueue::check`].
-    pub fn check(&self, batch: &[&dyn FeedSource]) -> Result<()> {
-        self.writer.layout.check(batch)
-    }
-
-    /// As [`FeedQueue::push`].
-    pub fn push(&self, batch: &[&dyn FeedSource], wait: Wait) -> Result<()> {
-        self.writer.push(self.epoch, batch, wait)
-    }
-
-    /// Closes the queue now. An error reaches consumers after the last batch.
-    pub fn finish(&self, outcome: Result<()>) {
-        self.writer.queue.channel().close_epoch(self.epoch, outcome.err());
-    }
-}
-
-impl Drop for Producer {
-    fn drop(&mut self) {
-        self.finish(if std::thread::panicking() { Err(anyhow!("it panicked")) } else { Ok(()) });
-    }
-}
-
-/// A place for a [`FeedQueue`] that is declared later, once. The dequeue operators read through it.
-///
-/// Clones refer to the same place.
-#[derive(Clone, Debug, Default)]
-pub struct FeedQueueHolder(Arc<OnceLock<FeedQueue>>);
-
-impl FeedQueueHolder {
-    /// Builds the queue. A second call is an error.
-    pub fn init_once(&self, builder: FeedQueueBuilder) -> Result<&FeedQueue> {
-        ensure!(self.0.set(builder.build()?).is_ok(), "the holder already has a feed queue");
-        self.get()
-    }
-
-    /// The queue, or an error if there is none yet.
-    pub fn get(&self) -> Result<&FeedQueue> {
-        let Some(queue) = self.0.get() else { bail!("the holder has no feed queue yet") };
-        Ok(queue)
     }
 }

@@ -1,8 +1,8 @@
 //! What can be fed.
 
 use anyhow::Result;
+use doppio_tensor::ndarray::{ArrayBase, Data, Dimension};
 use doppio_tensor::{DType, Device, Element, Tensor};
-use ndarray::{ArrayBase, Data, Dimension};
 
 /// An array that a [`FeedQueue`](super::FeedQueue) can check and copy: a [`Tensor`], any `ndarray`
 /// array, or a type of your own.

@@ -1,12 +1,12 @@
 use anyhow::anyhow;
 use doppio_net::WorkspaceExt;
+use doppio_queue_ops::ndarray::{Array1, Array2, array};
 use doppio_queue_ops::{
     Bottleneck, Closed, FeedQueue, FeedQueueHolder, FeedSource, PipelineReport, ProducerFailed,
     Wait,
 };
 use doppio_tensor::{DType, Device, Tensor};
 use doppio_workspace::Workspace;
-use ndarray::{Array1, Array2, array};
 
 use crate::{NOW, PATIENTLY, message, op, vector};
 

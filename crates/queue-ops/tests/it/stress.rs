@@ -88,7 +88,7 @@ fn work(queue: &dyn Queue, id: u32, seed: u64, tokens: &[CancelToken]) -> Vec<u3
 fn stress(queue: &dyn Queue, threads: u32, seed: u64) -> usize {
     // The first producer and consumer are never cancelled, so one of them gets to finish.
     let tokens: Vec<_> = (0..threads)
-        .map(|id| if id < 2 { CancelToken::default() } else { CancelToken::new() })
+        .map(|id| if id < 2 { CancelToken::never() } else { CancelToken::new() })
         .collect();
     let [mut sent, mut received] = [Vec::new(), Vec::new()];
     std::thread::scope(|scope| {

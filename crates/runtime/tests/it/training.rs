@@ -34,6 +34,25 @@ fn each_optimizer_converges_on_dense_and_sparse_gradients() {
 }
 
 #[test]
+fn two_optimizers_in_one_net_count_each_step_once() -> anyhow::Result<()> {
+    let [mut init, mut step] = nets("type: 'Copy' input: 'table'");
+    let pass = BackwardPass::of_loss(&step.op, "loss")?;
+    step.op.extend_from_slice(pass.ops());
+    for (param, rate) in [("table", 0.25), ("target", 0.5)] {
+        Optimizer::adam(rate).add_updates(&mut init, &mut step, [(param, pass.gradient(param)?)]);
+    }
+    let workspace = Workspace::new();
+    workspace.run_net_once(&init)?;
+    workspace.run_net_once(&step)?;
+    // Adam's first step, and only that one, is as long as its rate.
+    for (param, expected) in [("table", 0.25), ("target", 1.5)] {
+        let found = workspace.fetch(param)?.data::<f32>()?[0];
+        assert!((found - expected).abs() < 1e-4, "{param}: {found}");
+    }
+    Ok(())
+}
+
+#[test]
 fn a_parameter_without_a_gradient_is_refused_and_changes_nothing() {
     let before = nets("type: 'Copy' input: 'table'");
     let [mut init, mut step] = before.clone();

@@ -3,9 +3,9 @@
 use anyhow::{Context, Result};
 use doppio_tensor::{DType, element_count};
 
-use super::conv::expect_floats;
 use super::paddle::{self, given};
 use super::{Geometry, Window};
+use crate::signatures::floats::expect_floats;
 use crate::{ArgSpec, BufferArg, OutputSpecs, Signature, register_signature};
 
 const KEYS: [(&str, &str); 3] =
@@ -44,7 +44,8 @@ impl Signature for BlockExpand {
 impl Signature for BlockExpandGrad {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
         expect_floats(inputs)?;
-        let images = outputs.given(0).context("the output must be given the images' shape")?;
+        let images =
+            outputs.given_shape(0).context("the output must be given the images' shape")?;
         inputs[0].expect_shape(&blocks_shape(&self.0, &*given(&images)?)?)?;
         outputs.set(0, DType::F32, &images);
         Ok(())

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use doppio_tensor::DType;
 
 use super::{Geometry, Window};
+use crate::signatures::floats::expect_floats;
 use crate::{ArgSpec, BufferArg, FuncConfig, OutputSpecs, Signature, register_signature};
 
 register_signature! {
@@ -94,10 +95,6 @@ pub(super) fn groups(config: &FuncConfig, key: &str) -> Result<usize> {
     let groups = config.get_or(key, 1)?;
     ensure!(groups > 0, "`{key}`: expected at least 1, found 0");
     Ok(groups)
-}
-
-pub(super) fn expect_floats(inputs: &[BufferArg]) -> Result<()> {
-    inputs.iter().try_for_each(|input| input.expect_dtype(&[DType::F32]))
 }
 
 /// The operations in `passes` of a convolution, none if it has no geometry.

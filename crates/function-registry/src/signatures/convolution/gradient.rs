@@ -3,8 +3,9 @@
 use anyhow::{Result, ensure};
 use doppio_tensor::DType;
 
-use super::conv::{expect_floats, flops};
+use super::conv::flops;
 use super::{ConvKeys, ConvTranspose, Geometry, Window};
+use crate::signatures::floats::expect_floats;
 use crate::{BufferArg, FuncConfig, OutputSpecs, Signature, register_signature};
 
 register_signature! {

@@ -6,6 +6,7 @@ mod geometry;
 mod gradient;
 mod packed;
 mod paddle;
+mod sizes;
 mod window;
 
 pub use blocks::{BlockExpand, BlockExpandGrad};

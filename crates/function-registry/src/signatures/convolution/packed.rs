@@ -3,8 +3,9 @@
 use anyhow::{Context, Result, ensure};
 use doppio_tensor::{DType, element_count};
 
-use super::conv::{expect_floats, flops, groups};
+use super::conv::{flops, groups};
 use super::{ConvKeys, Geometry, Order, Window};
+use crate::signatures::floats::expect_floats;
 use crate::{ArgSpec, BufferArg, FuncConfig, OutputSpecs, Signature, register_signature};
 
 /// The widest vector that any back end pads a group's output channels to.

@@ -3,8 +3,9 @@
 use anyhow::{Context, Result};
 use doppio_tensor::{DType, Shape};
 
-use super::conv::{expect_floats, flops, groups};
+use super::conv::{flops, groups};
 use super::{Conv, ConvKeys, Geometry, Window};
+use crate::signatures::floats::expect_floats;
 use crate::{ArgSpec, BufferArg, FuncConfig, OutputSpecs, Signature, register_signature};
 
 pub(super) const KEYS: [(&str, &str); 4] = [
@@ -90,7 +91,7 @@ impl ConvGradInput {
 impl Signature for ConvGradInput {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
         expect_floats(inputs)?;
-        let geometry = self.geometry(inputs, outputs.given(0).as_deref())?;
+        let geometry = self.geometry(inputs, outputs.given_shape(0).as_deref())?;
         outputs.set(0, DType::F32, &geometry.input_shape());
         Ok(())
     }
@@ -114,7 +115,8 @@ impl ConvGradFilter {
 impl Signature for ConvGradFilter {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
         expect_floats(inputs)?;
-        let filter = outputs.given(0).context("the output must be given the filter's shape")?;
+        let filter =
+            outputs.given_shape(0).context("the output must be given the filter's shape")?;
         self.geometry(inputs, &filter)?;
         outputs.set(0, DType::F32, &filter);
         Ok(())

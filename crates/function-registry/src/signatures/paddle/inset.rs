@@ -62,7 +62,7 @@ impl Signature for Inset {
             }
         } else {
             let given = outputs
-                .given(0)
+                .given_shape(0)
                 .context("the output's shape must be given, as it sets the size of the box")?;
             ensure!(given.len() == 4, "the output must have 4 dimensions, found shape {given:?}");
             output[1..].copy_from_slice(&given[1..]);

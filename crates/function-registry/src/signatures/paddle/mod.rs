@@ -25,6 +25,6 @@ fn float_dims<const N: usize>(argument: &BufferArg) -> Result<[usize; N]> {
 
 /// Describes a gradient that the caller may decline by passing an empty array.
 fn set_unless_declined(outputs: &mut OutputSpecs, output: usize, shape: &[usize]) {
-    let declined = outputs.given(output).filter(|given| given.contains(&0));
+    let declined = outputs.given_shape(output).filter(|given| given.contains(&0));
     outputs.set(output, DType::F32, declined.as_deref().unwrap_or(shape));
 }

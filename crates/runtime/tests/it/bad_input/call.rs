@@ -3,7 +3,8 @@
 use std::fmt;
 
 use anyhow::Result;
-use doppio::net::gradient::{Backward, Gradient};
+use doppio::net::__private::differentiate;
+use doppio::net::gradient::Gradient;
 use doppio::net::{CancelToken, find_operator};
 use doppio::prelude::*;
 use doppio::proto::Argument;
@@ -77,7 +78,7 @@ impl Call {
     fn backward_ops(&self) -> Result<Vec<OperatorDef>> {
         let gradients =
             Vec::from_iter(self.op.output.iter().map(|name| Some(Gradient::Dense(name.clone()))));
-        Ok(Backward::of(&self.op, &gradients)?.0)
+        Ok(differentiate(&self.op, &gradients)?.0)
     }
 
     /// The calls of backward operators that can follow a run in `workspace`.

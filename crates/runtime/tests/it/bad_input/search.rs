@@ -89,7 +89,7 @@ pub(super) fn operators() -> Vec<Subject> {
 
 /// They are called through the `Function` operator.
 pub(super) fn functions() -> Vec<Subject> {
-    let subject = |function: &'static doppio::function::Registered| Subject {
+    let subject = |function: &'static doppio::function::FunctionSchema| Subject {
         is_function: true,
         ..Subject::new(function.name(), [function.inputs(), function.outputs()], function.keys())
     };
