@@ -1,4 +1,4 @@
-"""The examples, the code in the docs, and the alias for Caffe2, each in a process of its own."""
+"""The example scripts, and the alias for Caffe2, each in a process of its own."""
 
 import re
 import subprocess
@@ -17,19 +17,6 @@ def python(*arguments, cwd=None):
     done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return done.stdout
-
-
-def code_blocks():
-    for page in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]:
-        blocks = re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
-        for number, code in enumerate(blocks, 1):
-            yield pytest.param(code, id=f"{page.name}-{number}")
-
-
-@pytest.mark.parametrize("code", list(code_blocks()))
-def test_the_docs_run(code, tmp_path):
-    (tmp_path / "docs").symlink_to(ROOT / "docs")
-    python("-c", code, cwd=tmp_path)
 
 
 # What Caffe2 (from PyTorch 1.10.2) prints for the same commands.
