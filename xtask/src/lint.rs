@@ -21,6 +21,9 @@ impl Lint {
             cmd!(shell, "{python} -m mypy --strict python/doppio").run()?;
         }
         cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+        // The fuzz targets compile some of the crates' files, and would break unseen.
+        let fuzz = "--manifest-path=xtask/fuzz/Cargo.toml";
+        cmd!(shell, "cargo clippy --locked {fuzz} --no-default-features -- -D warnings").run()?;
         Codegen::check().run(shell)
     }
 }

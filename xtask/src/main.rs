@@ -5,8 +5,11 @@ mod bench;
 mod build;
 mod codegen;
 mod cuda;
+mod install;
 mod lint;
 mod mpi;
+mod packages;
+mod surface;
 mod test;
 mod venv;
 
@@ -24,6 +27,7 @@ enum Task {
     Codegen(codegen::Codegen),
     #[command(subcommand)]
     Cuda(cuda::Cuda),
+    InstallCheck(install::InstallCheck),
     Lint(lint::Lint),
     Mpi(mpi::Mpi),
     Test(test::Test),
@@ -37,6 +41,7 @@ fn main() -> Result<()> {
         Task::Bench(task) => task.run(&shell),
         Task::Codegen(task) => task.run(&shell),
         Task::Cuda(task) => task.run(&shell),
+        Task::InstallCheck(task) => task.run(&shell),
         Task::Lint(task) => task.run(&shell),
         Task::Mpi(task) => task.run(&shell),
         Task::Test(task) => task.run(&shell),

@@ -5,10 +5,11 @@ pub(crate) mod ptx;
 mod tools;
 
 use anyhow::{Result, ensure};
-use xshell::{Shell, cmd};
+use xshell::{PushEnv, Shell, cmd};
 
 use self::bundle::{Bundle, FEATURES};
 use self::tools::Tools;
+use crate::surface;
 use crate::venv::Venv;
 
 /// Checks or packs the CUDA back end. Neither needs a GPU. It runs on x86-64 Linux.
@@ -28,7 +29,7 @@ pub(crate) enum Cuda {
 impl Cuda {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
         let tools = Tools::new(shell);
-        let _driver = shell.push_env("CUDA_LIBRARY_PATH", tools.driver_stubs()?);
+        let _driver = link_to_stubs(shell)?;
         match self {
             Self::Check => check(shell, &tools),
             Self::Bundle { profile } => {
@@ -36,6 +37,11 @@ impl Cuda {
             }
         }
     }
+}
+
+/// Lets the `cuda` feature build without a driver, for as long as the result is kept.
+pub(crate) fn link_to_stubs(shell: &Shell) -> Result<PushEnv<'_>> {
+    Ok(shell.push_env("CUDA_LIBRARY_PATH", Tools::new(shell).driver_stubs()?))
 }
 
 fn check(shell: &Shell, tools: &Tools) -> Result<()> {
@@ -61,6 +67,7 @@ fn check(shell: &Shell, tools: &Tools) -> Result<()> {
         "cargo clippy --locked --workspace --all-targets --features {FEATURES} -- -D warnings"
     )
     .run()?;
+    surface::update_feature(shell, "cuda", true)?;
     eprintln!("The CUDA back end passes under emulation. None of this ran on a GPU.");
     Ok(())
 }

@@ -9,9 +9,10 @@ use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use crate::build::Build;
+use crate::surface;
 use crate::venv::Venv;
 
-const FEATURES: &str = "--features=doppio-cli/mpi,doppio-python/mpi";
+const FEATURES: &str = "--features=doppio-cli/mpi,doppio-python/mpi,manual-doctests/mpi";
 
 /// Tests or times training on MPI, with all ranks on this machine. It needs Open MPI.
 #[derive(clap::Args)]
@@ -43,18 +44,22 @@ impl Mpi {
 fn test(shell: &Shell) -> Result<()> {
     let selection = ["--locked", "--workspace", FEATURES];
     cmd!(shell, "cargo clippy {selection...} --all-targets -- -D warnings").run()?;
+    surface::update_feature(shell, "mpi", true)?;
     let targets =
         "--lib --bins --tests --examples --message-format=json-render-diagnostics".split(' ');
     for line in cmd!(shell, "cargo build {selection...} {targets...}").read()?.lines() {
         run_if_mpi_tests(shell, &serde_json::from_str(line)?)?;
     }
+    cmd!(shell, "cargo test {selection...} --quiet --doc Mpi").run()?;
 
-    let venv = Venv::prepare(shell)?;
-    venv.install_extension(shell, &Build::files(shell).extension)?;
+    let (venv, build) = (Venv::prepare(shell)?, Build::files(shell));
+    venv.install_extension(shell, &build.extension)?;
     let python = &venv.python;
     // The tests skip themselves if the module lacks MPI.
     cmd!(shell, "{python} -c 'import doppio.mpi'").run()?;
-    Ok(cmd!(shell, "{python} -m pytest --quiet crates/python/tests/test_mpi.py").run()?)
+    let _in_tests = shell.push_dir("crates/python/tests");
+    let pytest = cmd!(shell, "{python} -m pytest --quiet -k mpi test_mpi.py test_manual.py");
+    Ok(pytest.env("DOPPIO_PROGRAM", &build.program).run()?)
 }
 
 /// Runs the tests of the feature that are in one of cargo's artifacts.

@@ -1,0 +1,57 @@
+//! The ways in that pip offers. Each starts in an empty folder.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use super::Source;
+
+/// Empties the environment in the current folder, and returns its interpreter.
+fn fresh_venv(shell: &Shell, interpreter: &Path) -> Result<PathBuf> {
+    cmd!(shell, "{interpreter} -m venv --clear venv").run()?;
+    Ok(shell.current_dir().join("venv/bin/python"))
+}
+
+pub(super) fn install(shell: &Shell, source: &Source, interpreter: &Path) -> Result<()> {
+    let Source { url, commit, clone } = source;
+    let python = fresh_venv(shell, interpreter)?;
+    // pip would keep the wheel of a commit, and next time build nothing.
+    let package = format!("git+{url}@{commit}#subdirectory=crates/python");
+    cmd!(shell, "{python} -m pip install --quiet --no-cache-dir {package}").run()?;
+    cmd!(shell, "{python} {clone}/docs/examples/train_digits.py").run()?;
+    Ok(cmd!(shell, "{python} -m doppio {clone}/docs/examples/lenet.py --steps 3").run()?)
+}
+
+pub(super) fn wheel(shell: &Shell, source: &Source, interpreters: &[PathBuf]) -> Result<()> {
+    let package = source.clone.join("crates/python");
+    let python = fresh_venv(shell, &interpreters[0])?;
+    cmd!(shell, "{python} -m pip install --quiet build").run()?;
+    cmd!(shell, "{python} -m build --outdir dist {package}").run()?;
+    let is_wheel = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "whl");
+    let wheel = shell.read_dir("dist")?.into_iter().find(is_wheel).context("there is no wheel")?;
+
+    for interpreter in interpreters {
+        for pins in dependencies_to_try(shell, interpreter)? {
+            let python = fresh_venv(shell, interpreter)?;
+            cmd!(shell, "{python} -m pip install --quiet --only-binary :all: {wheel} {pins...}")
+                .args(["hypothesis", "pytest", "scipy"])
+                .run()?;
+            let versions = "import sys, numpy, google.protobuf as p; \
+                print('Python', sys.version, 'NumPy', numpy.__version__, 'protobuf', p.__version__)";
+            cmd!(shell, "{python} -c {versions}").quiet().run()?;
+            cmd!(shell, "{python} -m pytest --quiet {package}/tests").run()?;
+        }
+    }
+    Ok(())
+}
+
+/// The newest of each, and NumPy 1 where it has wheels: on the oldest Python, the oldest of each.
+fn dependencies_to_try(shell: &Shell, interpreter: &Path) -> Result<Vec<&'static [&'static str]>> {
+    let query = "import sys; print(sys.version_info.minor)";
+    Ok(match cmd!(shell, "{interpreter} -c {query}").read()?.parse::<u32>()? {
+        ..=9 => vec![&["numpy==1.19.*", "protobuf==3.19.*"], &[]],
+        10..=12 => vec![&["numpy<2", "protobuf<5"], &[]],
+        _ => vec![&[]],
+    })
+}
