@@ -83,7 +83,7 @@ impl TensorProto {
             DType::String => proto.string_data = part(tensor, range)?.to_vec(),
             _ => {
                 proto.int32_data = with_dtype!(dtype, T in [i32, i16, u16, i8, u8, bool, f16] => {
-                    anyhow::Ok(part::<T>(tensor, range)?.iter().map(|x| x.widen()).collect())
+                    anyhow::Ok(part::<T>(tensor, range)?.iter().map(|x| x.to_stored()).collect())
                 })?;
             }
         }
@@ -199,7 +199,7 @@ impl TensorProto {
             }
             _ => with_dtype!(dtype, T in [i32, i16, u16, i8, u8, bool, f16] => {
                 for (element, &stored) in tensor.data_mut()?[range].iter_mut().zip(&self.int32_data) {
-                    *element = T::narrow(stored);
+                    *element = T::from_stored(stored);
                 }
                 anyhow::Ok(())
             })?,
@@ -236,18 +236,18 @@ fn unpack(
 
 /// An element that is stored in `int32_data`.
 trait Small: Copy {
-    fn widen(self) -> i32;
-    fn narrow(stored: i32) -> Self;
+    fn to_stored(self) -> i32;
+    fn from_stored(stored: i32) -> Self;
 }
 
 macro_rules! small {
     ($($ty:ty: $widen:expr, $narrow:expr;)+) => {$(
         impl Small for $ty {
-            fn widen(self) -> i32 {
+            fn to_stored(self) -> i32 {
                 $widen(self)
             }
 
-            fn narrow(stored: i32) -> Self {
+            fn from_stored(stored: i32) -> Self {
                 $narrow(stored)
             }
         }

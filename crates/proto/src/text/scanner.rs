@@ -137,6 +137,7 @@ impl<'a> Scanner<'a> {
         let start = String::from_utf8_lossy(&rest[..rest.len().min(40)]);
         let found = match start.chars().next() {
             Some('"' | '\'') => "a string".to_owned(),
+            Some('\x1b') => "a terminal's colour code; save the text without colours".to_owned(),
             _ => format!("`{}`", start.chars().take(word_length.max(1)).collect::<String>()),
         };
         self.error(position, format_args!("expected {expected}, found {found}"))

@@ -53,6 +53,10 @@ fn syntax_errors_give_line_and_column() {
         (r"name: 'C:\models'", "line 1, column 10: invalid escape"),
         (r"name: '\377'", "line 1, column 7: this `name` is not UTF-8"),
         ("name: \u{1b}[32m'net'", "line 1, column 7: expected a string"),
+        (
+            "\u{1b}[32mname: 'net'",
+            "line 1, column 1: expected a field name, found a terminal's colour",
+        ),
         ("op { }\n}", "line 2, column 1: expected a field name, found `}`"),
     ];
     for (text, message) in cases {
