@@ -7,6 +7,7 @@ use super::patches::Patches;
 use super::{Sizes, depthwise};
 use crate::cache::l2_floats;
 use crate::conv::{Conv2d, Layout};
+use crate::conv_planar::pointwise;
 use crate::gemm::schedule::{MIN_TASK_PRODUCTS, pieces};
 use crate::gemm::tile::{Block, Left, Right, Widths};
 use crate::gemm::{Epilogue, Matrix, Target, extent, gemm, skipping};
@@ -31,6 +32,14 @@ pub fn filter_gradient(conv: &Conv2d, layout: Layout, x: &[f32], dy: &[f32], dw:
     assert_eq!(dw.len(), sizes.filter_len(), "wrong length for the filter");
     if x.is_empty() || dy.is_empty() {
         return dw.fill(0.0);
+    }
+    if layout == Layout::Nchw && pointwise::suits(conv) {
+        return pointwise::with_tapped_pixels(conv, x, |x| {
+            let add = |pixels, sums: &mut [f32]| {
+                pointwise::add_filter_gradient(conv, [x, dy], pixels, sums)
+            };
+            sum_over_pixels(sizes, dw.len(), &add, |sums| dw.copy_from_slice(sums));
+        });
     }
     read_channels_last(layout, [conv.in_channels, sizes.in_pixels], x, |x| {
         if sizes.is_depthwise() {

@@ -43,19 +43,20 @@ impl InputGradient {
     pub fn new(conv: &Conv2d, layout: Layout, dy: &[f32]) -> Self {
         let sizes = Sizes::new(conv, layout);
         let forward = turned_around(&sizes).map(|forward| forward.winograd());
-        // The products of a group are too small to repay making patches.
-        let method =
-            if let Some(winograd) = forward.filter(|form| form.is_some() || conv.groups > 1) {
-                Method::Forward(winograd)
-            } else if sizes.is_depthwise() {
-                Method::Depthwise
-            } else if sizes.skips_zeros(dy) {
-                Method::Sparse
-            } else if conv_planar::suits_gradient(conv, layout) {
-                Method::Planar
-            } else {
-                Method::Dense
-            };
+        let method = if layout == Layout::Nchw && conv_planar::pointwise::suits(conv) {
+            Method::Planar
+        } else if let Some(winograd) = forward.filter(|form| form.is_some() || conv.groups > 1) {
+            // The products of a group are too small to repay making patches.
+            Method::Forward(winograd)
+        } else if sizes.is_depthwise() {
+            Method::Depthwise
+        } else if sizes.skips_zeros(dy) {
+            Method::Sparse
+        } else if conv_planar::suits_gradient(conv, layout) {
+            Method::Planar
+        } else {
+            Method::Dense
+        };
         Self { sizes, method }
     }
 

@@ -128,7 +128,7 @@ fn gradients_of_any_shape_match_the_reference() {
 }
 
 /// Large enough to be cut into tasks, parts and blocks.
-fn large_layers() -> [(Conv2d, f32); 7] {
+fn large_layers() -> [(Conv2d, f32); 9] {
     let layer = |batch, input, [in_channels, out_channels, groups]: [usize; 3], window| Conv2d {
         batch,
         input,
@@ -148,6 +148,8 @@ fn large_layers() -> [(Conv2d, f32); 7] {
         (layer(1, [7, 7], [12, 210, 1], valid), 0.2),
         (layer(3, [70, 33], [1, 7, 1], valid), 1.0),
         (layer(4, [13, 11], [9, 21, 1], pointwise), 1.0),
+        (layer(5, [19, 17], [15, 39, 3], pointwise), 0.3),
+        (layer(3, [30, 41], [10, 6, 2], Window { stride: [2, 3], ..pointwise }), 1.0),
     ]
 }
 
