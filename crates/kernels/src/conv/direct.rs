@@ -7,44 +7,69 @@ use std::ops::Range;
 
 use super::shape::{Conv2d, Window, volume};
 use crate::cache::l2_floats;
-use crate::gemm::Target;
 use crate::gemm::schedule::{Packing, for_parts, multiply_packed, pieces};
+use crate::gemm::skipping::{self, Source};
 use crate::gemm::tile::{Left, TILE_ROWS};
+use crate::gemm::{Matrix, Target};
 use crate::scratch::with_scratch;
 
+/// What a product does with the zeros of the image.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Zeros {
+    Multiply,
+    Skip,
+}
+
+impl Zeros {
+    /// The faster way for these images.
+    pub(super) fn for_images(conv: &Conv2d, x: &[f32]) -> Self {
+        let (channels, [depth, columns]) = (conv.in_channels, conv.filter().group_matrix());
+        let pays = conv.groups == 1
+            && !x.is_empty()
+            && columns.is_multiple_of(skipping::block_width())
+            && skipping::suits_shape([volume(&conv.output()), depth, columns], channels)
+            && skipping::has_enough_zeros(Matrix::new(x, x.len() / channels, channels));
+        if pays { Self::Skip } else { Self::Multiply }
+    }
+}
+
 /// # Safety
-/// The convolution is not empty, `x`, `packed` and `target` were measured for it, and `target` is
-/// this call's alone.
-pub(super) unsafe fn convolve(conv: &Conv2d, x: &[f32], packed: &[f32], target: &Target) {
+/// The convolution is not empty, `x`, `packed`, `zeros` and `target` were measured for it, and
+/// `target` is this call's alone.
+pub(super) unsafe fn convolve(
+    conv: &Conv2d,
+    x: &[f32],
+    packed: &[f32],
+    zeros: Zeros,
+    target: &Target,
+) {
     let mut conv = *conv;
     if conv.window.is_pointwise() {
         (conv.batch, conv.input) = (1, [1, conv.batch * conv.input[0] * conv.input[1]]);
     }
     let ([depth, columns], output) = (conv.filter().group_matrix(), conv.output());
     let (pixels, image_len) = (output[0] * output[1], conv.image_len());
-    for_parts(
-        [conv.batch * pixels, columns],
-        depth * conv.groups,
-        Packing::Done,
-        &|rows, columns| {
-            for index in rows.start / pixels..rows.end.div_ceil(pixels) {
-                let first = index * pixels;
-                let image = &x[index * image_len..][..image_len];
-                let part = Part {
-                    conv: &conv,
-                    output,
-                    image,
-                    packed,
-                    columns: columns.clone(),
-                    target: target.at(first, 0),
-                };
-                // SAFETY: the parts are disjoint whole panels of what the caller vouches for.
-                unsafe {
-                    part.convolve(rows.start.max(first) - first..pixels.min(rows.end - first))
-                };
-            }
-        },
-    );
+    let task = |rows: Range<usize>, columns: Range<usize>| {
+        for index in rows.start / pixels..rows.end.div_ceil(pixels) {
+            let first = index * pixels;
+            let part = Part {
+                conv: &conv,
+                output,
+                image: &x[index * image_len..][..image_len],
+                packed,
+                zeros,
+                columns: columns.clone(),
+                target: target.at(first, 0),
+            };
+            // SAFETY: the parts are disjoint whole panels of what the caller vouches for.
+            unsafe { part.convolve(rows.start.max(first) - first..pixels.min(rows.end - first)) };
+        }
+    };
+    let shape = [conv.batch * pixels, columns];
+    match zeros {
+        Zeros::Multiply => for_parts(shape, depth * conv.groups, Packing::Done, &task),
+        Zeros::Skip => skipping::for_parts(shape, &task),
+    }
 }
 
 /// Some output channels of every group, for one image. Its methods are safe to call with pixels
@@ -54,6 +79,7 @@ struct Part<'a> {
     output: [usize; 2],
     image: &'a [f32],
     packed: &'a [f32],
+    zeros: Zeros,
     columns: Range<usize>,
     target: Target,
 }
@@ -185,10 +211,22 @@ impl Part<'_> {
                         run_len: joined_taps * group_channels,
                     };
                     let target = self.target.at(first, group * (out_channels / groups));
+                    let (rows, columns) = (pixels.clone(), self.columns.clone());
                     // SAFETY: the runs of a row are its window, which the caller vouches for.
                     unsafe {
-                        multiply_packed(left, packed, pixels.clone(), self.columns.clone(), &target)
-                    };
+                        match self.zeros {
+                            Zeros::Multiply => {
+                                multiply_packed(left, packed, rows, columns, &target)
+                            }
+                            Zeros::Skip => skipping::multiply_part(
+                                left,
+                                Source::Packed(packed),
+                                rows,
+                                columns,
+                                &target,
+                            ),
+                        }
+                    }
                 }
             }
         });

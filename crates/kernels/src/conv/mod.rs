@@ -9,6 +9,7 @@ mod shape;
 pub(crate) mod tests;
 mod winograd;
 
+use direct::Zeros;
 pub use filter::{Filter, FilterShape, Layout};
 pub use nchw::conv2d_nchw;
 pub(crate) use shape::volume;
@@ -43,15 +44,20 @@ pub fn conv2d_nhwc(
             let x = Matrix::new(x, pixels, conv.in_channels);
             gemm_packed(x, packed, conv.out_channels, y, y_stride, epilogue);
         }
-        _ => convolve(conv, x, filter, y, y_stride, epilogue),
+        Filter::Packed(_) => {
+            convolve(conv, x, filter, Zeros::for_images(conv, x), y, y_stride, epilogue)
+        }
+        Filter::Winograd(..) => convolve(conv, x, filter, Zeros::Multiply, y, y_stride, epilogue),
     }
 }
 
-/// [`conv2d_nhwc`] by methods that give an image the same bits, whatever else is in its batch.
+/// [`conv2d_nhwc`] by methods that give an image the same bits, whatever else is in its batch, unless
+/// zeros are skipped.
 fn convolve(
     conv: &Conv2d,
     x: &[f32],
     filter: Filter,
+    zeros: Zeros,
     y: &mut [f32],
     y_stride: usize,
     epilogue: &Epilogue,
@@ -74,7 +80,7 @@ fn convolve(
             Filter::Packed(packed) if conv.filter().is_depthwise() => {
                 depthwise::convolve(conv, x, packed, &target)
             }
-            Filter::Packed(packed) => direct::convolve(conv, x, packed, &target),
+            Filter::Packed(packed) => direct::convolve(conv, x, packed, zeros, &target),
             Filter::Winograd(form, transformed) => form.convolve(conv, x, transformed, &target),
         }
     }

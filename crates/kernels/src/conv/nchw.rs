@@ -1,6 +1,6 @@
 //! Convolution of images with channels first, by way of channels last.
 
-use super::{Conv2d, Filter, volume};
+use super::{Conv2d, Filter, Zeros, volume};
 use crate::cache::{LINE_FLOATS, l2_floats};
 use crate::gemm::schedule::{MIN_TASK_PRODUCTS, pieces};
 use crate::gemm::{Epilogue, Target};
@@ -59,7 +59,7 @@ fn convolve(conv: &Conv2d, x: &[f32], filter: Filter, y: &mut [f32], epilogue: &
             }
         };
         if !epilogue.accumulate && epilogue.residual.is_none() {
-            super::convolve(conv, x_last, filter, y_last, channels, epilogue);
+            super::convolve(conv, x_last, filter, Zeros::Multiply, y_last, channels, epilogue);
             return to_channels_first(y_last, y);
         }
         // The terms that are in NCHW order, and the clamp that follows them, wait for that order.
@@ -68,6 +68,7 @@ fn convolve(conv: &Conv2d, x: &[f32], filter: Filter, y: &mut [f32], epilogue: &
             conv,
             x_last,
             filter,
+            Zeros::Multiply,
             y_last,
             channels,
             &Epilogue { alpha, bias, ..Epilogue::ASSIGN },

@@ -199,6 +199,37 @@ fn convolutions_cut_into_blocks_and_parts_match_the_reference() {
 }
 
 #[test]
+fn convolutions_that_skip_zeros_match_the_reference_on_any_number_of_threads() {
+    crate::set_num_threads(3);
+    let mut cases = Cases::new(8);
+    for _ in 0..12 {
+        let (window, channels) = (random_window(&mut cases), [cases.pick(&[33, 64, 75]), 192]);
+        let input =
+            [0, 1].map(|axis| window.span(axis) + window.stride[axis] * cases.size(18..=20));
+        let conv = plain(cases.size(1..=2), input, channels, window);
+        let mut x = cases.values(conv.batch * conv.image_len());
+        x.iter_mut().for_each(|value| *value = value.max(0.0));
+        let [depth, columns] = conv.filter().group_matrix();
+        let raw = cases.values(columns * depth);
+        let product = reference(&conv, &x, &raw);
+        let terms = Terms::new(&mut cases, [product.len() / columns, columns], false);
+        let old = cases.values(product.len());
+        with_filter(&conv, &raw, Layout::Nhwc, None, |filter| {
+            let run = || {
+                let mut y = old.clone();
+                conv2d_nhwc(&conv, &x, filter, &mut y, columns, &terms.epilogue());
+                y
+            };
+            let skips = crate::gemm::tile::Widths::current().lanes == 8;
+            assert_eq!(Zeros::for_images(&conv, &x) == Zeros::Skip, skips, "{conv:?}");
+            let (shared, tolerance) = (run(), 3e-7 * (depth + 8) as f32);
+            assert_close(&shared, &terms.apply(&product, &old, columns), tolerance, conv);
+            crate::threads::parallel_for(2, |_| assert!(run() == shared, "{conv:?}"));
+        });
+    }
+}
+
+#[test]
 fn huge_strides_dilations_and_pads_take_little_memory() {
     let (mut cases, huge) = (Cases::new(5), 1 << 30);
     for window in [

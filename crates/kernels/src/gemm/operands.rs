@@ -27,6 +27,15 @@ impl Left<'_> {
         self.runs.len() * self.run_len
     }
 
+    /// Writes how far from `start` the rows from `first` on begin.
+    pub(super) fn write_row_starts(&self, first: usize, starts: &mut [usize]) {
+        let (mut cursor, mut unused) = (self.cursor(first), Ahead::new(self.start, 0));
+        for start in starts {
+            let [row] = cursor.take_strip(self, &mut unused);
+            *start = row.addr().wrapping_sub(self.start.addr()) / size_of::<f32>();
+        }
+    }
+
     #[inline(always)]
     pub(super) fn cursor(&self, row: usize) -> Cursor {
         let (line, in_line) = if row < self.line_rows {

@@ -10,7 +10,7 @@ use std::ops::Range;
 use super::epilogue::{Epilogue, Target};
 use super::matrix::Matrix;
 use super::pack::pack_here;
-use super::schedule::{pieces, with_contiguous_rows};
+use super::schedule::{piece, pieces, with_contiguous_rows};
 use super::tile::{Left, Widths, panel_vectors};
 use crate::cache::{LINE_FLOATS, l2_floats};
 use crate::scratch::with_scratch;
@@ -30,7 +30,7 @@ const MIN_ZEROS: usize = SAMPLES * 3 / 8;
 
 /// The right operand.
 #[derive(Clone, Copy)]
-pub(super) enum Source<'a> {
+pub(crate) enum Source<'a> {
     Plain(Matrix<'a>),
     Packed(&'a [f32]),
     /// Contiguous rows, read where they lie.
@@ -39,18 +39,27 @@ pub(super) enum Source<'a> {
 
 /// Whether [`multiply`] beats the dense product. Only the operands decide, never the threads.
 pub(super) fn suits(a: Matrix, columns: usize) -> bool {
+    suits_shape([a.rows, a.columns, columns], a.columns) && has_enough_zeros(a)
+}
+
+/// Whether a product is large enough, if the rows on its left are made of runs of `run_len`.
+pub(crate) fn suits_shape([rows, depth, columns]: [usize; 3], run_len: usize) -> bool {
     // A block of wider vectors overflows the cache, and narrower ones have too few load ports.
-    let fits = Widths::current().lanes == 8;
-    let large = a.rows >= MIN_ROWS
-        && a.columns >= DEPTH / 2
+    Widths::current().lanes == 8
+        && rows >= MIN_ROWS
+        && run_len >= DEPTH / 2
         && columns >= block_width()
-        && (a.rows * a.columns).saturating_mul(columns) >= MIN_PRODUCTS;
+        && rows.saturating_mul(depth).saturating_mul(columns) >= MIN_PRODUCTS
+}
+
+/// Looks at a sample of a matrix that is not empty.
+pub(crate) fn has_enough_zeros(a: Matrix) -> bool {
     let is_zero = |&sample: &usize| {
         let scrambled = (sample as u32).wrapping_mul(0x9e37_79b9);
         let column = (u64::from(scrambled) * a.columns as u64) >> u32::BITS;
         a.at(sample * a.rows / SAMPLES, column as usize) == 0.0
     };
-    fits && large && (0..SAMPLES).filter(is_zero).count() >= MIN_ZEROS
+    (0..SAMPLES).filter(is_zero).count() >= MIN_ZEROS
 }
 
 pub(crate) fn block_width() -> usize {
@@ -70,9 +79,9 @@ pub(crate) fn gemm_in_place(
     assert!(b.column_stride == 1 && b.columns.is_multiple_of(block_width()));
     let target = Target::new(c, [a.rows, b.columns], stride, epilogue);
     with_contiguous_rows(a, &mut |left, rows| {
-        let (bands, target) = (0..b.columns / block_width(), target.at(rows.start, 0));
+        let target = target.at(rows.start, 0);
         // SAFETY: the operands and the target were measured, and `c` is borrowed mutably.
-        unsafe { multiply_bands(left, rows.len(), Source::InPlace(b), bands, &target) };
+        unsafe { multiply_part(left, Source::InPlace(b), 0..rows.len(), 0..b.columns, &target) };
     });
 }
 
@@ -82,72 +91,130 @@ pub(crate) fn gemm_in_place(
 /// `a` is not empty, `b` has a row for each of its columns, and `target` covers their product and
 /// is this call's alone.
 pub(super) unsafe fn multiply(a: Matrix, b: Source, columns: usize, target: &Target) -> usize {
-    let (threads, bands) = (free_threads(), columns / block_width());
-    let row_parts = if a.rows >= MIN_ROWS * threads { threads } else { 1 };
-    let column_parts = bands.min(threads / row_parts);
-    parallel_for(row_parts * column_parts, |task| {
-        let part = share(a.rows, row_parts, task % row_parts);
-        let bands = share(bands, column_parts, task / row_parts);
-        // The rows of the left operand are read again for each band.
-        for part in pieces(part, (l2_floats() / 2 / a.columns).max(2 * DEPTH), 1) {
-            with_contiguous_rows(a.part(part.clone(), 0..a.columns), &mut |left, rows| {
-                let target = target.at(part.start + rows.start, 0);
-                // SAFETY: the tasks have disjoint parts of what the caller vouches for.
-                unsafe { multiply_bands(left, rows.len(), b, bands.clone(), &target) };
-            });
-        }
-    });
-    bands * block_width()
-}
-
-unsafe fn multiply_bands(left: Left, rows: usize, b: Source, bands: Range<usize>, target: &Target) {
-    let (depth, width, panel) = (left.run_len, block_width(), Widths::current().panel);
-    with_scratch(depth.div_ceil(DEPTH) * rows, |masks: &mut [u64]| {
-        // SAFETY: the caller vouches for the rows.
-        dispatch!(|s| unsafe { find_nonzero(s, left, rows, masks) });
-        with_scratch(DEPTH * width, |copy: &mut [f32]| {
-            for column in bands.map(|band| band * width) {
-                for (top, masks) in (0..depth).step_by(DEPTH).zip(masks.chunks_exact(rows)) {
-                    let bottom = depth.min(top + DEPTH);
-                    let (right, panel_step, right_step) = match b {
-                        Source::Packed(packed) => {
-                            (&packed[column * depth + top * panel..], depth * panel, panel)
-                        }
-                        Source::Plain(b) => {
-                            pack_here(b.part(top..bottom, column..column + width), copy);
-                            (&*copy, (bottom - top) * panel, panel)
-                        }
-                        Source::InPlace(b) => {
-                            (&b.data[top * b.row_stride + column..], panel, b.row_stride)
-                        }
-                    };
-                    let next = if bottom < depth { [bottom, column] } else { [0, column + width] };
-                    let block = Block {
-                        masks,
-                        left: left.start.wrapping_add(top),
-                        row_step: left.row_step,
-                        right: right.as_ptr(),
-                        panel_step,
-                        right_step,
-                        upcoming: Upcoming::new(b, next, [depth, panel]),
-                        target: target.at(0, column).for_partial_sum(top == 0, bottom == depth),
-                    };
-                    // SAFETY: the block is a part of the product.
-                    dispatch!(|s| unsafe { block.multiply(s) });
-                }
-            }
+    let columns = columns / block_width() * block_width();
+    for_parts([a.rows, columns], &|part, columns| {
+        with_contiguous_rows(a.part(part.clone(), 0..a.columns), &mut |left, rows| {
+            let target = target.at(part.start + rows.start, 0);
+            // SAFETY: the tasks have disjoint parts of what the caller vouches for.
+            unsafe { multiply_part(left, b, 0..rows.len(), columns.clone(), &target) };
         });
     });
+    columns
 }
 
-/// Writes a mask for each row of each block of [`DEPTH`] columns, block after block.
+/// Calls `task` in parallel with rows and columns that cover a result of whole blocks.
+pub(crate) fn for_parts(
+    [rows, columns]: [usize; 2],
+    task: &(dyn Fn(Range<usize>, Range<usize>) + Sync),
+) {
+    let (threads, width) = (free_threads(), block_width());
+    let row_parts = if rows >= MIN_ROWS * threads { threads } else { 1 };
+    let column_parts = (columns / width).min(threads / row_parts);
+    parallel_for(row_parts * column_parts, |index| {
+        task(
+            share(rows, row_parts, index % row_parts),
+            piece(&(0..columns), width, column_parts, index / row_parts),
+        );
+    });
+}
+
+/// Multiplies `rows` of `left` by `columns` of `b`, on this thread.
+///
+/// # Safety
+/// `columns` are whole blocks. The operands are readable over them, and that part of `target`,
+/// which is at row and column zero, is this call's alone.
+pub(crate) unsafe fn multiply_part(
+    left: Left,
+    b: Source,
+    rows: Range<usize>,
+    columns: Range<usize>,
+    target: &Target,
+) {
+    let blocks = left.runs.len() * left.run_len.div_ceil(DEPTH);
+    // The rows of the left operand are read again for each band of columns.
+    for rows in pieces(rows, (l2_floats() / 2 / left.depth()).max(2 * DEPTH), 1) {
+        // One start more than there are rows, for the last to prefetch.
+        with_scratch(rows.len() + 1, |starts: &mut [usize]| {
+            left.write_row_starts(rows.start, starts);
+            with_scratch(blocks * rows.len(), |masks: &mut [u64]| {
+                // SAFETY: the caller vouches for the rows and the columns.
+                unsafe {
+                    dispatch!(|s| find_nonzero(s, left, &starts[..rows.len()], masks));
+                    let (columns, target) = (columns.clone(), target.at(rows.start, 0));
+                    multiply_blocks(left, starts, masks, b, columns, &target);
+                }
+            });
+        });
+    }
+}
+
+/// Cuts the depth into blocks: where each starts in a row of `left`, and its rows of the right operand.
+fn depth_blocks(left: Left) -> impl Iterator<Item = (usize, Range<usize>)> {
+    left.runs.iter().enumerate().flat_map(move |(index, &run)| {
+        let top = index * left.run_len;
+        (0..left.run_len)
+            .step_by(DEPTH)
+            .map(move |start| (run + start, top + start..top + left.run_len.min(start + DEPTH)))
+    })
+}
+
+unsafe fn multiply_blocks(
+    left: Left,
+    starts: &[usize],
+    masks: &[u64],
+    b: Source,
+    columns: Range<usize>,
+    target: &Target,
+) {
+    let (depth, width, panel) = (left.depth(), block_width(), Widths::current().panel);
+    with_scratch(DEPTH * width, |copy: &mut [f32]| {
+        for column in columns.step_by(width) {
+            for ((offset, Range { start: top, end: bottom }), masks) in
+                depth_blocks(left).zip(masks.chunks_exact(starts.len() - 1))
+            {
+                let (right, panel_step, right_step) = match b {
+                    Source::Packed(packed) => {
+                        (&packed[column * depth + top * panel..], depth * panel, panel)
+                    }
+                    Source::Plain(b) => {
+                        pack_here(b.part(top..bottom, column..column + width), copy);
+                        (&*copy, (bottom - top) * panel, panel)
+                    }
+                    Source::InPlace(b) => {
+                        (&b.data[top * b.row_stride + column..], panel, b.row_stride)
+                    }
+                };
+                let next = if bottom < depth { [bottom, column] } else { [0, column + width] };
+                let block = Block {
+                    masks,
+                    left: left.start.wrapping_add(offset),
+                    starts,
+                    right: right.as_ptr(),
+                    panel_step,
+                    right_step,
+                    upcoming: Upcoming::new(b, next, [depth, panel]),
+                    target: target.at(0, column).for_partial_sum(top == 0, bottom == depth),
+                };
+                // SAFETY: the block is a part of the product.
+                unsafe {
+                    match b {
+                        Source::InPlace(_) => dispatch!(|s| block.multiply::<_, false>(s)),
+                        _ => dispatch!(|s| block.multiply::<_, true>(s)),
+                    }
+                }
+            }
+        }
+    });
+}
+
+/// Writes a mask for each row of each block of the depth, block after block.
 #[inline(always)]
-unsafe fn find_nonzero<S: Simd>(s: S, left: Left, rows: usize, masks: &mut [u64]) {
-    for row in 0..rows {
-        for (block, top) in (0..left.run_len).step_by(DEPTH).enumerate() {
-            let start = left.start.wrapping_add(row * left.row_step + top);
+unsafe fn find_nonzero<S: Simd>(s: S, left: Left, starts: &[usize], masks: &mut [u64]) {
+    for (row, &start) in starts.iter().enumerate() {
+        for (block, (offset, depth)) in depth_blocks(left).enumerate() {
             // SAFETY: these elements lie in the row.
-            masks[block * rows + row] = unsafe { nonzero(s, start, DEPTH.min(left.run_len - top)) };
+            masks[block * starts.len() + row] =
+                unsafe { nonzero(s, left.start.add(start + offset), depth.len()) };
         }
     }
 }
@@ -186,7 +253,8 @@ struct Block<'a> {
     /// Which elements of each row are not zero.
     masks: &'a [u64],
     left: *const f32,
-    row_step: usize,
+    /// Where each row starts from `left`, and then the row after the last.
+    starts: &'a [usize],
     right: *const f32,
     panel_step: usize,
     /// From one row of a panel to the next.
@@ -197,9 +265,15 @@ struct Block<'a> {
 
 impl Block<'_> {
     #[inline(always)]
-    unsafe fn multiply<S: Simd>(&self, s: S) {
+    unsafe fn multiply<S: Simd, const PACKED: bool>(&self, s: S) {
         let (target, in_panel) = (self.target, panel_vectors::<S>());
-        let factors = |row: usize| self.left.wrapping_add(row * self.row_step);
+        // Each constant takes a multiplication or an addition off the way to every load.
+        let (right_step, panel_step) = match PACKED {
+            true => (in_panel * S::LANES, self.panel_step),
+            false => (self.right_step, in_panel * S::LANES),
+        };
+        let (rows, factors) =
+            (self.masks.len(), |row: usize| self.left.wrapping_add(self.starts[row]));
         // SAFETY: the operands and the target cover the block, and a mask has no bit past its depth.
         unsafe {
             for (row, mut mask) in self.masks.iter().copied().enumerate() {
@@ -207,16 +281,18 @@ impl Block<'_> {
                 prefetch_stretch(target.out.wrapping_add((row + 1) * target.stride));
                 if row < DEPTH {
                     prefetch_stretch(self.upcoming.stretch(row));
+                    if rows + row < DEPTH {
+                        prefetch_stretch(self.upcoming.stretch(rows + row));
+                    }
                 }
-                let mut sums = [s.zero(); VECTORS];
+                let (factors, mut sums) = (factors(row), [s.zero(); VECTORS]);
                 while mask != 0 {
                     let index = mask.trailing_zeros() as usize;
                     mask &= mask - 1;
-                    let factor = s.splat(*factors(row).add(index));
+                    let factor = s.splat(*factors.add(index));
                     for (v, sum) in sums.iter_mut().enumerate() {
-                        let panel = self.right.add(v / in_panel * self.panel_step);
-                        let terms =
-                            s.read(panel.add(index * self.right_step + v % in_panel * S::LANES));
+                        let panel = self.right.add(v / in_panel * panel_step);
+                        let terms = s.read(panel.add(index * right_step + v % in_panel * S::LANES));
                         *sum = factor.mul_add(terms, *sum);
                     }
                 }
