@@ -11,7 +11,7 @@ use crate::span::min_task_rows;
 use crate::threads::parallel_chunks;
 
 /// How many lookups ahead a row is asked for: enough to cover the latency of memory.
-const LOOKAHEAD: usize = 16;
+const LOOKAHEAD: usize = 10;
 
 /// Lookups in a table, grouped into segments.
 #[derive(Clone, Copy, Debug)]

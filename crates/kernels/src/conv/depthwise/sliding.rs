@@ -1,7 +1,8 @@
 //! The usual depthwise convolution: 3x3, with a bias and a clamp.
 //!
 //! The nine weights of a vector of channels stay in registers while the window slides along a line,
-//! and each input column is loaded once for all the windows that cover it.
+//! and each input column is loaded once for all the windows that cover it. At a stride of one, two
+//! lines go together, since the sums of one wait for each other.
 
 use std::ops::Range;
 
@@ -37,51 +38,58 @@ pub(super) unsafe fn convolve_lines(
 ) {
     let Conv2d { input: [in_height, in_width], in_channels: channels, ref window, .. } = *conv;
     let ([height, width], line_len) = (conv.output(), in_width * channels);
+    let can_pair = window.stride == [1, 1] && window.dilation[0] == 1;
     with_scratch(line_len, |zeros: &mut [f32]| {
-        let mut zeroed = false;
-        for line in lines {
+        let mut padding = None;
+        let mut line = lines.start;
+        while line < lines.end {
             let (image, position) = (line / height, line % height);
-            let ys = [0, 1, 2].map(|tap| window.pixel(0, position, tap));
-            if !zeroed && ys.iter().any(|&y| y >= in_height) {
-                zeros.fill(0.0);
-                zeroed = true;
-            }
-            let inputs = ys.map(|y| {
+            let paired = can_pair && line + 1 < lines.end && position + 1 < height;
+            let (mut inputs, read) = ([x.as_ptr(); 4], 3 + usize::from(paired));
+            for (tap, input) in inputs[..read].iter_mut().enumerate() {
+                let y = window.pixel(0, position, tap);
                 if y < in_height {
-                    x[(image * in_height + y) * line_len..].as_ptr()
+                    *input = x[(image * in_height + y) * line_len..].as_ptr();
                 } else {
-                    zeros.as_ptr()
+                    *input = *padding.get_or_insert_with(|| {
+                        zeros.fill(0.0);
+                        zeros.as_ptr()
+                    });
                 }
-            });
+            }
             for pixels in pieces(0..width, SEGMENT, 1) {
                 let segment = Segment {
                     inputs,
                     first_column: window.pixel(1, pixels.start, 0),
                     in_width,
+                    width,
                     pixels: pixels.len(),
                     weights: weights.as_ptr(),
                     channels,
                     target: target.at(line * width + pixels.start, 0),
                 };
-                // SAFETY: the segment is a part of a line that the caller vouches for.
+                // SAFETY: the segment is a part of lines that the caller vouches for.
                 unsafe {
-                    match window.stride[1] {
-                        1 => dispatch!(|s| segment.convolve::<_, 1>(s)),
-                        _ => dispatch!(|s| segment.convolve::<_, 2>(s)),
+                    match (window.stride[1], paired) {
+                        (1, false) => dispatch!(|s| segment.convolve::<_, 1, 1>(s)),
+                        (1, true) => dispatch!(|s| segment.convolve::<_, 1, 2>(s)),
+                        _ => dispatch!(|s| segment.convolve::<_, 2, 1>(s)),
                     }
                 }
             }
+            line += 1 + usize::from(paired);
         }
     });
 }
 
-/// Neighbouring output pixels.
+/// Neighbouring output pixels, of one line or two.
 struct Segment {
-    /// The three input lines.
-    inputs: [*const f32; 3],
+    /// The input lines: three, or four for two output lines.
+    inputs: [*const f32; 4],
     /// Where the first window begins. It wraps where that is padding.
     first_column: usize,
     in_width: usize,
+    width: usize,
     pixels: usize,
     weights: *const f32,
     channels: usize,
@@ -90,14 +98,14 @@ struct Segment {
 
 impl Segment {
     #[inline(always)]
-    unsafe fn convolve<S: Simd, const STRIDE: usize>(&self, s: S) {
+    unsafe fn convolve<S: Simd, const STRIDE: usize, const LINES: usize>(&self, s: S) {
         let Self { pixels, channels, ref target, .. } = *self;
         let whole = channels / S::LANES * S::LANES;
         // SAFETY: the channels stay below their count.
         unsafe {
             for channel in (0..whole).step_by(S::LANES) {
                 if channel % LINE_FLOATS != 0 {
-                    self.slide::<S, STRIDE>(s, channel, S::LANES, None);
+                    self.slide::<S, STRIDE, LINES>(s, channel, S::LANES, None);
                 } else {
                     // The next cache line of channels, or the first one of the next segment.
                     let next_segment =
@@ -107,11 +115,11 @@ impl Segment {
                     } else {
                         next_segment.map(|start| start.wrapping_sub(channel))
                     };
-                    self.slide::<S, STRIDE>(s, channel, S::LANES, Some(ahead));
+                    self.slide::<S, STRIDE, LINES>(s, channel, S::LANES, Some(ahead));
                 }
             }
             if whole < channels {
-                self.slide::<S, STRIDE>(s, whole, channels - whole, None);
+                self.slide::<S, STRIDE, LINES>(s, whole, channels - whole, None);
             }
         }
     }
@@ -121,14 +129,14 @@ impl Segment {
     /// # Safety
     /// The `count` channels from `channel` on exist, and fit a vector.
     #[inline(always)]
-    unsafe fn slide<S: Simd, const STRIDE: usize>(
+    unsafe fn slide<S: Simd, const STRIDE: usize, const LINES: usize>(
         &self,
         s: S,
         channel: usize,
         count: usize,
         ahead: Option<[usize; 2]>,
     ) {
-        let Self { inputs, first_column, in_width, pixels, channels, .. } = *self;
+        let Self { inputs, first_column, in_width, width, pixels, channels, .. } = *self;
         let Target { out, stride, column_bias, min, max, .. } = self.target;
         let mut out = out.wrapping_add(channel);
         let mut offset = first_column.wrapping_mul(channels).wrapping_add(channel);
@@ -145,19 +153,23 @@ impl Segment {
             } else {
                 s.read_up_to(column_bias.add(channel), count)
             };
-            let (mut first, mut second) = (bias, bias);
+            let (mut first, mut second) = ([bias; LINES], [bias; LINES]);
 
             // Adds the next input column to each sum, as that column of its window.
             macro_rules! add_column {
                 ($known_inside:expr; $($sum:ident as $tap:literal),+) => {
                     if $known_inside || offset < in_width * channels {
-                        for (line, &input) in inputs.iter().enumerate() {
+                        for (line, &input) in inputs[..LINES + 2].iter().enumerate() {
                             // The output line above has read the other lines.
                             if let Some([ahead, _]) = ahead && line + STRIDE >= 3 {
                                 prefetch(input.wrapping_add(ahead).wrapping_add(offset));
                             }
                             let input = s.read_up_to(input.add(offset), count);
-                            $($sum = input.mul_add(weights[3 * line + $tap], $sum);)+
+                            for output in 0..LINES {
+                                if let Some(row @ 0..3) = line.checked_sub(output) {
+                                    $($sum[output] = input.mul_add(weights[3 * row + $tap], $sum[output]);)+
+                                }
+                            }
                         }
                     }
                     offset = offset.wrapping_add(channels);
@@ -165,17 +177,20 @@ impl Segment {
             }
             macro_rules! finish_pixel {
                 ($known_inside:expr) => {
-                    let mut next = bias;
+                    let mut next = [bias; LINES];
                     if STRIDE == 1 {
                         add_column!($known_inside; first as 2, second as 1, next as 0);
                     } else {
                         add_column!($known_inside; first as 1);
                         add_column!($known_inside; first as 2, next as 0);
                     }
-                    if let Some([_, ahead]) = ahead {
-                        prefetch(out.wrapping_add(ahead));
+                    for (line, sum) in first.iter().enumerate() {
+                        let out = out.add(line * width * stride);
+                        if let Some([_, ahead]) = ahead {
+                            prefetch(out.wrapping_add(ahead));
+                        }
+                        sum.clamp(s.splat(min), s.splat(max)).write_up_to(out, count);
                     }
-                    first.clamp(s.splat(min), s.splat(max)).write_up_to(out, count);
                     (first, second) = if STRIDE == 1 { (second, next) } else { (next, second) };
                     out = out.wrapping_add(stride);
                 };
