@@ -23,9 +23,6 @@ pub(crate) struct InstallCheck {
     /// An interpreter to try the wheel on; give the oldest and the newest. The first builds it.
     #[arg(long, default_value = "python3", value_name = "PATH")]
     python: Vec<PathBuf>,
-    /// Turn optimisation off, to work on this task itself.
-    #[arg(long)]
-    quick: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -75,10 +72,6 @@ impl InstallCheck {
         shell.set_var("CARGO_INCREMENTAL", "0");
         shell.set_var("PIP_DISABLE_PIP_VERSION_CHECK", "1");
         shell.set_var("PYTHONPATH", "");
-        if self.quick {
-            shell.set_var("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0");
-            shell.set_var("CARGO_PROFILE_RELEASE_LTO", "off");
-        }
 
         let mut summary = format!("commit {commit}");
         let mut all_passed = true;

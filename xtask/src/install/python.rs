@@ -27,9 +27,13 @@ pub(super) fn wheel(shell: &Shell, source: &Source, interpreters: &[PathBuf]) ->
     let package = source.clone.join("crates/python");
     let python = fresh_venv(shell, &interpreters[0])?;
     cmd!(shell, "{python} -m pip install --quiet build").run()?;
-    cmd!(shell, "{python} -m build --outdir dist {package}").run()?;
-    let is_wheel = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "whl");
-    let wheel = shell.read_dir("dist")?.into_iter().find(is_wheel).context("there is no wheel")?;
+    cmd!(shell, "{python} -m build --sdist --outdir sdist {package}").run()?;
+    // With the archive's own old dates, cargo would take an earlier build for up to date.
+    let sdist = only_file_in(shell, "sdist")?;
+    let unpacked = shell.create_dir("unpacked")?;
+    cmd!(shell, "tar -xmf {sdist} --strip-components=1 -C {unpacked}").run()?;
+    cmd!(shell, "{python} -m build --wheel --outdir wheel {unpacked}").run()?;
+    let wheel = only_file_in(shell, "wheel")?;
 
     for interpreter in interpreters {
         for pins in dependencies_to_try(shell, interpreter)? {
@@ -54,4 +58,8 @@ fn dependencies_to_try(shell: &Shell, interpreter: &Path) -> Result<Vec<&'static
         10..=12 => vec![&["numpy<2", "protobuf<5"], &[]],
         _ => vec![&[]],
     })
+}
+
+fn only_file_in(shell: &Shell, folder: &str) -> Result<PathBuf> {
+    shell.read_dir(folder)?.pop().with_context(|| format!("no {folder} was made"))
 }

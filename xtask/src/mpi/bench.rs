@@ -1,10 +1,11 @@
 //! `cargo xtask mpi bench`
 
 use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use xshell::{Shell, cmd};
+use xshell::{Shell, TempDir, cmd};
 
 use crate::build::target_dir;
 
@@ -18,10 +19,10 @@ pub(super) struct Bench {
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(2..=64))]
     ranks: u32,
     /// Training steps in each run.
-    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    #[arg(long, default_value_t = 150, value_parser = clap::value_parser!(u32).range(1..=1000))]
     steps: u32,
-    /// Pairs of runs. The result is the median of their ratios.
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    /// Rounds of runs. The result is the median of their ratios.
+    #[arg(long, default_value_t = 16, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// How the ranks talk.
     #[arg(long, default_value = "shared-memory", value_parser = ["shared-memory", "tcp"])]
@@ -40,35 +41,67 @@ impl Bench {
                 target_dir(shell).join("release/doppio")
             }
         };
-        let (ranks, mut ratios) = (self.ranks, Vec::new());
-        for _ in 0..self.rounds {
-            let one = self.images_per_second(shell, &program, 1)?;
-            let all = self.images_per_second(shell, &program, ranks)?;
+        let (ranks, mut ratios) = (self.ranks, [Vec::new(), Vec::new()]);
+        let (one, all) = (self.write_images(shell, 1)?, self.write_images(shell, ranks)?);
+        // The cores of a shared machine differ, so each takes its turn as the single rank.
+        for core in (0..ranks).cycle().take(self.rounds as usize) {
+            let alone = |core| self.start(shell, &program, one.path(), Ranks::OneOn(core));
+            let single = speed(alone(core)?)?;
+            let together = speed(self.start(shell, &program, all.path(), Ranks::All)?)?;
+            let apart = (0..ranks).map(alone).collect::<Result<Vec<_>>>()?;
+            let apart = apart.into_iter().map(speed).collect::<Result<Vec<_>>>()?;
+            // Ranks wait for the slowest, even if their exchange takes no time.
+            let ceiling = f64::from(ranks) * apart.into_iter().fold(f64::INFINITY, f64::min);
             println!(
-                "1 rank: {one:.0} images/s, {ranks} ranks: {all:.0} images/s, {:.2}x",
-                all / one
+                "images/s: {single:.0} on 1 rank, {together:.0} on {ranks}, {ceiling:.0} without an exchange"
             );
-            ratios.push(all / one);
+            ratios[0].push(together / single);
+            ratios[1].push(ceiling / single);
         }
-        ratios.sort_by(f64::total_cmp);
-        println!("median: {:.2}x", ratios[(ratios.len() - 1) / 2]);
+        let [speedup, ceiling] = ratios.map(|mut ratios| {
+            ratios.sort_by(f64::total_cmp);
+            ratios[(ratios.len() - 1) / 2]
+        });
+        println!("median: {speedup:.2}x, and {ceiling:.2}x without an exchange");
         Ok(())
     }
 
-    fn images_per_second(&self, shell: &Shell, program: &Path, ranks: u32) -> Result<f64> {
-        let (batch, folder) = (IMAGES_A_RANK * ranks, shell.create_temp_dir()?);
-        let data = folder.path();
-        write_noise(shell, data, "train", batch * self.steps)?;
-        write_noise(shell, data, "t10k", 10)?;
-        let (transport, ranks, batch) = (&self.transport, ranks.to_string(), batch.to_string());
-        let launch = cmd!(shell, "sh xtask/mpirun-local {transport} {ranks} {program} demo --json");
-        let options = ["--epochs", "1", "--threads", "1", "--batch-size", &batch, "--data"];
-        let output = launch.args(options).arg(data).quiet().ignore_status().output()?;
-        let result: Value = serde_json::from_slice(&output.stdout).with_context(|| {
-            format!("the demo failed: {}", String::from_utf8_lossy(&output.stderr))
-        })?;
-        result["images_per_second"].as_f64().context("the demo gave no speed")
+    fn write_images(&self, shell: &Shell, ranks: u32) -> Result<TempDir> {
+        let folder = shell.create_temp_dir()?;
+        write_noise(shell, folder.path(), "train", IMAGES_A_RANK * ranks * self.steps)?;
+        write_noise(shell, folder.path(), "t10k", 10)?;
+        Ok(folder)
     }
+
+    fn start(&self, shell: &Shell, program: &Path, data: &Path, ranks: Ranks) -> Result<Child> {
+        let (count, placement) = match ranks {
+            Ranks::OneOn(core) => (1, vec!["--cpu-set".to_owned(), core.to_string()]),
+            Ranks::All => (self.ranks, Vec::new()),
+        };
+        let (transport, batch, count) =
+            (&self.transport, (IMAGES_A_RANK * count).to_string(), count.to_string());
+        let launch = cmd!(
+            shell,
+            "sh xtask/mpirun-local {transport} {count} {placement...} --bind-to core {program}"
+        );
+        let options = ["demo", "--json", "--epochs", "1", "--threads", "1", "--batch-size", &batch];
+        let mut command = Command::from(launch.args(options).arg("--data").arg(data));
+        Ok(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?)
+    }
+}
+
+enum Ranks {
+    /// A job of one rank, on this core.
+    OneOn(u32),
+    All,
+}
+
+/// Waits for a demo, and returns its images a second.
+fn speed(demo: Child) -> Result<f64> {
+    let output = demo.wait_with_output()?;
+    let result: Value = serde_json::from_slice(&output.stdout)
+        .with_context(|| format!("the demo failed: {}", String::from_utf8_lossy(&output.stderr)))?;
+    result["images_per_second"].as_f64().context("the demo gave no speed")
 }
 
 /// Writes IDX files of MNIST's size, in ten classes that differ in brightness.

@@ -9,12 +9,10 @@ use super::Listing;
 use crate::packages;
 
 const PREFIX: &str = "DOPPIO_";
-/// Read by tests that sit among the sources.
-const ONLY_IN_TESTS: [&str; 2] = ["DOPPIO_FUNCTIONS", "DOPPIO_TEST_FOLDER"];
 const PAGE: &str = "docs/command-line.md";
 const LIMITS_PAGE: &str = "docs/limits.md";
 
-/// Every string in the sources that is such a name. Each must be in the manual.
+/// Every string that is such a name, in the sources above their tests. Each must be in the manual.
 pub(super) fn variables(shell: &Shell) -> Result<Listing> {
     let mut pending: Vec<_> =
         packages::published(shell)?.iter().map(|package| package.folder.join("src")).collect();
@@ -24,7 +22,8 @@ pub(super) fn variables(shell: &Shell) -> Result<Listing> {
             pending.extend(shell.read_dir(path)?);
         } else if path.extension().is_some_and(|extension| extension == "rs") {
             let source = shell.read_file(path)?;
-            names.extend(source.split('"').filter(|text| is_variable(text)).map(str::to_owned));
+            let strings = source.split("\nmod tests {").take(1).flat_map(|code| code.split('"'));
+            names.extend(strings.filter(|text| is_variable(text)).map(str::to_owned));
         }
     }
     let manual = shell.read_file(PAGE)? + &shell.read_file(LIMITS_PAGE)?;
@@ -37,5 +36,5 @@ pub(super) fn variables(shell: &Shell) -> Result<Listing> {
 fn is_variable(text: &str) -> bool {
     text.strip_prefix(PREFIX).is_some_and(|rest| {
         !rest.is_empty() && rest.chars().all(|c| c.is_ascii_uppercase() || c == '_')
-    }) && !ONLY_IN_TESTS.contains(&text)
+    })
 }

@@ -17,7 +17,8 @@ use crate::venv::Venv;
 
 const FOLDER: &str = "xtask/surface";
 const WARNING: &str = "A line that is removed or changed breaks users, who were promised that \
-                       it keeps working: bring it back. Only additions are safe.";
+                       it keeps working: bring it back. A new line is safe, unless it is a required \
+                       method, or a field or variant of an exhaustive type.";
 
 /// One committed file, with a line for each thing that users may rely on.
 struct Listing {
@@ -72,7 +73,7 @@ fn store(shell: &Shell, listings: &[Listing], check: bool) -> Result<()> {
     ensure!(
         !check || report.is_empty(),
         "the public interface has changed.\n\n{report}\n{WARNING}\n\
-         Record them with `cargo xtask codegen`; add --all-features for what mpi and cuda add."
+         Record a safe change with `cargo xtask codegen`; add --all-features for what mpi and cuda add."
     );
     let removed: Vec<_> = report.lines().filter(|line| line.starts_with("- ")).collect();
     if !removed.is_empty() {

@@ -111,6 +111,10 @@ fn without_modules(line: &str, library: &str) -> String {
         let segments: Vec<_> = word.split("::").collect();
         let first_type = segments.iter().position(|name| name.starts_with(char::is_uppercase));
         match (segments[0], first_type) {
+            // `fmt` has a `Result` and a `Write` too.
+            ("std", Some(index)) if segments[1] == "io" => {
+                format!("io::{}", segments[index..].join("::"))
+            }
             ("alloc" | "core" | "std", Some(index)) => segments[index..].join("::"),
             (root, Some(index @ 1..)) if root != library => {
                 format!("{root}::{}", segments[index..].join("::"))
