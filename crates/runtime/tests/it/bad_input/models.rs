@@ -131,7 +131,11 @@ pub(super) fn compare_many(worker: &mut Worker) {
     let rng = &mut generator("Predictor");
     let layers = Vec::from_iter(LAYERS.trim().lines().map(str::trim));
     let mut unseen = REWRITES.to_vec();
-    for _ in 0..scaled(MODELS) {
+    // Under some seeds a rare rewrite takes more models to turn up.
+    for tried in 0..10 * scaled(MODELS) {
+        if tried >= scaled(MODELS) && unseen.is_empty() {
+            break;
+        }
         let mut model = Model::new(rng);
         let workspace = worker.workspace();
         workspace.feed("x", model.input.clone());

@@ -102,6 +102,7 @@ const WRITTEN: &str = "
     Int8Relu | quantized[2,3] | 1 |
     Int8Sigmoid | quantized[2,3] | 1 |
     Int8Softmax | quantized[2,3] | 1 |
+    Int8Tanh | quantized[2,3] | 1 |
     Int8GivenTensorFill | | 1 | shape=[1,2] values=ab Y_scale=0.5 Y_zero_point=3
     Int8GivenIntTensorFill | | 1 | shape=[1,2] values=[4,5] Y_scale=0.5 Y_zero_point=0
 ";
