@@ -10,14 +10,19 @@ use crate::graph::{Graph, arg, is_pointwise};
 #[derive(Clone, PartialEq)]
 struct Pixels {
     source: String,
-    changes: Vec<Change>,
+    /// The number of the list of changes. Zero is the empty list.
+    changes: usize,
 }
 
 /// For each axis, `(size + growth - 1) / stride + 1`.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Change {
     growth: [i64; 2],
     stride: [i64; 2],
+}
+
+impl Change {
+    const NONE: Self = Self { growth: [0; 2], stride: [1; 2] };
 }
 
 #[derive(Clone, PartialEq)]
@@ -26,28 +31,32 @@ struct Extent {
     channels: Option<usize>,
 }
 
-pub(super) struct Extents(HashMap<String, Extent>);
+#[derive(Default)]
+pub(super) struct Extents {
+    known: HashMap<String, Extent>,
+    /// Numbers each list of changes by the list before it and its last change, as copying the lists
+    /// would take quadratic memory.
+    lists: HashMap<(usize, Change), usize>,
+}
 
 impl Extents {
     pub(super) fn of(graph: &Graph) -> Self {
-        let mut extents = Self(HashMap::new());
+        let mut extents = Self::default();
         for op in &graph.ops {
             if let Some(extent) = extents.after(op) {
-                extents.0.insert(op.output[0].clone(), extent);
+                extents.known.insert(op.output[0].clone(), extent);
             }
         }
         extents
     }
 
     fn get(&self, name: &str) -> Extent {
-        let unknown = || Extent {
-            pixels: Pixels { source: name.to_owned(), changes: Vec::new() },
-            channels: None,
-        };
-        self.0.get(name).cloned().unwrap_or_else(unknown)
+        let unknown =
+            || Extent { pixels: Pixels { source: name.to_owned(), changes: 0 }, channels: None };
+        self.known.get(name).cloned().unwrap_or_else(unknown)
     }
 
-    fn after(&self, op: &OperatorDef) -> Option<Extent> {
+    fn after(&mut self, op: &OperatorDef) -> Option<Extent> {
         match (op.r#type(), &op.input[..]) {
             ("PackedConv", [image, ..]) => {
                 let channels = output_channels(op);
@@ -55,10 +64,10 @@ impl Extents {
                     return Some(Extent { channels, ..self.get(&op.output[0]) });
                 };
                 let mut pixels = self.get(image).pixels;
-                pixels.changes.extend(
-                    Some(change)
-                        .filter(|&change| change != Change { growth: [0; 2], stride: [1; 2] }),
-                );
+                if change != Change::NONE {
+                    let new = self.lists.len() + 1;
+                    pixels.changes = *self.lists.entry((pixels.changes, change)).or_insert(new);
+                }
                 Some(Extent { pixels, channels })
             }
             ("Add", [a, b]) if self.same_shape(a, b) => Some(self.get(a)),
