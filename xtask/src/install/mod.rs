@@ -70,6 +70,7 @@ impl InstallCheck {
         // Shared, so that other people's crates are compiled once.
         shell.set_var("CARGO_TARGET_DIR", target_dir(checkout).join("install-check"));
         shell.set_var("CARGO_INCREMENTAL", "0");
+        shell.set_var("CARGO_PROFILE_DEV_DEBUG", "false");
         shell.set_var("PIP_DISABLE_PIP_VERSION_CHECK", "1");
         shell.set_var("PYTHONPATH", "");
 
