@@ -160,6 +160,13 @@ def test_a_model_that_has_its_optimizer_is_refused(folder):
     succeed(None, folder, "too_late")
 
 
+def test_every_collective_keeps_both_of_its_names():
+    """The listings under xtask/surface have only the operators of the default build."""
+    names = ["Allgather", "Allreduce", "Barrier", "Broadcast", "CreateCommonWorld", "Reduce"]
+    names += ["ReceiveTensor", "SendTensor"]
+    assert {*names, *(f"MPI{name}" for name in names)} <= set(workspace.RegisteredOperators())
+
+
 def test_the_example_runs(folder):
     example = MPIRUN.parents[1] / "docs/examples/train_mpi.py"
     for ranks, how in (("2", "started"), ("3", "resumed")):
