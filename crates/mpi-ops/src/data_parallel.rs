@@ -1,6 +1,6 @@
 //! Making a training net data-parallel.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use doppio_net::gradient::{BackwardPass, Gradient, Optimizer};
 use doppio_proto::tensor_proto::DataType;
 use doppio_proto::{DeviceOption, NetDef, OperatorDef};
@@ -81,7 +81,10 @@ impl<'a> DataParallel<'a> {
             self.job.shard_readers(net)?;
             self.job.save_on_first_rank(net)?;
         }
-        self.average_dense(&mut new_net, params)?;
+        check_ready(&new_net, params)?;
+        // This goes first, because a sparse gradient's values may be a dense gradient too.
+        average_sparse(&mut new_net, params);
+        self.average_dense(&mut new_net, params);
         (*init, *net) = (new_init, new_net);
 
         if !init.op.iter().any(|op| writes(op, Self::WORLD)) {
@@ -92,18 +95,8 @@ impl<'a> DataParallel<'a> {
             let world = OperatorDef::new("CreateCommonWorld", OperatorDef::NO_BLOBS, [Self::WORLD]);
             init.op.extend([world, one]);
         }
-        for (param, gradient) in params {
+        for (param, _) in params {
             init.op.push(OperatorDef::new("Broadcast", [Self::WORLD, param], [&*param]));
-            if let Some(Gradient::Sparse { indices, values }) = gradient {
-                // The forward pass may own the indices, so the mean gets blobs of its own.
-                let means = ["indices", "values"].map(|part| format!("{param}_mean_grad_{part}"));
-                let inputs = [Self::WORLD, Self::WEIGHT, indices, values];
-                let average = OperatorDef::new("MPIAverageSparse", inputs, &means);
-                // It goes first, because its values may be a dense gradient too.
-                let last_is_dense = net.op.last().is_some_and(|op| op.r#type() == FINISH);
-                net.op.insert(net.op.len() - usize::from(last_is_dense), average);
-                [*indices, *values] = means;
-            }
         }
         declare(net, &[Self::WORLD, Self::WEIGHT]);
         Ok(())
@@ -119,39 +112,33 @@ impl<'a> DataParallel<'a> {
         declare(reader, &[Self::WORLD]);
     }
 
-    /// Starts each dense gradient as soon as it is complete, and waits for all at the end.
-    fn average_dense(&self, net: &mut NetDef, params: &[(String, Option<Gradient>)]) -> Result<()> {
-        let name = net.name().to_owned();
-        let averages = |op: &OperatorDef| matches!(op.r#type(), FINISH | "MPIAverageSparse");
-        ensure!(!net.op.iter().any(averages), "net `{name}` is already data-parallel");
-        let mut ready = Vec::new();
-        for (param, gradient) in params {
-            ensure!(
-                gradient.is_none() || !net.op.iter().any(|op| updates(op, param)),
-                "net `{name}` already updates `{param}`; make it data-parallel before adding the optimizer"
-            );
-            if let Some(Gradient::Dense(gradient)) = gradient {
-                let writer = net.op.iter().rposition(|op| writes(op, gradient));
-                let missing = || format!("net `{name}` does not compute the gradient `{gradient}`");
-                ready.push((writer.with_context(missing)?, gradient.as_str()));
-            }
-        }
+    /// Starts each dense gradient as soon as the net is done with it, and waits for all at the end.
+    fn average_dense(&self, net: &mut NetDef, params: &[(String, Option<Gradient>)]) {
+        let last_use = |gradient: &str| {
+            net.op
+                .iter()
+                .rposition(|op| op.input.iter().chain(&op.output).any(|name| name == gradient))
+        };
+        let mut ready = Vec::from_iter(params.iter().filter_map(|(_, gradient)| match gradient {
+            Some(Gradient::Dense(gradient)) => Some((last_use(gradient)?, gradient.as_str())),
+            _ => None,
+        }));
         ready.sort_unstable();
         ready.dedup();
         if ready.is_empty() {
-            return Ok(());
+            return;
         }
 
-        let buckets = format!("mpi/{name}/buckets");
-        for (position, &(writer, gradient)) in ready.iter().enumerate() {
+        let buckets = format!("mpi/{}/buckets", net.name());
+        for (position, &(user, gradient)) in ready.iter().enumerate() {
             let start = OperatorDef::new(
                 "MPIStartAverage",
                 [Self::WORLD, Self::WEIGHT, gradient],
-                [&buckets],
+                [&buckets, gradient],
             );
             let start =
                 start.with_arg("position", position).with_arg("bucket_bytes", self.bucket_bytes);
-            net.op.insert(writer + position + 1, start);
+            net.op.insert(user + position + 1, start);
         }
         let updated = || [buckets.as_str()].into_iter().chain(ready.iter().map(|&(_, name)| name));
         net.op.push(OperatorDef::new(
@@ -159,11 +146,41 @@ impl<'a> DataParallel<'a> {
             [Self::WORLD].into_iter().chain(updated()),
             updated(),
         ));
-        Ok(())
     }
 }
 
 const FINISH: &str = "MPIFinishAverage";
+const SPARSE: &str = "MPIAverageSparse";
+
+/// Checks that `net` computes the gradients, and has not yet used or averaged them.
+fn check_ready(net: &NetDef, params: &[(String, Option<Gradient>)]) -> Result<()> {
+    let name = net.name();
+    let averages = |op: &OperatorDef| matches!(op.r#type(), FINISH | SPARSE);
+    ensure!(!net.op.iter().any(averages), "net `{name}` is already data-parallel");
+    for (param, gradient) in params {
+        ensure!(
+            gradient.is_none() || !net.op.iter().any(|op| updates(op, param)),
+            "net `{name}` already updates `{param}`; make it data-parallel before adding the optimizer"
+        );
+        if let Some(Gradient::Dense(gradient)) = gradient {
+            let is_computed = net.op.iter().any(|op| writes(op, gradient));
+            ensure!(is_computed, "net `{name}` does not compute the gradient `{gradient}`");
+        }
+    }
+    Ok(())
+}
+
+fn average_sparse(net: &mut NetDef, params: &mut [(String, Option<Gradient>)]) {
+    for (param, gradient) in params {
+        if let Some(Gradient::Sparse { indices, values }) = gradient {
+            // The forward pass may own the indices, so the mean gets blobs of its own.
+            let means = ["indices", "values"].map(|part| format!("{param}_mean_grad_{part}"));
+            let inputs = [DataParallel::WORLD, DataParallel::WEIGHT, indices, values];
+            net.op.push(OperatorDef::new(SPARSE, inputs, &means));
+            [*indices, *values] = means;
+        }
+    }
+}
 
 fn writes(op: &OperatorDef, blob: &str) -> bool {
     op.output.iter().any(|output| output == blob)

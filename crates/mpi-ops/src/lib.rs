@@ -1,7 +1,7 @@
 //! Collective operators and data-parallel training on MPI.
 //!
-//! A process [joins](Job::join) its job, makes its nets [data-parallel](DataParallel), runs them,
-//! and [finishes](Job::finish). Without the `mpi` feature this crate is empty.
+//! A process joins its `Job`, makes its nets `DataParallel`, runs them, and finishes the job.
+//! Without the `mpi` feature this crate is empty.
 //!
 //! Operators never call MPI. Each common world has a thread that does, in the order that it is
 //! asked. So traffic overlaps arithmetic, and a cancelled operator can stop waiting while MPI still

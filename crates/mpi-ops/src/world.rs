@@ -10,7 +10,6 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use doppio_net::{Signal, Wait};
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::claim::Claim;
 use crate::job::Place;
 use crate::link::Link;
 
@@ -173,8 +172,7 @@ impl Shared {
             lent.exchange.lock().run(link)?;
             self.announce(&lent.returned);
         }
-        // Any rank that has more to exchange gets an error from this, instead of waiting for ever.
-        link.agree(Claim::default().start("leave", None), 0).map(drop)
+        link.leave()
     }
 
     fn next(&self) -> Option<Arc<Lent<dyn Exchange>>> {

@@ -4,13 +4,13 @@
 
 use anyhow::{Result, ensure};
 use doppio_blob::BlobHandle;
-use doppio_net::{ControlOperator, Io, OpContext, Operator, RunContext, register_operator};
-use doppio_tensor::{DType, Tensor};
+use doppio_net::{ControlOperator, OpContext, RunContext, register_operator};
+use doppio_tensor::{DType, Device, Tensor};
 
-use super::{Named, scale, weight_of};
+use super::{Named, weight_of};
 use crate::claim::Claim;
 use crate::data_parallel::DEFAULT_BUCKET_BYTES;
-use crate::link::Link;
+use crate::link::{Link, Workings};
 use crate::world::{CommonWorld, Exchange, Loan};
 
 const ACTION: &str = "average gradients";
@@ -19,19 +19,31 @@ const ACTION: &str = "average gradients";
 struct Bucket {
     claim: Claim,
     weight: usize,
-    /// The gradients, end to end.
-    own: Vec<f32>,
-    mean: Vec<f32>,
+    /// Copies of the small gradients, end to end.
+    small: Vec<f32>,
+    /// A gradient that fills a bucket by itself. It leaves its blob, which saves two copies.
+    large: Tensor,
+    has_large: bool,
+    workings: Workings,
 }
 
 impl Exchange for Bucket {
     fn run(&mut self, link: &mut Link) -> Result<()> {
-        let total = link.agree(&self.claim, self.weight)?;
-        scale(&mut self.own, self.weight as f32 / total.max(1) as f32);
-        self.mean.resize(self.own.len(), 0.0);
-        link.sum(None, &self.own, &mut self.mean);
+        link.agree(&self.claim, self.weight)?;
+        if self.has_large {
+            link.average(self.large.data_mut()?, &mut self.workings);
+        }
+        link.average(&mut self.small, &mut self.workings);
         Ok(())
     }
+}
+
+/// Where a gradient is while it travels.
+struct Place {
+    bucket: usize,
+    /// Its start among the small gradients, if it is one.
+    start: Option<usize>,
+    len: usize,
 }
 
 /// The gradients of one step, on their way.
@@ -40,13 +52,12 @@ struct Buckets {
     loans: Vec<Loan<Bucket>>,
     /// How many are under way. The next is being filled.
     started: usize,
-    /// Each gradient's bucket, its start there and its length.
-    places: Vec<[usize; 3]>,
+    places: Vec<Place>,
 }
 
 impl Buckets {
     fn is_filling(&self) -> bool {
-        self.places.last().is_some_and(|&[bucket, ..]| bucket == self.started)
+        self.places.last().is_some_and(|place| place.bucket == self.started)
     }
 
     fn start(&mut self, world: &CommonWorld) -> Result<()> {
@@ -55,26 +66,37 @@ impl Buckets {
     }
 }
 
-fn start_average(cx: &OpContext) -> Result<impl Operator + use<>> {
-    let name = Named::input(cx, 2).name;
-    let position: usize = cx.required_arg("position")?;
-    let bucket_bytes = cx.arg_or("bucket_bytes", DEFAULT_BUCKET_BYTES)?;
-    let mut on_host = Tensor::default();
-    Ok(move |io: &mut Io| {
-        let world = io.input_value::<CommonWorld>(0)?;
-        let (weight, gradient) = (io.input(1)?, io.input(2)?);
-        let weight = weight_of(weight.tensor()).map_err(|error| weight.error(error))?;
-        gradient.expect_dtype(&[DType::F32])?;
-        let values = if gradient.tensor().device().is_host() {
-            gradient.data()?
-        } else {
-            on_host.copy_from(gradient.tensor())?;
-            on_host.data::<f32>()?
-        };
+/// Takes the buckets out of their blob during `work`, which may wait, or lock other blobs.
+fn with_buckets(blob: &BlobHandle, work: impl FnOnce(&mut Buckets) -> Result<()>) -> Result<()> {
+    let mut buckets = std::mem::take(blob.write().get_or_default::<Buckets>());
+    let outcome = work(&mut buckets);
+    *blob.write().get_or_default() = buckets;
+    outcome
+}
 
-        let buckets = io.output_blob(0).get_or_default::<Buckets>();
+struct StartAverage {
+    inputs: [Named; 3],
+    buckets: BlobHandle,
+    position: usize,
+    bucket_bytes: usize,
+}
+
+impl StartAverage {
+    fn new(cx: &OpContext) -> Result<Self> {
+        ensure!(cx.inputs()[2] == cx.outputs()[1], "the second output must be the gradient");
+        Ok(Self {
+            inputs: [0, 1, 2].map(|index| Named::input(cx, index)),
+            buckets: cx.outputs()[0].clone(),
+            position: cx.required_arg("position")?,
+            bucket_bytes: cx.arg_or("bucket_bytes", DEFAULT_BUCKET_BYTES)?,
+        })
+    }
+
+    fn add(&self, buckets: &mut Buckets) -> Result<()> {
+        let [world, weight, gradient] = &self.inputs;
+        let (world, weight) = (world.world()?, weight.read(weight_of)?);
         ensure!(
-            position == buckets.places.len(),
+            self.position == buckets.places.len(),
             "an earlier step failed with its gradients under way"
         );
         if buckets.loans.len() == buckets.started {
@@ -83,23 +105,44 @@ fn start_average(cx: &OpContext) -> Result<impl Operator + use<>> {
         let mut bucket = buckets.loans[buckets.started].get()?;
         if !buckets.is_filling() {
             bucket.claim.start(ACTION, None);
-            bucket.own.clear();
+            bucket.small.clear();
             bucket.weight = weight;
         }
-        buckets.places.push([buckets.started, bucket.own.len(), values.len()]);
-        bucket.claim.add(&name, DType::F32, gradient.shape());
-        bucket.own.extend_from_slice(values);
-        let is_full = size_of_val(&bucket.own[..]) >= bucket_bytes;
-        drop(bucket);
-        if is_full { buckets.start(world) } else { Ok(()) }
-    })
+        gradient.read(|tensor| Ok(tensor.dtype().check_one_of(&[DType::F32])?))?;
+        let mut blob = gradient.blob.write();
+        let tensor = blob.tensor_mut();
+        let (len, is_large) = (tensor.len(), tensor.size_bytes() >= self.bucket_bytes);
+        let start = (!is_large).then_some(bucket.small.len());
+        bucket.claim.add(&gradient.name, DType::F32, tensor.shape());
+        bucket.has_large = is_large;
+
+        let Bucket { small, large, .. } = &mut *bucket;
+        let is_on_host = tensor.device().is_host();
+        if !is_on_host {
+            large.copy_on(Device::Cpu, tensor)?;
+        }
+        if !is_large {
+            small.extend_from_slice(if is_on_host { tensor.data()? } else { large.data()? });
+        } else if is_on_host {
+            std::mem::swap(large, tensor);
+        }
+        let is_full = is_large || size_of_val(&small[..]) >= self.bucket_bytes;
+        drop((bucket, blob));
+        buckets.places.push(Place { bucket: buckets.started, start, len });
+        if is_full { buckets.start(&world) } else { Ok(()) }
+    }
+}
+
+impl ControlOperator for StartAverage {
+    fn run(&mut self, _: &RunContext) -> Result<()> {
+        with_buckets(&self.buckets, |buckets| self.add(buckets))
+    }
 }
 
 struct FinishAverage {
     world: Named,
     buckets: BlobHandle,
     gradients: Vec<BlobHandle>,
-    on_host: Tensor,
 }
 
 impl FinishAverage {
@@ -112,51 +155,56 @@ impl FinishAverage {
             world: Named::input(cx, 0),
             buckets: cx.outputs()[0].clone(),
             gradients: cx.outputs()[1..].to_vec(),
-            on_host: Tensor::default(),
         })
     }
 
-    fn finish(&mut self, buckets: &mut Buckets, cx: &RunContext) -> Result<()> {
+    fn finish(&self, buckets: &mut Buckets, cx: &RunContext) -> Result<()> {
         let world = self.world.world()?;
         let (expected, found) = (self.gradients.len(), buckets.places.len());
         ensure!(expected == found, "expected {expected} gradients under way, found {found}");
         if buckets.is_filling() {
             buckets.start(&world)?;
         }
-        for (gradient, &[bucket, start, len]) in self.gradients.iter().zip(&buckets.places) {
-            let bucket = world.finish(&buckets.loans[bucket], cx.wait(), ACTION)?;
-            let (mean, mut blob) = (&bucket.mean[start..][..len], gradient.write());
-            let tensor = blob.tensor_mut();
-            ensure!(
-                tensor.len() == len,
-                "a gradient changed its shape while it was being averaged"
-            );
-            if tensor.device().is_host() {
-                tensor.data_mut()?.copy_from_slice(mean);
-            } else {
-                self.on_host.assign(&[len], mean)?;
-                tensor.copy_range(0, &self.on_host, 0, len)?;
-            }
+        for (gradient, place) in self.gradients.iter().zip(&buckets.places) {
+            let mut bucket = world.finish(&buckets.loans[place.bucket], cx.wait(), ACTION)?;
+            bucket.deliver(place, gradient.write().tensor_mut())?;
         }
-        buckets.started = 0;
-        buckets.places.clear();
+        Ok(())
+    }
+}
+
+impl Bucket {
+    fn deliver(&mut self, &Place { start, len, .. }: &Place, gradient: &mut Tensor) -> Result<()> {
+        let is_on_host = gradient.device().is_host();
+        if start.is_none() && is_on_host {
+            std::mem::swap(gradient, &mut self.large);
+            return Ok(());
+        }
+        ensure!(gradient.len() == len, "a gradient changed its shape while it was being averaged");
+        match start.map(|start| &self.small[start..][..len]) {
+            Some(mean) if is_on_host => gradient.data_mut()?.copy_from_slice(mean),
+            Some(mean) => gradient.copy_range(0, &Tensor::from_slice(&[len], mean)?, 0, len)?,
+            None => gradient.copy_range(0, &self.large, 0, len)?,
+        }
         Ok(())
     }
 }
 
 impl ControlOperator for FinishAverage {
     fn run(&mut self, cx: &RunContext) -> Result<()> {
-        // They leave their blob, so that it is not locked during the wait.
-        let mut buckets = std::mem::take(self.buckets.write().get_or_default::<Buckets>());
-        self.finish(&mut buckets, cx)?;
-        *self.buckets.write().get_or_default() = buckets;
-        Ok(())
+        with_buckets(&self.buckets, |buckets| {
+            let outcome = self.finish(buckets, cx);
+            buckets.started = 0;
+            buckets.places.clear();
+            outcome
+        })
     }
 }
 
 register_operator! {
-    /// `world, weight, gradient → buckets`: adds a gradient to a bucket, which sets off when full.
-    MPIStartAverage = start_average, inputs: 3, outputs: 1, ordered: true, args: [
+    /// `world, weight, gradient → buckets, gradient`: adds a gradient to a bucket, which sets off
+    /// when full. Nothing may use the gradient until `MPIFinishAverage`.
+    MPIStartAverage = StartAverage::new, inputs: 3, outputs: 2, ordered: true, args: [
         ("position", "How many gradients come before this one in a step."),
         ("bucket_bytes", "The size from which a bucket is full. Default: 1 MiB."),
     ];

@@ -10,11 +10,9 @@ use doppio_tensor::{DType, Device, Tensor, element_count};
 use mpi::{Rank, Tag};
 
 use super::{Named, deliver};
-use crate::link::{Link, Origin, bytes, bytes_mut};
+use crate::link::{Link, MAX_TAG, Origin, bytes, bytes_mut};
 use crate::world::{CommonWorld, Exchange, Loan};
 
-/// The largest tag that every MPI supports.
-const MAX_TAG: Tag = 32767;
 const WORD: usize = size_of::<u64>();
 
 /// The other rank and the tag, from arguments or else from inputs 2 and 3. `None` is any.
@@ -196,7 +194,7 @@ register_operator! {
     SendTensor | MPISendTensor = |cx| Ok(SendTensor(Endpoint::new(cx, "send", "dst")?, Loan::default())),
         inputs: 2..=4, outputs: 0, ordered: true, args: [
             ("dst", "The rank to send to, unless an input says."),
-            ("tag", "A number up to 32767 that a receiver can ask for. Default: 0."),
+            ("tag", "A number up to 32766 that a receiver can ask for. Default: 0."),
             ("raw_buffer", "Send the elements without their type and shape."),
         ];
     /// `world, Y, [src, tag] → Y, src, tag`: waits for a tensor, and says where it came from.

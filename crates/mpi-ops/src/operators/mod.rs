@@ -66,15 +66,6 @@ fn weight_of(tensor: &Tensor) -> Result<usize> {
     small.with_context(|| format!("expected a weight from 0 to {}, found {weight}", u32::MAX))
 }
 
-/// Multiplies by `factor`. Zero clears even a NaN, which a rank without data may well have.
-fn scale(values: &mut [f32], factor: f32) {
-    if factor == 0.0 {
-        values.fill(0.0);
-    } else if factor != 1.0 {
-        values.iter_mut().for_each(|value| *value *= factor);
-    }
-}
-
 struct CreateCommonWorld {
     output: BlobHandle,
     size: Option<usize>,

@@ -7,7 +7,7 @@ use doppio_tensor::{DType, Tensor, element_count};
 
 use super::{Named, deliver, weight_of};
 use crate::claim::Claim;
-use crate::link::{Link, bytes, bytes_mut};
+use crate::link::{Link, bytes, bytes_mut, scale};
 use crate::world::{Exchange, Loan};
 
 const ACTION: &str = "gather a sparse gradient";
@@ -81,15 +81,6 @@ impl ControlOperator for AverageSparse {
             deliver(all, output, device)?;
         }
         Ok(())
-    }
-}
-
-/// Multiplies by `factor`. Zero clears even a NaN, which a rank without data may well have.
-fn scale(values: &mut [f32], factor: f32) {
-    if factor == 0.0 {
-        values.fill(0.0);
-    } else if factor != 1.0 {
-        values.iter_mut().for_each(|value| *value *= factor);
     }
 }
 

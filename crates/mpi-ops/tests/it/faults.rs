@@ -99,6 +99,38 @@ fn a_rank_that_leaves_early_does_not_hang_the_others() {
 }
 
 #[test]
+fn a_tensor_that_is_never_sent_does_not_hang_its_receiver() {
+    let launcher = Launcher::of(|job, _| {
+        let workspace = with_world()?;
+        workspace.create_blob("x");
+        let mut receive = OperatorDef::new("ReceiveTensor", ["world", "x"], ["x", "src", "tag"]);
+        if job.size() == 2 {
+            receive.set_arg("src", 1);
+            receive.set_arg("tag", 4);
+        }
+        if job.rank() == 0 { workspace.run_operator_once(&receive) } else { Ok(()) }
+    });
+    launcher.fails(2, "rank 1 has finished without sending it");
+    launcher.fails(3, "the other ranks have finished without sending it");
+}
+
+#[test]
+fn a_tensor_that_is_never_received_is_an_error_whatever_its_size() {
+    let launcher = Launcher::of(|job, _| {
+        let workspace = with_world()?;
+        // MPI sends the short one at once, and holds the long one back.
+        let len = if job.size() == 2 { 1 } else { 1 << 20 };
+        workspace.feed("x", Tensor::zeros(DType::F32, &[len])?);
+        let send = OperatorDef::new("SendTensor", ["world", "x"], OperatorDef::NO_BLOBS);
+        let send = send.with_arg("dst", 0).with_arg("tag", 4);
+        if job.rank() == 1 { workspace.run_operator_once(&send) } else { Ok(()) }
+    });
+    for ranks in [2, 3] {
+        launcher.fails(ranks, "rank 0 has finished without receiving rank 1's tensor with tag 4");
+    }
+}
+
+#[test]
 fn a_wait_for_another_rank_can_be_cancelled() {
     let launcher = Launcher::of(|job, _| {
         let workspace = with_world()?;

@@ -1,29 +1,29 @@
 //! A communicator. Every transfer is non-blocking, so that waiting need not take a core.
 
+mod mean;
+mod messages;
+mod pacer;
+
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::SeqCst;
-use std::thread;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use doppio_tensor::Tensor;
+pub(crate) use mean::{Workings, scale};
+pub(crate) use messages::{MAX_TAG, Origin};
 use mpi::collective::SystemOperation;
 use mpi::datatype::PartitionMut;
-use mpi::request::{Request, Scope, scope};
+use mpi::request::scope;
 use mpi::topology::SimpleCommunicator;
-use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Equivalence, Root, Source};
-use mpi::{Count, Rank, Tag};
+use mpi::traits::{Communicator, CommunicatorCollectives, Equivalence, Root};
+use mpi::{Count, Rank};
+use pacer::Pacer;
 
 use crate::claim::{Claim, disagreement};
 use crate::job::Place;
 
 /// MPI counts in 32 bits, so longer buffers go in pieces of this many elements.
 const PIECE: usize = 1 << 27;
-/// How long a transfer that an operator is waiting for is polled without a pause.
-const SPIN: Duration = Duration::from_millis(20);
-/// The pause between polls, while this rank is still computing or once the wait is long.
-const PAUSE: Duration = Duration::from_micros(250);
 
 pub(crate) struct Link {
     /// `None` if MPI is not running, and so this is the only rank.
@@ -34,13 +34,8 @@ pub(crate) struct Link {
     votes: Vec<u64>,
     counts: Vec<Count>,
     starts: Vec<Count>,
-}
-
-/// Where a message came from.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Origin {
-    pub(crate) rank: Rank,
-    pub(crate) tag: Tag,
+    /// Which ranks have said that they send no more.
+    departed: Vec<bool>,
 }
 
 impl Link {
@@ -53,6 +48,7 @@ impl Link {
             votes: vec![0; 2 * place.size],
             counts: Vec::new(),
             starts: Vec::new(),
+            departed: vec![false; place.size],
         }
     }
 
@@ -63,6 +59,10 @@ impl Link {
     /// Fails, on every rank, unless all make the same claim. Returns the sum of the ranks' `share`s.
     pub(crate) fn agree(&mut self, claim: &Claim, share: usize) -> Result<usize> {
         self.vote(claim.digest(), share);
+        self.count_votes(claim)
+    }
+
+    fn count_votes(&mut self, claim: &Claim) -> Result<usize> {
         let mut digests = self.votes.iter().step_by(2);
         let Some(other) = digests.position(|&digest| digest != self.votes[0]) else {
             return Ok(self.total_shares());
@@ -145,39 +145,6 @@ impl Link {
             });
         }
     }
-
-    pub(crate) fn send(&self, to: Rank, tag: Tag, bytes: &[u8]) -> Result<()> {
-        ensure!(Count::try_from(bytes.len()).is_ok(), "cannot send 2 GiB or more at once");
-        let process = self.with_peers()?.process_at_rank(to);
-        scope(|s| self.pacer.complete(process.immediate_send_with_tag(s, bytes, tag)));
-        Ok(())
-    }
-
-    /// Takes the next message from rank `from` with `tag`, where `None` is any.
-    pub(crate) fn receive(
-        &self,
-        from: Option<Rank>,
-        tag: Option<Tag>,
-        bytes: &mut Vec<u8>,
-    ) -> Result<Origin> {
-        let comm = self.with_peers()?;
-        let (message, status) = self.pacer.poll(|| match (from, tag) {
-            (Some(from), Some(tag)) => {
-                comm.process_at_rank(from).immediate_matched_probe_with_tag(tag)
-            }
-            (Some(from), None) => comm.process_at_rank(from).immediate_matched_probe(),
-            (None, Some(tag)) => comm.any_process().immediate_matched_probe_with_tag(tag),
-            (None, None) => comm.any_process().immediate_matched_probe(),
-        });
-        bytes.resize(status.count(u8::equivalent_datatype()) as usize, 0);
-        scope(|s| self.pacer.complete(message.immediate_matched_receive_into(s, &mut bytes[..])));
-        Ok(Origin { rank: status.source_rank(), tag: status.tag() })
-    }
-
-    fn with_peers(&self) -> Result<&SimpleCommunicator> {
-        let communicator = self.communicator.as_ref().filter(|_| self.place.size > 1);
-        communicator.context("there is no other rank")
-    }
 }
 
 fn shares(votes: &[u64]) -> impl Iterator<Item = usize> {
@@ -193,33 +160,4 @@ pub(crate) fn bytes(tensor: &Tensor) -> Result<&[u8]> {
 
 pub(crate) fn bytes_mut(tensor: &mut Tensor) -> Result<&mut [u8]> {
     tensor.bytes_mut().context(STRINGS)
-}
-
-/// Decides how hard to poll. MPI moves data only while it is polled.
-struct Pacer {
-    waiters: Arc<AtomicUsize>,
-}
-
-impl Pacer {
-    fn complete<'a, D: ?Sized, S: Scope<'a>>(&self, request: Request<'a, D, S>) {
-        let mut pending = Some(request);
-        self.poll(|| pending.take()?.test().map_err(|request| pending = Some(request)).ok());
-    }
-
-    fn poll<T>(&self, mut attempt: impl FnMut() -> Option<T>) -> T {
-        let mut awaited_since = None;
-        loop {
-            // One poll moves a transfer on by one stage.
-            if let Some(value) = (0..4).find_map(|_| attempt()) {
-                return value;
-            }
-            if self.waiters.load(SeqCst) > 0
-                && awaited_since.get_or_insert_with(Instant::now).elapsed() < SPIN
-            {
-                thread::yield_now();
-            } else {
-                thread::park_timeout(PAUSE);
-            }
-        }
-    }
 }
