@@ -37,6 +37,7 @@ pub use doppio_kernels::{num_threads, set_num_threads};
 /// For doppio's other crates only. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
+    pub use doppio_kernels::check_environment;
     pub use doppio_kernels::threads::side_by_side;
 }
 

@@ -7,6 +7,7 @@ pub mod conv_planar;
 pub mod distance;
 pub mod elementwise;
 pub mod embedding;
+mod environment;
 pub mod gemm;
 pub mod normalization;
 pub mod optimizer;
@@ -26,6 +27,7 @@ mod testing;
 pub mod threads;
 pub mod transpose;
 
+pub use environment::check_environment;
 pub use peak::peak_loop;
 pub use scratch::{with_scratch, with_scratches};
 pub use threads::{num_threads, set_num_threads};

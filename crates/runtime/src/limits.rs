@@ -32,10 +32,11 @@ pub fn all() -> impl Iterator<Item = &'static Limit> {
     .into_iter()
 }
 
-/// Reads every limit's variable now, so that an invalid one is reported before it first matters.
+/// Reads doppio's environment variables now, so that an invalid one is reported before it first matters.
 ///
 /// # Errors
-/// If a variable is set to anything but a whole number in its limit's range.
+/// If a variable has a value that it cannot take, such as a number outside its limit's range.
 pub fn check_environment() -> Result<()> {
+    doppio_cpu_backend::__private::check_environment().map_err(anyhow::Error::msg)?;
     all().try_for_each(|limit| limit.get().map(drop))
 }

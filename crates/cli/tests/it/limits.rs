@@ -144,4 +144,6 @@ fn an_invalid_variable_is_an_error_even_where_its_limit_is_not_reached() {
         let outcome = capped(&folder, &[(variable, "4GB")], &format!("inspect {XOR}"));
         assert_refused(outcome, &format!("{variable}: expected a whole number"));
     }
+    let outcome = capped(&folder, &[("DOPPIO_SIMD", "avx3")], &format!("inspect {XOR}"));
+    assert_refused(outcome, "DOPPIO_SIMD: expected one of avx512, avx2");
 }

@@ -33,8 +33,8 @@ impl Isa {
     #[inline]
     pub(crate) fn current() -> Self {
         static CHOSEN: LazyLock<Isa> = LazyLock::new(|| {
-            let (available, wanted) = (Isa::available(), std::env::var("DOPPIO_SIMD"));
-            let named = available.iter().find(|isa| wanted.as_deref() == Ok(isa.name()));
+            let (available, wanted) = (Isa::available(), crate::environment::instruction_set());
+            let named = available.iter().find(|isa| wanted == Ok(Some(isa.name())));
             *named.unwrap_or(&available[0])
         });
         #[cfg(test)]

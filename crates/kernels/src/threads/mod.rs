@@ -38,7 +38,7 @@ pub fn set_num_threads(threads: usize) {
 }
 
 fn default_threads() -> usize {
-    let asked = std::env::var("DOPPIO_NUM_THREADS").ok().and_then(|text| text.trim().parse().ok());
+    let asked = crate::environment::threads().ok().flatten().and_then(NonZero::new);
     asked
         .or_else(|| std::thread::available_parallelism().ok())
         .map_or(1, NonZero::get)
