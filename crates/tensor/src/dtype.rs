@@ -38,8 +38,8 @@ macro_rules! dtypes {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum DType {
-            $(#[doc = concat!("[`", stringify!($scalar), "`]")] $variant,)*
-            /// [`ByteString`]
+            $(#[doc = concat!("Elements of type `", stringify!($scalar), "`.")] $variant,)*
+            /// Elements of type [`ByteString`].
             String,
         }
 
