@@ -54,7 +54,7 @@ pub(super) fn wheel(shell: &Shell, source: &Source, interpreters: &[PathBuf]) ->
 fn dependencies_to_try(shell: &Shell, interpreter: &Path) -> Result<Vec<&'static [&'static str]>> {
     let query = "import sys; print(sys.version_info.minor)";
     Ok(match cmd!(shell, "{interpreter} -c {query}").read()?.parse::<u32>()? {
-        ..=9 => vec![&["numpy==1.19.*", "protobuf==3.19.*"], &[]],
+        ..=9 => vec![&["numpy==1.24.*", "protobuf==3.19.*"], &[]],
         10..=12 => vec![&["numpy<2", "protobuf<5"], &[]],
         _ => vec![&[]],
     })
