@@ -1,6 +1,7 @@
 //! Saving a job, and resuming it with any number of ranks.
 
 use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use doppio_net::RunContext;
@@ -18,14 +19,16 @@ const FOUND: &str = "mpi/checkpoint_found";
 /// Only rank 0 touches the file, so the hosts need no common file system.
 #[derive(Clone, Debug)]
 pub struct Checkpoint {
-    path: String,
+    path: PathBuf,
     blobs: BTreeSet<String>,
 }
 
 impl Checkpoint {
     /// Keeps the tensors that `net` carries from one run to the next: the parameters that it
     /// updates, the optimizer's state, running statistics and iteration counts.
-    pub fn new(path: impl Into<String>, net: &NetDef) -> Self {
+    ///
+    /// A relative `path` starts at the current folder, not at the workspace's root.
+    pub fn new(path: impl Into<PathBuf>, net: &NetDef) -> Self {
         let (mut written, mut inherited) = (HashSet::new(), HashSet::new());
         for op in net.all_ops() {
             // `Iter` need not list the count that it reads.
@@ -48,7 +51,7 @@ impl Checkpoint {
     pub fn save(&self, cx: &RunContext) -> Result<()> {
         if is_first_rank(cx)? {
             let save = OperatorDef::new("Save", self.tensors(cx), OperatorDef::NO_BLOBS);
-            cx.run_operator_once(&self.locate(save, "db"))?;
+            cx.run_operator_once(&self.locate(save, "db")?)?;
         }
         cx.run_operator_once(&OperatorDef::new("Barrier", [WORLD], OperatorDef::NO_BLOBS))
     }
@@ -63,7 +66,7 @@ impl Checkpoint {
         workspace.feed(FOUND, Tensor::scalar(false));
         if is_first {
             let exists = OperatorDef::new("DBExists", OperatorDef::NO_BLOBS, [FOUND]);
-            cx.run_operator_once(&self.locate(exists, "db_name"))?;
+            cx.run_operator_once(&self.locate(exists, "db_name")?)?;
         }
         broadcast(FOUND)?;
         let found = workspace.fetch(FOUND)?.item()?;
@@ -72,7 +75,7 @@ impl Checkpoint {
             let tensors = self.tensors(cx);
             if is_first {
                 let load = OperatorDef::new("Load", OperatorDef::NO_BLOBS, &tensors);
-                cx.run_operator_once(&self.locate(load, "db").with_arg("keep_device", true))?;
+                cx.run_operator_once(&self.locate(load, "db")?.with_arg("keep_device", true))?;
             }
             tensors.into_iter().try_for_each(broadcast)?;
         }
@@ -87,10 +90,13 @@ impl Checkpoint {
         self.blobs.iter().map(String::as_str).filter(is_tensor).collect()
     }
 
-    fn locate(&self, op: OperatorDef, argument: &str) -> OperatorDef {
-        op.with_arg(argument, self.path.as_str())
+    fn locate(&self, op: OperatorDef, argument: &str) -> Result<OperatorDef> {
+        let path = self.path.to_str();
+        let path = path.with_context(|| format!("{} is not UTF-8", self.path.display()))?;
+        Ok(op
+            .with_arg(argument, path)
             .with_arg("db_type", "minidb")
-            .with_arg("absolute_path", true)
+            .with_arg("absolute_path", true))
     }
 }
 

@@ -31,7 +31,7 @@ fn a_rank_that_fails_ends_the_job() {
     let launcher = Launcher::of(|job, folder| {
         let model = Model::new(Some(job), "dag", 3)?.started()?;
         model.steps(Some(job), 0..3)?;
-        Checkpoint::new(folder.join("state").to_string_lossy(), &model.train)
+        Checkpoint::new(folder.join("state"), &model.train)
             .save(&RunContext::new(&model.workspace))?;
         if job.rank() == 1 {
             model.workspace.feed("ids", Tensor::from_slice(&[4], &[0, 1, 2, 99])?);
@@ -46,7 +46,7 @@ fn a_rank_that_fails_ends_the_job() {
 fn killing_the_rank_that_is_saving_ends_the_job_and_keeps_the_last_checkpoint() {
     let launcher = Launcher::of(|job, folder| {
         let model = Model::new(Some(job), "simple", 3)?.started()?;
-        let checkpoint = Checkpoint::new(folder.join("state").to_string_lossy(), &model.train);
+        let checkpoint = Checkpoint::new(folder.join("state"), &model.train);
         let cx = RunContext::new(&model.workspace);
         model.steps(Some(job), 0..2)?;
         checkpoint.save(&cx)?;

@@ -77,7 +77,7 @@ fn a_job_resumes_with_any_number_of_ranks() {
         let model = Model::new(Some(job), "simple", 3)?.started()?;
         // Only rank 0 may need the file.
         let path = folder.join(if job.rank() == 0 { "state" } else { "no/such/file" });
-        let checkpoint = Checkpoint::new(path.to_string_lossy(), &model.train);
+        let checkpoint = Checkpoint::new(path, &model.train);
         let cx = RunContext::new(&model.workspace);
         let resumed = checkpoint.resume(&cx)?;
         let done = model.workspace.fetch("optimizer_iteration")?.item::<i64>()? as usize;
