@@ -47,7 +47,13 @@ def test_every_type_and_layout_arrives_as_a_copy(dtype):
 def test_sequences_and_dlpack_objects_are_fed():
     class Foreign:
         def __init__(self, array):
-            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+            self.array = array
+
+        def __dlpack__(self, **options):
+            return self.array.__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return self.array.__dlpack_device__()
 
     queue = doppio.FeedQueue(1, [(-1,), (-1,)])
     queue.push((doppio.Sequence(np.arange(5), [0, 2, 5]), Foreign(np.array([7, 8]))))

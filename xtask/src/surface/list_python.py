@@ -19,7 +19,14 @@ from google.protobuf.message import Message
 import doppio
 from doppio import _doppio
 
-NOT_INTERFACE = {"__annotate_func__", "__del__", "__getnewargs__", "__init_subclass__", "__repr__"}
+NOT_INTERFACE = {
+    "__annotate_func__",
+    "__del__",
+    "__getnewargs__",
+    "__init_subclass__",
+    "__replace__",
+    "__repr__",
+}
 # Users get these from doppio, and never make one.
 NO_CONSTRUCTOR = {"BackgroundPlan", "Blob", "Graph", "Tensor"}
 
