@@ -62,6 +62,8 @@ def test_workspaces_are_apart_unless_one_is_a_child():
 @pytest.mark.parametrize("run", [workspace.RunNetOnce, workspace.RunPlan])
 def test_ctrl_c_ends_a_blocked_run(run):
     net = starved()
+    # A shell starts background jobs with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         run(core.to_execution_step(net) if run is workspace.RunPlan else net)
