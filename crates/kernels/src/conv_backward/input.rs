@@ -52,7 +52,7 @@ impl InputGradient {
             Method::Depthwise
         } else if sizes.skips_zeros(dy) {
             Method::Sparse
-        } else if conv_planar::suits_gradient(conv, layout) {
+        } else if conv_planar::suits_gradient(conv) {
             Method::Planar
         } else {
             Method::Dense

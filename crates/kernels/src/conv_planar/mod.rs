@@ -24,13 +24,10 @@ pub fn suits(conv: &Conv2d) -> bool {
     pointwise::suits(conv) || (has_thin_patches(conv) && patch_len(conv) <= 64)
 }
 
-/// Whether [`input_gradient`] is faster than adding patches with channels last.
-pub(crate) fn suits_gradient(conv: &Conv2d, layout: Layout) -> bool {
-    if conv.window.kernel == [1, 1] {
-        layout == Layout::Nchw && pointwise::suits(conv)
-    } else {
-        has_thin_patches(conv) && patch_len(conv) <= 1024
-    }
+/// Whether [`input_gradient`] is faster than adding patches with channels last, for a window of
+/// several pixels. For one pixel, [`pointwise::suits`] says.
+pub(crate) fn suits_gradient(conv: &Conv2d) -> bool {
+    conv.window.kernel != [1, 1] && has_thin_patches(conv) && patch_len(conv) <= 1024
 }
 
 /// Whether a line of the window, with all its channels, fills only a vector or two.
