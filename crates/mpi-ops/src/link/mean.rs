@@ -3,14 +3,12 @@
 //! MPI's own non-blocking sum leaves all the arithmetic to one rank in a small job, and needs
 //! further passes over memory to apply the weights.
 
-use std::ops::Range;
-
 use mpi::Count;
 use mpi::datatype::{Partition, PartitionMut};
 use mpi::request::scope;
 use mpi::traits::CommunicatorCollectives;
 
-use super::{Link, PIECE, shares};
+use super::{Layout, Link, PIECE, shares};
 
 /// Elements that stay in the first-level cache while every rank's terms are added to them.
 const BLOCK: usize = 1 << 10;
@@ -24,23 +22,6 @@ pub(crate) struct Workings {
     layouts: [Layout; 2],
     /// Every rank is sent the mean from the start of `terms`.
     zeros: Vec<Count>,
-}
-
-#[derive(Default)]
-struct Layout {
-    counts: Vec<Count>,
-    starts: Vec<Count>,
-}
-
-impl Layout {
-    fn set(&mut self, ranges: impl Iterator<Item = Range<usize>>) {
-        self.counts.clear();
-        self.starts.clear();
-        for range in ranges {
-            self.counts.push(range.len() as Count);
-            self.starts.push(range.start as Count);
-        }
-    }
 }
 
 impl Link {

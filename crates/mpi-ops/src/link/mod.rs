@@ -4,6 +4,7 @@ mod mean;
 mod messages;
 mod pacer;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
@@ -32,10 +33,28 @@ pub(crate) struct Link {
     pacer: Pacer,
     /// From the last agreement: each rank's digest, then its share.
     votes: Vec<u64>,
-    counts: Vec<Count>,
-    starts: Vec<Count>,
+    /// Of the last gathering.
+    gathered: Layout,
     /// Which ranks have said that they send no more.
     departed: Vec<bool>,
+}
+
+/// Where each rank's part of a buffer lies, as MPI takes it.
+#[derive(Default)]
+struct Layout {
+    counts: Vec<Count>,
+    starts: Vec<Count>,
+}
+
+impl Layout {
+    fn set(&mut self, ranges: impl Iterator<Item = Range<usize>>) {
+        self.counts.clear();
+        self.starts.clear();
+        for range in ranges {
+            self.counts.push(range.len() as Count);
+            self.starts.push(range.start as Count);
+        }
+    }
 }
 
 impl Link {
@@ -46,8 +65,7 @@ impl Link {
             place,
             pacer: Pacer { waiters },
             votes: vec![0; 2 * place.size],
-            counts: Vec::new(),
-            starts: Vec::new(),
+            gathered: Layout::default(),
             departed: vec![false; place.size],
         }
     }
@@ -71,10 +89,9 @@ impl Link {
         self.vote(0, text.len());
         let mut texts = vec![0; self.total_shares()];
         self.gather(text.as_bytes(), &mut texts, 1)?;
+        let Layout { counts, starts } = &self.gathered;
         let [first, theirs] = [0, other].map(|rank| {
-            String::from_utf8_lossy(
-                &texts[self.starts[rank] as usize..][..self.counts[rank] as usize],
-            )
+            String::from_utf8_lossy(&texts[starts[rank] as usize..][..counts[rank] as usize])
         });
         Err(disagreement(&first, other, &theirs))
     }
@@ -96,17 +113,15 @@ impl Link {
     /// Joins the ranks' bytes. Each has `unit` times its share in the last agreement.
     pub(crate) fn gather(&mut self, own: &[u8], all: &mut [u8], unit: usize) -> Result<()> {
         ensure!(Count::try_from(all.len()).is_ok(), "cannot gather 2 GiB or more at once");
-        self.counts.clear();
-        self.starts.clear();
-        let mut start = 0;
-        for count in shares(&self.votes).map(|share| (share * unit) as Count) {
-            self.counts.push(count);
-            self.starts.push(start);
-            start += count;
-        }
+        self.gathered.set(shares(&self.votes).scan(0, |end, share| {
+            let start = *end;
+            *end += share * unit;
+            Some(start..*end)
+        }));
+        let Layout { counts, starts } = &self.gathered;
         match &self.communicator {
             Some(comm) if !all.is_empty() => {
-                let mut all = PartitionMut::new(all, &self.counts[..], &self.starts[..]);
+                let mut all = PartitionMut::new(all, &counts[..], &starts[..]);
                 scope(|s| {
                     self.pacer.complete(comm.immediate_all_gather_varcount_into(s, own, &mut all))
                 });
