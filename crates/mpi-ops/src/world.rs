@@ -187,6 +187,10 @@ impl Shared {
     }
 
     fn wait_for(&self, wait: Wait, reason: &str, flag: &AtomicBool) -> Result<()> {
+        // Waking the thread for nothing would cost two context switches.
+        if flag.load(SeqCst) {
+            return Ok(());
+        }
         self.waiters.fetch_add(1, SeqCst);
         self.wake();
         let outcome = self.changed.wait_for(wait, reason, || match flag.load(SeqCst) {
