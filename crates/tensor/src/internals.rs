@@ -32,6 +32,9 @@ pub trait TensorInternals {
 
     /// The shape, the sequence offsets and the writable [`memory`](Self::memory), all at once.
     fn parts_mut(&mut self) -> (&[usize], &[Vec<usize>], Option<MemoryMut<'_>>);
+
+    /// Copies a large tensor on the CPU to huge pages, which another process reads twice as fast.
+    fn move_to_huge_pages(&mut self);
 }
 
 impl TensorInternals for Tensor {
@@ -57,5 +60,29 @@ impl TensorInternals for Tensor {
             (storage, _) => storage.host_mut().map(|bytes| MemoryMut::Host(&mut bytes[..size])),
         };
         (&self.shape, &self.offsets, memory)
+    }
+
+    fn move_to_huge_pages(&mut self) {
+        self.storage.move_to_huge_pages(self.size_bytes());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_large_tensor_moves_to_huge_pages_and_it_keeps_its_values() -> anyhow::Result<()> {
+        for (len, moves) in [(0, false), (1000, false), (150_001, true), (600_000, true)] {
+            let values = Vec::from_iter(0..len as i32);
+            let mut tensor = Tensor::from_slice(&[len], &values)?;
+            let before = tensor.data::<i32>()?.as_ptr();
+            tensor.move_to_huge_pages();
+            let after = tensor.data::<i32>()?;
+            assert_eq!(after, values);
+            assert_eq!(after.as_ptr() != before, moves);
+            assert!(!moves || after.as_ptr().addr().is_multiple_of(2 << 20));
+        }
+        Ok(())
     }
 }

@@ -7,6 +7,7 @@ use crate::{ByteString, DType, Device, MAX_TENSOR_BYTES};
 
 /// A cache line, and the widest SIMD register.
 const ALIGNMENT: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
 
 /// Hands memory that dropped tensors left with the allocator back to the system.
 ///
@@ -50,9 +51,27 @@ impl Storage {
                 strings.resize(len, ByteString::new());
                 Self::Strings(strings)
             }
-            (_, Device::Cpu) => Self::Host(AlignedBytes::zeroed(bytes).ok_or_else(out_of_memory)?),
+            (_, Device::Cpu) => {
+                Self::Host(AlignedBytes::zeroed(bytes, ALIGNMENT).ok_or_else(out_of_memory)?)
+            }
             _ => Self::Device(device.allocate(bytes)?),
         })
+    }
+
+    /// Moves the first `len` bytes of ordinary host memory to whole huge pages, if memory allows.
+    pub(crate) fn move_to_huge_pages(&mut self, len: usize) {
+        // Less would waste most of a page, and more is nearly all on huge pages already.
+        if let Self::Host(bytes) = self
+            && (HUGE_PAGE / 4..16 * HUGE_PAGE).contains(&len)
+            && let Some(mut moved) =
+                AlignedBytes::zeroed(len.next_multiple_of(HUGE_PAGE), HUGE_PAGE)
+        {
+            moved.as_mut_slice()[..len].copy_from_slice(&bytes.as_slice()[..len]);
+            // The allocator may have handed out memory that already had small pages.
+            #[cfg(all(target_os = "linux", target_env = "gnu"))]
+            advise_huge_pages(moved.as_mut_slice(), libc::MADV_COLLAPSE);
+            *bytes = moved;
+        }
     }
 
     #[inline]
@@ -108,16 +127,19 @@ pub struct AlignedBytes {
 }
 
 impl AlignedBytes {
-    fn zeroed(len: usize) -> Option<Self> {
+    fn zeroed(len: usize, alignment: usize) -> Option<Self> {
         if len == 0 {
             return Some(Self::default());
         }
-        let padded = len.checked_add(ALIGNMENT)?;
+        let padded = len.checked_add(alignment)?;
         let words =
             bytemuck::try_zeroed_slice_box::<u64>(padded.div_ceil(size_of::<u64>())).ok()?;
-        let skipped = words.as_ptr().addr().wrapping_neg() % ALIGNMENT / size_of::<u64>();
+        let skipped = words.as_ptr().addr().wrapping_neg() % alignment / size_of::<u64>();
+        #[cfg_attr(not(target_os = "linux"), expect(unused_mut))]
         let mut bytes = Self { words, skipped };
-        advise_huge_pages(bytes.as_mut_slice());
+        // Embedding tables and large weights otherwise miss the TLB on most accesses.
+        #[cfg(target_os = "linux")]
+        advise_huge_pages(bytes.as_mut_slice(), libc::MADV_HUGEPAGE);
         Some(bytes)
     }
 
@@ -132,19 +154,15 @@ impl AlignedBytes {
     }
 }
 
-/// Embedding tables and large weights otherwise miss the TLB on most accesses.
+/// Gives the kernel `MADV_HUGEPAGE` or `MADV_COLLAPSE` for the whole huge pages within `bytes`.
 #[cfg(target_os = "linux")]
 #[expect(unsafe_code, reason = "a system call")]
-fn advise_huge_pages(bytes: &mut [u8]) {
-    const HUGE_PAGE: usize = 2 << 20;
+fn advise_huge_pages(bytes: &mut [u8], advice: libc::c_int) {
     let skipped = bytes.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
     if let Some(aligned) = bytes.get_mut(skipped..).filter(|rest| rest.len() >= HUGE_PAGE) {
         let len = aligned.len() / HUGE_PAGE * HUGE_PAGE;
-        // SAFETY: the range lies within `bytes`, and this advice changes no contents. If the
+        // SAFETY: the range lies within `bytes`, and neither advice changes its contents. If the
         // kernel declines it, the memory works as before.
-        unsafe { libc::madvise(aligned.as_mut_ptr().cast(), len, libc::MADV_HUGEPAGE) };
+        unsafe { libc::madvise(aligned.as_mut_ptr().cast(), len, advice) };
     }
 }
-
-#[cfg(not(target_os = "linux"))]
-fn advise_huge_pages(_: &mut [u8]) {}

@@ -3,6 +3,11 @@
 //! MPI's own non-blocking sum leaves all the arithmetic to one rank in a small job, and needs
 //! further passes over memory to apply the weights.
 
+use std::ops::Range;
+
+use anyhow::Result;
+use doppio_tensor::__private::TensorInternals;
+use doppio_tensor::{DType, Tensor};
 use mpi::Count;
 use mpi::datatype::{Partition, PartitionMut};
 use mpi::request::scope;
@@ -12,12 +17,14 @@ use super::{Layout, Link, PIECE, shares};
 
 /// Elements that stay in the first-level cache while every rank's terms are added to them.
 const BLOCK: usize = 1 << 10;
+/// Parts are whole cache lines. The kernel copies between ranks up to three times slower otherwise.
+const LINE: usize = 16;
 
 /// Memory that is kept between means.
 #[derive(Default)]
-pub(crate) struct Workings {
+pub(super) struct Workings {
     /// The other ranks' terms of this rank's part, in the order of the ranks.
-    terms: Vec<f32>,
+    terms: Tensor,
     /// Where each other rank's part lies in the values, and where its terms lie in `terms`.
     layouts: [Layout; 2],
     /// Every rank is sent the mean from the start of `terms`.
@@ -26,54 +33,75 @@ pub(crate) struct Workings {
 
 impl Link {
     /// Replaces `values` by their mean. Each rank's weight is its share in the last agreement.
-    pub(crate) fn average(&self, values: &mut [f32], workings: &mut Workings) {
-        values.chunks_mut(PIECE).for_each(|piece| self.average_piece(piece, workings));
+    pub(crate) fn average(&mut self, values: &mut [f32]) -> Result<()> {
+        if shares(&self.votes).nth(self.place.rank) == Some(0) {
+            scale(values, 0.0);
+        }
+        values.chunks_mut(PIECE).try_for_each(|piece| self.average_piece(piece))
     }
 
-    fn average_piece(&self, values: &mut [f32], workings: &mut Workings) {
-        let Workings { terms, layouts: [in_values, in_terms], zeros } = workings;
+    fn average_piece(&mut self, values: &mut [f32]) -> Result<()> {
         let (own, ranks, len) = (self.place.rank, self.place.size, values.len());
-        let part = |rank: usize| len * rank / ranks..len * (rank + 1) / ranks;
-        let count = part(own).len();
+        let total = self.total_shares().max(1) as f32;
+        let Some(comm) = self.communicator.as_ref().filter(|_| ranks > 1) else { return Ok(()) };
+        let Workings { terms, layouts: [in_values, in_terms], zeros } = &mut self.workings;
+        let own_part = part(len, own, ranks);
+        let (count, stride) = (own_part.len(), own_part.len().next_multiple_of(LINE));
         let terms_of = |rank: usize| {
-            let start = (rank - usize::from(rank > own)) * count;
+            let start = (rank - usize::from(rank > own)) * stride;
             start..start + count
         };
         // Nothing goes from a rank to itself.
-        in_values.set((0..ranks).map(|rank| if rank == own { 0..0 } else { part(rank) }));
+        in_values
+            .set((0..ranks).map(|rank| if rank == own { 0..0 } else { part(len, rank, ranks) }));
         in_terms.set((0..ranks).map(|rank| if rank == own { 0..0 } else { terms_of(rank) }));
         zeros.resize(ranks, 0);
-        terms.resize(terms.len().max((ranks - 1) * count), 0.0);
+        if terms.len() < (ranks - 1) * stride {
+            terms.resize(DType::F32, &[(ranks - 1) * stride])?;
+            terms.move_to_huge_pages();
+        }
+        let terms = terms.data_mut::<f32>()?;
+        let trade = |from: &[f32], sent: [&[Count]; 2], to: &mut [f32], received: &Layout| {
+            let from = Partition::new(from, sent[0], sent[1]);
+            let mut to = PartitionMut::new(to, &received.counts[..], &received.starts[..]);
+            scope(|s| {
+                self.pacer.complete(comm.immediate_all_to_all_varcount_into(s, &from, &mut to))
+            });
+        };
 
-        let comm = self.communicator.as_ref().filter(|_| ranks > 1);
-        if let Some(comm) = comm {
-            let from = Partition::new(&*values, &in_values.counts[..], &in_values.starts[..]);
-            let mut to =
-                PartitionMut::new(&mut terms[..], &in_terms.counts[..], &in_terms.starts[..]);
-            scope(|s| {
-                self.pacer.complete(comm.immediate_all_to_all_varcount_into(s, &from, &mut to))
-            });
+        trade(values, [&in_values.counts, &in_values.starts], terms, in_terms);
+        let factor = |rank: usize| shares(&self.votes).nth(rank).unwrap_or(0) as f32 / total;
+        let others = (0..ranks).filter(|&rank| rank != own).map(factor);
+        add_up(&mut values[own_part], factor(own), terms, stride, others);
+        trade(terms, [&in_terms.counts, zeros], values, in_values);
+        Ok(())
+    }
+}
+
+/// The part of `len` elements that one of `ranks` works out.
+fn part(len: usize, rank: usize, ranks: usize) -> Range<usize> {
+    let start = |rank: usize| (len.div_ceil(LINE) * rank / ranks * LINE).min(len);
+    start(rank)..start(rank + 1)
+}
+
+/// Replaces both `own` and the first row of `terms` by the weighted sum of `own` and all the rows.
+fn add_up(
+    own: &mut [f32],
+    own_factor: f32,
+    terms: &mut [f32],
+    stride: usize,
+    factors: impl Iterator<Item = f32> + Clone,
+) {
+    let (first, rest) = terms.split_at_mut(stride);
+    let blocks = own.chunks_mut(BLOCK).zip(first.chunks_mut(BLOCK));
+    for (start, (own, sums)) in (0..).step_by(BLOCK).zip(blocks) {
+        let (sums, mut factors) = (&mut sums[..own.len()], factors.clone());
+        let factor = factors.next().unwrap_or(0.0);
+        sums.iter_mut().zip(&*own).for_each(|(sum, own)| *sum = own_factor * own + factor * *sum);
+        for (row, factor) in rest.chunks(stride).zip(factors) {
+            sums.iter_mut().zip(&row[start..]).for_each(|(sum, term)| *sum += factor * term);
         }
-        let total = self.total_shares().max(1) as f32;
-        let factors = || shares(&self.votes).map(|weight| weight as f32 / total).enumerate();
-        let own_factor = factors().nth(own).map_or(0.0, |(_, factor)| factor);
-        for (start, mean) in (0..).step_by(BLOCK).zip(values[part(own)].chunks_mut(BLOCK)) {
-            scale(mean, own_factor);
-            for (rank, factor) in factors().filter(|&(rank, factor)| rank != own && factor != 0.0) {
-                let terms = &terms[terms_of(rank)][start..];
-                mean.iter_mut().zip(terms).for_each(|(mean, term)| *mean += factor * term);
-            }
-            if comm.is_some() {
-                terms[start..][..mean.len()].copy_from_slice(mean);
-            }
-        }
-        if let Some(comm) = comm {
-            let from = Partition::new(&terms[..], &in_terms.counts[..], &zeros[..]);
-            let mut to = PartitionMut::new(values, &in_values.counts[..], &in_values.starts[..]);
-            scope(|s| {
-                self.pacer.complete(comm.immediate_all_to_all_varcount_into(s, &from, &mut to))
-            });
-        }
+        own.copy_from_slice(sums);
     }
 }
 

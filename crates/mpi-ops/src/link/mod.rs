@@ -10,7 +10,8 @@ use std::sync::atomic::AtomicUsize;
 
 use anyhow::{Context, Result, ensure};
 use doppio_tensor::Tensor;
-pub(crate) use mean::{Workings, scale};
+use mean::Workings;
+pub(crate) use mean::scale;
 pub(crate) use messages::{MAX_TAG, Origin};
 use mpi::collective::SystemOperation;
 use mpi::datatype::PartitionMut;
@@ -35,6 +36,7 @@ pub(crate) struct Link {
     votes: Vec<u64>,
     /// Of the last gathering.
     gathered: Layout,
+    workings: Workings,
     /// Which ranks have said that they send no more.
     departed: Vec<bool>,
 }
@@ -66,6 +68,7 @@ impl Link {
             pacer: Pacer { waiters },
             votes: vec![0; 2 * place.size],
             gathered: Layout::default(),
+            workings: Workings::default(),
             departed: vec![false; place.size],
         }
     }

@@ -5,12 +5,13 @@
 use anyhow::{Result, ensure};
 use doppio_blob::BlobHandle;
 use doppio_net::{ControlOperator, OpContext, RunContext, register_operator};
+use doppio_tensor::__private::TensorInternals;
 use doppio_tensor::{DType, Device, Tensor};
 
 use super::{Named, weight_of};
 use crate::claim::Claim;
 use crate::data_parallel::DEFAULT_BUCKET_BYTES;
-use crate::link::{Link, Workings};
+use crate::link::Link;
 use crate::world::{CommonWorld, Exchange, Loan};
 
 const ACTION: &str = "average gradients";
@@ -24,17 +25,20 @@ struct Bucket {
     /// A gradient that fills a bucket by itself. It leaves its blob, which saves two copies.
     large: Tensor,
     has_large: bool,
-    workings: Workings,
+    /// The large gradient moves to huge pages only once, as some nets replace it at every step.
+    has_moved: bool,
 }
 
 impl Exchange for Bucket {
     fn run(&mut self, link: &mut Link) -> Result<()> {
         link.agree(&self.claim, self.weight)?;
         if self.has_large {
-            link.average(self.large.data_mut()?, &mut self.workings);
+            if !std::mem::replace(&mut self.has_moved, true) {
+                self.large.move_to_huge_pages();
+            }
+            link.average(self.large.data_mut()?)?;
         }
-        link.average(&mut self.small, &mut self.workings);
-        Ok(())
+        link.average(&mut self.small)
     }
 }
 

@@ -2,10 +2,12 @@
 
 use doppio_blob::Blob;
 use doppio_mpi_ops::{Checkpoint, DataParallel};
+use doppio_net::gradient::Gradient;
 use doppio_net::{RunContext, Wait, WorkspaceExt};
 use doppio_proto::{ExecutionStep, NetDef, OperatorDef, PlanDef};
 use doppio_queue_ops::BlobsQueue;
 use doppio_tensor::Tensor;
+use doppio_workspace::Workspace;
 
 use crate::launch::{Launcher, SHARED_MEMORY, TCP};
 use crate::model::{BATCH, FIELDS, Model, examples};
@@ -37,6 +39,41 @@ fn weights_make_up_for_unequal_shares() {
         model.assert_matches(|alone| alone.steps(None, 0..20))
     });
     launcher.succeeds(SHARED_MEMORY, 2);
+}
+
+#[test]
+fn a_mean_of_any_length_is_exact_and_ignores_a_rank_without_weight() {
+    let launcher = Launcher::of(|job, _| {
+        let mut init = NetDef::new("init");
+        let mut net = NetDef::new("net").with_op(OperatorDef::new("Copy", ["terms"], ["mean"]));
+        let mut params = [("w".to_owned(), Some(Gradient::Dense("mean".to_owned())))];
+        DataParallel::new(job).apply(&mut init, &mut net, &mut params)?;
+        let workspace = Workspace::new();
+        ["w", "terms"].iter().for_each(|blob| workspace.feed(blob, Tensor::scalar(0_f32)));
+        workspace.run_net_once(&init)?;
+        workspace.create_net(&net)?;
+
+        // These weights and terms leave nothing to round.
+        let term = |rank: usize, at: usize| (at % 1009 * (rank + 1)) as f32;
+        for weights in [[1, 2, 5], [0, 1, 3], [3, 0, 1], [0, 0, 1]] {
+            let (weight, total) = (weights[job.rank()], weights.iter().sum::<i64>() as f32);
+            workspace.feed(DataParallel::WEIGHT, Tensor::scalar(weight));
+            for len in [0, 1, 16, 17, 49, 3100, 300_007, 5] {
+                let own = |at| if weight == 0 { f32::NAN } else { term(job.rank(), at) };
+                let terms = Vec::from_iter((0..len).map(own));
+                workspace.feed("terms", Tensor::from_slice(&[len], &terms)?);
+                workspace.run_net("net")?;
+                let sum =
+                    |at| (0..3).map(|rank| weights[rank] as f32 * term(rank, at)).sum::<f32>();
+                let expected = Vec::from_iter((0..len).map(|at| sum(at) / total));
+                let is_right = workspace.fetch("mean")?.data::<f32>()? == expected;
+                assert!(is_right, "{len} values with the weights {weights:?}");
+            }
+        }
+        Ok(())
+    });
+    launcher.succeeds(SHARED_MEMORY, 3);
+    launcher.succeeds(TCP, 3);
 }
 
 #[test]
