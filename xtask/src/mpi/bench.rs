@@ -21,8 +21,8 @@ pub(super) struct Bench {
     /// Training steps in each run.
     #[arg(long, default_value_t = 150, value_parser = clap::value_parser!(u32).range(1..=1000))]
     steps: u32,
-    /// Rounds of runs. The result is the median of their ratios.
-    #[arg(long, default_value_t = 16, value_parser = clap::value_parser!(u32).range(1..))]
+    /// Rounds of runs. The result is the median of their ratios, which on a shared machine needs many.
+    #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// How the ranks talk.
     #[arg(long, default_value = "shared-memory", value_parser = ["shared-memory", "tcp"])]
@@ -60,9 +60,11 @@ impl Bench {
         }
         let [speedup, ceiling] = ratios.map(|mut ratios| {
             ratios.sort_by(f64::total_cmp);
-            ratios[(ratios.len() - 1) / 2]
+            let [low, median, high] =
+                [1, 2, 3].map(|quarter| ratios[(ratios.len() - 1) * quarter / 4]);
+            format!("{median:.2}x (quartiles {low:.2} and {high:.2})")
         });
-        println!("median: {speedup:.2}x, and {ceiling:.2}x without an exchange");
+        println!("median: {speedup}, and {ceiling} without an exchange");
         Ok(())
     }
 
