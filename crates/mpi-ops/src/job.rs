@@ -40,11 +40,20 @@ impl Job {
     /// Starts MPI, and waits for the other ranks to do so. A process may join once.
     ///
     /// Without a launcher it is a job of one rank, which opens no connection.
+    ///
+    /// # Errors
+    /// If `srun` started several tasks without MPI. Only the first may go on, so that no two save.
     pub fn join() -> Result<Self> {
         static JOINED: AtomicBool = AtomicBool::new(false);
+        let launched = LAUNCHER_VARIABLES.iter().any(|name| env::var_os(name).is_some());
+        ensure!(
+            launched || env::var_os("SLURM_PROCID").is_none_or(|task| task == "0"),
+            "`srun` started this task without MPI, so it cannot reach the others; \
+             pass `srun` the option `--mpi=pmix`, or unset SLURM_PROCID to run each task alone"
+        );
         ensure!(!JOINED.swap(true, SeqCst), "this process has already joined its job");
         let mut job = Self { place: Place { rank: 0, size: 1, launched: false }, universe: None };
-        if LAUNCHER_VARIABLES.iter().any(|name| env::var_os(name).is_some()) {
+        if launched {
             let (universe, threading) = mpi::initialize_with_threading(Threading::Multiple)
                 .context("another library in this process has already started MPI")?;
             let world = job.universe.insert(universe).world();

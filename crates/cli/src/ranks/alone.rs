@@ -6,12 +6,15 @@ use doppio::prelude::*;
 
 /// The blob for the size of this rank's part of a batch.
 pub(crate) const WEIGHT: &str = "batch_size";
+/// Where `mpirun`, `srun` and other launchers number their ranks.
+const RANK_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 
 pub(crate) struct Job;
 
 impl Job {
     pub(crate) fn join() -> Result<Self> {
-        if std::env::var("OMPI_COMM_WORLD_RANK").is_ok_and(|rank| rank == "1") {
+        if RANK_VARIABLES.iter().any(|name| std::env::var_os(name).is_some_and(|rank| rank == "1"))
+        {
             eprintln!(
                 "warning: doppio was built without `--features mpi`, so each rank runs alone"
             );

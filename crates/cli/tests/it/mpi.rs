@@ -69,3 +69,15 @@ fn an_error_names_its_rank() {
     );
     assert!(stderr.contains("rank 1 of 2 failed"), "{stderr}");
 }
+
+#[test]
+fn only_the_first_task_of_an_srun_without_mpi_runs() {
+    let folder = Folder::new();
+    let task = |number| {
+        folder.command("plan sum_plan.pbtxt").env("SLURM_PROCID", number).output().unwrap()
+    };
+    assert!(task("0").status.success());
+    let second = task("1");
+    let stderr = String::from_utf8_lossy(&second.stderr);
+    assert!(!second.status.success() && stderr.contains("`--mpi=pmix`"), "{stderr}");
+}

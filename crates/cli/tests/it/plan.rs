@@ -113,3 +113,18 @@ fn an_interrupt_ends_a_plan_with_the_usual_status() {
     assert!(std::process::Command::new("sh").args(["-c", &interrupt]).status().unwrap().success());
     assert_eq!(child.wait().unwrap().code(), Some(130));
 }
+
+#[test]
+#[cfg(not(feature = "mpi"))]
+fn a_launched_build_without_mpi_warns_once() {
+    let folder = Folder::new();
+    for variable in ["OMPI_COMM_WORLD_RANK", "SLURM_PROCID"] {
+        let warns = ["0", "1", "2"].map(|rank| {
+            let output =
+                folder.command("plan sum_plan.pbtxt").env(variable, rank).output().unwrap();
+            assert!(output.status.success());
+            String::from_utf8_lossy(&output.stderr).contains("`--features mpi`")
+        });
+        assert_eq!(warns, [false, true, false], "{variable}");
+    }
+}
