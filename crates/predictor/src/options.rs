@@ -104,7 +104,7 @@ impl PredictorOptions {
             retarget(&mut program.net, self.device);
             move_weights(&weights, &program.net, self.device)?;
         }
-        doppio_tensor::__private::release_free_memory();
+        doppio_process::release_free_memory();
         Predictor::from_parts(interface, program, weights, self.device)
     }
 }

@@ -3,10 +3,10 @@
 use std::fmt;
 
 use anyhow::{Result, ensure};
+use doppio_process::sync::Mutex;
 use doppio_proto::NetDef;
 use doppio_tensor::{Device, Tensor};
 use doppio_workspace::Workspace;
-use parking_lot::Mutex;
 
 use crate::interface::Interface;
 use crate::passes::Program;

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use doppio_process::sync::Mutex;
 
 /// A cache that belongs to one tensor and goes stale whenever that tensor may have changed.
 ///
@@ -36,7 +36,7 @@ impl Derived {
     where
         T: Default + Send + Sync + 'static,
     {
-        self.refresh(self.entry::<T>(&mut self.entries.lock(), key), fill)
+        self.refresh(self.entry::<T>(&mut self.entries.lock_or(Vec::new), key), fill)
     }
 
     /// Like [`get`](Self::get), but gives `None` for the first request after each change.
@@ -46,7 +46,7 @@ impl Derived {
     where
         T: Default + Send + Sync + 'static,
     {
-        let mut entries = self.entries.lock();
+        let mut entries = self.entries.lock_or(Vec::new);
         let entry = self.entry::<T>(&mut entries, key);
         let stable = std::mem::replace(&mut entry.asked_at, self.version) == self.version;
         stable.then(|| self.refresh(entry, fill))

@@ -14,7 +14,6 @@
 //! ```
 #![deny(unsafe_code)]
 
-mod arity;
 mod array;
 mod checks;
 mod copy;
@@ -28,8 +27,9 @@ mod shape;
 mod storage;
 mod tensor;
 
-pub use arity::Arity;
 pub use device::Device;
+#[doc(inline)]
+pub use doppio_arity::Arity;
 pub use dtype::{ByteString, DType, Element, Scalar, TypeMismatch};
 pub use half::f16;
 pub use limit::{Limit, MAX_TENSOR_BYTES};
@@ -45,5 +45,4 @@ pub mod __private {
     pub use crate::device::{DeviceAllocator, DeviceBuffer, NeedsHost};
     pub use crate::internals::{Memory, MemoryMut, TensorInternals};
     pub use crate::offsets::check_sequence_starts;
-    pub use crate::storage::release_free_memory;
 }

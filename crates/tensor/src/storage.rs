@@ -9,18 +9,6 @@ use crate::{ByteString, DType, Device, MAX_TENSOR_BYTES};
 const ALIGNMENT: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
 
-/// Hands memory that dropped tensors left with the allocator back to the system.
-///
-/// Loading a model frees as much as it keeps, and glibc would otherwise hold on to all of it.
-pub fn release_free_memory() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    #[expect(unsafe_code, reason = "a call into the C library")]
-    // SAFETY: it takes no pointers, and touches only memory that is already free.
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}
-
 pub enum Storage {
     Host(AlignedBytes),
     Strings(Vec<ByteString>),

@@ -9,8 +9,8 @@ use super::{Listing, committed};
 use crate::build::target_dir;
 use crate::packages::{self, NEED_SYSTEM_LIBRARIES, Package};
 
-/// Published only because the CPU back end builds on it.
-const INTERNAL: &str = "doppio-kernels";
+/// Published only because other crates build on them.
+const INTERNAL: [&str; 2] = ["doppio-kernels", "doppio-process"];
 
 /// Traits that the compiler implements by itself, and that nobody names in a bound.
 const NOISE: [&str; 7] = [
@@ -47,7 +47,8 @@ fn list(shell: &Shell, extra: Option<&str>) -> Result<Vec<Listing>> {
         features.extend(all.iter().filter(|f| is_on(f)).map(|f| format!("{name}/{f}")));
     }
     packages.retain(|package| {
-        package.name != INTERNAL && extra.is_none_or(|extra| package.has_feature(extra))
+        !INTERNAL.contains(&package.name.as_str())
+            && extra.is_none_or(|extra| package.has_feature(extra))
     });
 
     let folder = target_dir(shell).join("doc");

@@ -1,4 +1,7 @@
 //! How many tensors an operator or a function takes or gives.
+//!
+//! The two registries share this type, and `doppio_tensor::Arity` is another name for it.
+#![forbid(unsafe_code)]
 
 use std::fmt;
 use std::ops::{RangeFrom, RangeInclusive};

@@ -1,0 +1,209 @@
+//! A reader-writer lock in one word, which knows the process that its holders belong to.
+//!
+//! The word carries the generation of the process that last used it (see [`Origin`]). Taking a free
+//! lock is one compare-and-swap, which also compares the generation. A word from an older
+//! generation describes threads that no longer exist, so the first user in the child clears it.
+//!
+//! A thread that finds the lock taken spins briefly and then sleeps on a condition variable, picked
+//! by the lock's address from a table that each process makes for itself. Newcomers may overtake
+//! sleepers, which is fastest. As in Go's mutex, a sleeper that has waited for a millisecond is
+//! *starving*, and then nobody overtakes it.
+//!
+//! [`Origin`]: crate::Origin
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+use std::{array, ptr};
+
+use crossbeam_utils::Backoff;
+
+use crate::PerProcess;
+use crate::origin::generation;
+
+/// The low 22 bits count readers, which is enough for every thread that Linux can have.
+const ONE_READER: u64 = 1;
+const READERS: u64 = (1 << 22) - 1;
+const WRITER: u64 = 1 << 22;
+/// Whoever frees the lock must wake the sleepers.
+const SLEEPERS: u64 = 1 << 23;
+/// The next 22 bits count starving threads.
+const ONE_STARVING: u64 = 1 << 24;
+const STARVING: u64 = READERS << 24;
+const GENERATION_SHIFT: u32 = 46;
+const GENERATION: u64 = u64::MAX << GENERATION_SHIFT;
+
+const STARVATION: Duration = Duration::from_millis(1);
+const WAIT_QUEUES: usize = 61;
+
+/// How a lock is held.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Shared,
+    Exclusive,
+}
+
+impl Access {
+    /// What a holder adds to the word.
+    const fn share(self) -> u64 {
+        match self {
+            Self::Shared => ONE_READER,
+            Self::Exclusive => WRITER,
+        }
+    }
+
+    /// The holders that it must wait for.
+    const fn conflicts(self) -> u64 {
+        match self {
+            Self::Shared => WRITER,
+            Self::Exclusive => WRITER | READERS,
+        }
+    }
+}
+
+/// The word of a lock that is free in the process that took it. Unlocking needs it back.
+#[derive(Clone, Copy)]
+pub(super) struct Stamp(u64);
+
+impl Stamp {
+    #[inline]
+    fn current() -> Self {
+        Self(u64::from(generation()) << GENERATION_SHIFT)
+    }
+}
+
+/// Why a lock was not taken.
+pub(super) enum Refusal {
+    TimedOut,
+    /// A writer held it when this process was forked.
+    Abandoned,
+}
+
+pub(super) struct RawLock(AtomicU64);
+
+impl RawLock {
+    pub(super) const fn new() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
+    /// Takes the lock, waiting for at most `timeout` if there is one.
+    #[inline]
+    pub(super) fn lock(&self, access: Access, timeout: Option<Duration>) -> Result<Stamp, Refusal> {
+        let stamp = Stamp::current();
+        let expected = match access {
+            Access::Shared => stamp.0 | (self.0.load(Relaxed) & READERS),
+            Access::Exclusive => stamp.0,
+        };
+        match self.0.compare_exchange(expected, expected + access.share(), Acquire, Relaxed) {
+            Ok(_) => Ok(stamp),
+            Err(_) => self.lock_contended(access, timeout).map(|()| stamp),
+        }
+    }
+
+    /// Takes an abandoned lock exclusively. Only one thread succeeds.
+    pub(super) fn take_over(&self) -> Option<Stamp> {
+        let stamp = Stamp::current();
+        let take = |word| (word & GENERATION != stamp.0).then_some(stamp.0 | WRITER);
+        self.0.try_update(Acquire, Relaxed, take).ok().map(|_| stamp)
+    }
+
+    #[inline]
+    pub(super) fn unlock(&self, access: Access, stamp: Stamp) {
+        if stamp.0 != Stamp::current().0 {
+            return self.unlock_inherited(access, stamp);
+        }
+        let word = self.0.fetch_sub(access.share(), Release) - access.share();
+        if word & (SLEEPERS | READERS) == SLEEPERS {
+            self.wake_sleepers();
+        }
+    }
+
+    /// Unlocks in the child what the forking thread locked in the parent, unless the child has
+    /// already cleared the word.
+    #[cold]
+    fn unlock_inherited(&self, access: Access, stamp: Stamp) {
+        let release = |word| (word & GENERATION == stamp.0).then(|| word - access.share());
+        let _ = self.0.try_update(Release, Relaxed, release);
+    }
+
+    #[cold]
+    fn lock_contended(&self, access: Access, timeout: Option<Duration>) -> Result<(), Refusal> {
+        self.forget_parent()?;
+        let backoff = Backoff::new();
+        while !self.try_lock(access, STARVING) {
+            if timeout == Some(Duration::ZERO) {
+                return Err(Refusal::TimedOut);
+            }
+            if backoff.is_completed() {
+                return self.sleep_until_locked(access, timeout);
+            }
+            backoff.snooze();
+        }
+        Ok(())
+    }
+
+    /// Clears a word of an older generation, unless it has a writer.
+    fn forget_parent(&self) -> Result<(), Refusal> {
+        let Stamp(free) = Stamp::current();
+        let is_inherited = |word: u64| word & GENERATION != free;
+        let clear = |word| (is_inherited(word) && word & WRITER == 0).then_some(free);
+        match self.0.try_update(Acquire, Relaxed, clear) {
+            Err(word) if is_inherited(word) => Err(Refusal::Abandoned),
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes the lock unless it has a conflicting holder or any bit of `yield_to` set.
+    fn try_lock(&self, access: Access, yield_to: u64) -> bool {
+        let obstacles = access.conflicts() | yield_to;
+        let take = |word| (word & obstacles == 0).then(|| word + access.share());
+        self.0.try_update(Acquire, Relaxed, take).is_ok()
+    }
+
+    fn sleep_until_locked(&self, access: Access, timeout: Option<Duration>) -> Result<(), Refusal> {
+        let start = Instant::now();
+        let (mutex, condvar) = self.wait_queue();
+        let mut queue = mutex.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut is_starving = false;
+        let outcome = loop {
+            // The bit is set before the attempt, so a holder that defeats the attempt will see it.
+            self.0.fetch_or(SLEEPERS, Relaxed);
+            if self.try_lock(access, if is_starving { 0 } else { STARVING }) {
+                break Ok(());
+            }
+            let waited = start.elapsed();
+            let remaining = timeout.unwrap_or(Duration::MAX).saturating_sub(waited);
+            if remaining.is_zero() {
+                break Err(Refusal::TimedOut);
+            }
+            if !is_starving && waited >= STARVATION {
+                self.0.fetch_add(ONE_STARVING, Relaxed);
+                is_starving = true;
+                continue;
+            }
+            // A thread that only yields to starving ones may not be woken, so its sleep is short.
+            let sleep = if is_starving { remaining } else { remaining.min(STARVATION) };
+            queue = condvar.wait_timeout(queue, sleep).unwrap_or_else(PoisonError::into_inner).0;
+        };
+        if is_starving {
+            self.0.fetch_sub(ONE_STARVING, Relaxed);
+        }
+        outcome
+    }
+
+    #[cold]
+    fn wake_sleepers(&self) {
+        let (mutex, condvar) = self.wait_queue();
+        let queue = mutex.lock().unwrap_or_else(PoisonError::into_inner);
+        self.0.fetch_and(!SLEEPERS, Relaxed);
+        drop(queue);
+        condvar.notify_all();
+    }
+
+    fn wait_queue(&self) -> &'static (Mutex<()>, Condvar) {
+        static TABLE: PerProcess<[(Mutex<()>, Condvar); WAIT_QUEUES]> = PerProcess::new();
+        let table = TABLE.get_or_init(|| array::from_fn(|_| Default::default()));
+        &table[ptr::from_ref(self).addr() % WAIT_QUEUES]
+    }
+}

@@ -1,0 +1,186 @@
+//! Data with many readers or one writer.
+
+use std::cell::UnsafeCell;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::time::Duration;
+
+use super::raw::{Access, RawLock, Refusal, Stamp};
+use crate::{ForkGuard, Forked, delay_fork};
+
+/// A reader-writer lock. A thread must not take it twice, even for reading.
+pub struct RwLock<T: ?Sized> {
+    raw: RawLock,
+    data: UnsafeCell<T>,
+}
+
+// SAFETY: the lock gives out either shared references or one exclusive reference.
+unsafe impl<T: ?Sized + Send + Sync> Sync for RwLock<T> {}
+
+impl<T> RwLock<T> {
+    /// A lock that is free.
+    pub const fn new(data: T) -> Self {
+        Self { raw: RawLock::new(), data: UnsafeCell::new(data) }
+    }
+
+    /// The data.
+    pub fn into_inner(self) -> T {
+        self.data.into_inner()
+    }
+
+    /// Like [`read`](Self::read), but abandoned data is first replaced.
+    #[inline]
+    pub fn read_or(&self, replacement: impl Fn() -> T) -> RwLockReadGuard<'_, T> {
+        loop {
+            match self.lock_shared() {
+                Ok(guard) => return guard,
+                Err(_) => self.replace_abandoned(&replacement),
+            }
+        }
+    }
+
+    /// Like [`write`](Self::write), but abandoned data is first replaced.
+    #[inline]
+    pub fn write_or(&self, replacement: impl Fn() -> T) -> RwLockWriteGuard<'_, T> {
+        loop {
+            match self.lock_exclusive(None) {
+                Ok(guard) => return guard,
+                Err(_) => self.replace_abandoned(&replacement),
+            }
+        }
+    }
+
+    #[cold]
+    pub(super) fn replace_abandoned(&self, replacement: &impl Fn() -> T) {
+        let replacement = replacement();
+        let _fork = delay_fork();
+        if let Some(stamp) = self.raw.take_over() {
+            // SAFETY: the lock is held exclusively. The old data is leaked without being read.
+            unsafe { self.data.get().write(replacement) };
+            self.raw.unlock(Access::Exclusive, stamp);
+        }
+    }
+}
+
+impl<T: ?Sized> RwLock<T> {
+    /// Waits until there is no writer, and locks for reading. Panics if the lock is abandoned.
+    #[inline]
+    pub fn read(&self) -> RwLockReadGuard<'_, T> {
+        self.lock_shared().unwrap_or_else(|_| abandoned())
+    }
+
+    /// Waits until there is no holder, and locks for writing. Panics if the lock is abandoned.
+    #[inline]
+    pub fn write(&self) -> RwLockWriteGuard<'_, T> {
+        self.lock_exclusive(None).unwrap_or_else(|_| abandoned())
+    }
+
+    /// The data, which needs no locking as nothing else refers to it.
+    pub fn get_mut(&mut self) -> &mut T {
+        self.data.get_mut()
+    }
+
+    #[inline]
+    fn lock_shared(&self) -> Result<RwLockReadGuard<'_, T>, Refusal> {
+        let stamp = self.raw.lock(Access::Shared, None)?;
+        Ok(RwLockReadGuard { lock: self, stamp, not_send: PhantomData })
+    }
+
+    #[inline]
+    pub(super) fn lock_exclusive(
+        &self,
+        timeout: Option<Duration>,
+    ) -> Result<RwLockWriteGuard<'_, T>, Refusal> {
+        let fork = delay_fork();
+        let stamp = self.raw.lock(Access::Exclusive, timeout)?;
+        Ok(RwLockWriteGuard { lock: self, stamp, _fork: fork })
+    }
+}
+
+#[cold]
+fn abandoned() -> ! {
+    panic!("{}", Forked::Abandoned("the data behind a lock"))
+}
+
+impl<T: Default> Default for RwLock<T> {
+    fn default() -> Self {
+        Self::new(T::default())
+    }
+}
+
+impl<T: ?Sized> fmt::Debug for RwLock<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RwLock").finish_non_exhaustive()
+    }
+}
+
+/// Shared access, until dropped.
+#[must_use = "dropping it releases the lock"]
+pub struct RwLockReadGuard<'a, T: ?Sized> {
+    lock: &'a RwLock<T>,
+    stamp: Stamp,
+    not_send: PhantomData<ForkGuard>,
+}
+
+/// Exclusive access, until dropped.
+#[must_use = "dropping it releases the lock"]
+pub struct RwLockWriteGuard<'a, T: ?Sized> {
+    lock: &'a RwLock<T>,
+    stamp: Stamp,
+    _fork: ForkGuard,
+}
+
+impl<T: ?Sized> Deref for RwLockReadGuard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: there is no writer while the guard lives.
+        unsafe { &*self.lock.data.get() }
+    }
+}
+
+impl<T: ?Sized> Deref for RwLockWriteGuard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: there is no other holder while the guard lives.
+        unsafe { &*self.lock.data.get() }
+    }
+}
+
+impl<T: ?Sized> DerefMut for RwLockWriteGuard<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: there is no other holder while the guard lives.
+        unsafe { &mut *self.lock.data.get() }
+    }
+}
+
+impl<T: ?Sized> Drop for RwLockReadGuard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.lock.raw.unlock(Access::Shared, self.stamp);
+    }
+}
+
+impl<T: ?Sized> Drop for RwLockWriteGuard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.lock.raw.unlock(Access::Exclusive, self.stamp);
+    }
+}
+
+impl<T: ?Sized + fmt::Debug> fmt::Debug for RwLockReadGuard<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}
+
+impl<T: ?Sized + fmt::Debug> fmt::Debug for RwLockWriteGuard<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}
