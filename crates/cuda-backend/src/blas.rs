@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Result, anyhow, ensure};
 use cust::sys::CUstream;
-use doppio_function_registry::signatures::linear::Product;
+use doppio_signatures::linear::Product;
 use doppio_tensor::__private::NeedsHost;
 use libloading::Library;
 

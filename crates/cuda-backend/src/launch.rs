@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 use cust::sys;
-use doppio_function_registry::signatures::movement::{Axis, Strided};
+use doppio_signatures::movement::{Axis, Strided};
 use doppio_tensor::__private::NeedsHost;
 use doppio_tensor::DType;
 

@@ -55,10 +55,6 @@ mod config;
 mod function;
 mod registry;
 mod signature;
-/// For doppio's own back ends and operators only. It may change in any release.
-#[doc(hidden)]
-#[allow(missing_debug_implementations)]
-pub mod signatures;
 mod sparse;
 mod spec;
 #[cfg(feature = "testing")]

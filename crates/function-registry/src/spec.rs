@@ -38,6 +38,12 @@ impl<'a> ArgSpec<'a> {
         Ok(Self { name: "", dtype, device: Device::Cpu, shape, structure: Structure::Dense })
     }
 
+    /// What errors call the argument, or nothing.
+    #[doc(hidden)]
+    pub fn name(&self) -> &'a str {
+        self.name
+    }
+
     /// The type of the elements.
     #[inline]
     pub fn dtype(&self) -> DType {

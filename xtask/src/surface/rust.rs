@@ -10,7 +10,7 @@ use crate::build::target_dir;
 use crate::packages::{self, NEED_SYSTEM_LIBRARIES, Package};
 
 /// Published only because other crates build on them.
-const INTERNAL: [&str; 2] = ["doppio-kernels", "doppio-process"];
+const INTERNAL: [&str; 3] = ["doppio-kernels", "doppio-process", "doppio-signatures"];
 
 /// Traits that the compiler implements by itself, and that nobody names in a bound.
 const NOISE: [&str; 7] = [

@@ -1,10 +1,10 @@
 //! The gradients of a convolution. That of its input is also the transposed convolution.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::convolution::{ConvGradient, ConvTranspose, Geometry};
 use doppio_function_registry::{BufferArg, BufferMut, Function, register_function};
 use doppio_kernels::conv_backward::{InputGradient, fill_channels, filter_gradient, sum_channels};
 use doppio_kernels::gemm::Epilogue;
+use doppio_signatures::convolution::{ConvGradient, ConvTranspose, Geometry};
 
 use super::filters::Weights;
 use super::folding::{Folded, Swap, flat, fold_input, for_each_run, input_room, is_flat};

@@ -3,10 +3,8 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use doppio_function_registry::signatures::convolution::{
-    Axis, BlockExpand, BlockExpandGrad, Geometry,
-};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::convolution::{Axis, BlockExpand, BlockExpandGrad, Geometry};
 
 register_function!(BlockExpand, Cpu, expand);
 register_function!(BlockExpandGrad, Cpu, collapse);

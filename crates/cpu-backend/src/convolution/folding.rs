@@ -4,8 +4,8 @@
 //! under the filter. The same copy drops leading pixels that no window reads.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::convolution::{Axis, Geometry, Order};
 use doppio_kernels::conv::{Conv2d, Window};
+use doppio_signatures::convolution::{Axis, Geometry, Order};
 use doppio_tensor::Tensor;
 
 /// The folded operands of a convolution. Most convolutions leave them empty.

@@ -1,11 +1,11 @@
 //! Convolution of a raw filter.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::convolution::{Conv, Geometry};
 use doppio_function_registry::{BufferArg, BufferMut, Function, register_function};
 use doppio_kernels::conv::{Conv2d, Filter, Layout, conv2d_nchw, conv2d_nhwc};
 use doppio_kernels::gemm::{Bias, Epilogue};
 use doppio_kernels::{conv_planar, with_scratch};
+use doppio_signatures::convolution::{Conv, Geometry};
 
 use super::filters::Weights;
 use super::folding::{Folded, Swap, flat, fold_input};

@@ -10,8 +10,8 @@ mod paddle;
 #[cfg(any(test, feature = "testing"))]
 pub(crate) mod reference;
 
-use doppio_function_registry::signatures::convolution::Order;
 use doppio_kernels::conv::Layout;
+use doppio_signatures::convolution::Order;
 
 pub(crate) fn layout(order: Order) -> Layout {
     match order {

@@ -1,10 +1,10 @@
 //! Convolution with a filter that is packed ahead of time.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::convolution::{PackConvFilter, PackedConv};
 use doppio_function_registry::{BufferArg, BufferMut, Function, register_function};
 use doppio_kernels::conv::{Filter, FilterShape, conv2d_nhwc};
 use doppio_kernels::gemm::{Bias, Epilogue};
+use doppio_signatures::convolution::{PackConvFilter, PackedConv};
 
 use super::filters::Weights;
 use super::folding::{Folded, flat, fold_input};

@@ -1,8 +1,8 @@
 //! The gradients of a convolution as Paddle has them, one a call.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::convolution::{ConvGradFilter, ConvGradInput};
 use doppio_function_registry::{BufferArg, BufferMut, Function, register_function};
+use doppio_signatures::convolution::{ConvGradFilter, ConvGradInput};
 
 use super::filters::Weights;
 use super::folding::Folded;

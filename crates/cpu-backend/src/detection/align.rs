@@ -3,13 +3,13 @@
 use std::convert::identity;
 
 use anyhow::Result;
-use doppio_function_registry::signatures::convolution::Order;
-use doppio_function_registry::signatures::detection::{RoiAlign, RoiAlignGradient};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::resample::blend;
 use doppio_kernels::threads::parallel_chunks;
 use doppio_kernels::transpose::transpose;
 use doppio_kernels::with_scratch;
+use doppio_signatures::convolution::Order;
+use doppio_signatures::detection::{RoiAlign, RoiAlignGradient};
 
 use super::Planes;
 use super::sampling::{Bins, Sampler};

@@ -8,8 +8,8 @@ pub(crate) mod sampling;
 
 use anyhow::{Result, anyhow};
 use doppio_function_registry::BufferArg;
-use doppio_function_registry::signatures::convolution::Order;
-use doppio_function_registry::signatures::detection::{Grid, Maps};
+use doppio_signatures::convolution::Order;
+use doppio_signatures::detection::{Grid, Maps};
 
 /// Regions that are known to be finite, and to lie in images that exist.
 #[derive(Clone, Copy)]

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use anyhow::{Result, anyhow};
-use doppio_function_registry::signatures::detection::{Grid, RoiPool, RoiPoolGradient};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::threads::parallel_chunks_of;
+use doppio_signatures::detection::{Grid, RoiPool, RoiPoolGradient};
 
 use super::{Planes, Regions};
 

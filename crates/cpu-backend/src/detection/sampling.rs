@@ -4,8 +4,8 @@ use std::cell::RefCell;
 
 use anyhow::{Result, anyhow};
 use doppio_function_registry::BufferArg;
-use doppio_function_registry::signatures::detection::{Maps, RoiAlign};
 use doppio_kernels::resample::Tap;
+use doppio_signatures::detection::{Maps, RoiAlign};
 
 use super::Regions;
 

@@ -3,9 +3,9 @@
 use std::ops::{BitAnd, BitOr, BitXor};
 
 use anyhow::{Result, anyhow};
-use doppio_function_registry::signatures::elementwise::{Binary, BinaryOp};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::elementwise as kernels;
+use doppio_signatures::elementwise::{Binary, BinaryOp};
 use doppio_tensor::{Scalar, with_dtype};
 
 use super::loops::{HEAVY, Kernel, LIGHT, each_pair, map_inputs, operand};

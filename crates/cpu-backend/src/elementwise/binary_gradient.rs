@@ -1,12 +1,10 @@
 //! Gradients of functions that broadcast, which sum over the repetitions.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::elementwise::{
-    BinaryGradient, BinaryOp, Layout, SumReduceLike,
-};
 use doppio_function_registry::{BufferArg, BufferMut, Function, register_function};
 use doppio_kernels::elementwise as kernels;
 use doppio_kernels::elementwise::Operand::{Output, Scalar, Slice};
+use doppio_signatures::elementwise::{BinaryGradient, BinaryOp, Layout, SumReduceLike};
 use doppio_tensor::{Tensor, with_dtype};
 
 use super::binary::check_divisor;

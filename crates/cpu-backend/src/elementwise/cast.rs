@@ -1,8 +1,8 @@
 //! Changing the type of elements.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::elementwise::Cast;
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::elementwise::Cast;
 use doppio_tensor::{DType, Scalar, f16, with_dtype};
 use half::slice::HalfFloatSliceExt;
 

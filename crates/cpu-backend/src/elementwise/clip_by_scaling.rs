@@ -1,9 +1,9 @@
 //! Limiting the norm of a tensor.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::elementwise::ClipTensorByScaling;
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::elementwise as kernels;
+use doppio_signatures::elementwise::ClipTensorByScaling;
 
 use super::loops::{LIGHT, map, operand, single};
 

@@ -1,9 +1,9 @@
 //! Comparisons of two tensors.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::elementwise::{Compare, Comparison};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::elementwise::Operand::{self, Scalar, Slice};
+use doppio_signatures::elementwise::{Compare, Comparison};
 use doppio_tensor::with_dtype;
 
 use super::loops::{Kernel, LIGHT, map_inputs};

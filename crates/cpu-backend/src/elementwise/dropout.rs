@@ -1,9 +1,9 @@
 //! Zeroing elements at random.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::elementwise::{Dropout, DropoutGrad};
 use doppio_function_registry::{BufferArg, BufferMut, Function, register_function};
 use doppio_kernels::elementwise::Operand;
+use doppio_signatures::elementwise::{Dropout, DropoutGrad};
 
 use super::loops::{HEAVY, LIGHT, in_pieces, operand};
 

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use doppio_function_registry::BufferArg;
-use doppio_function_registry::signatures::elementwise::{Broadcast, Layout};
 use doppio_kernels::elementwise::Operand;
 use doppio_kernels::threads::parallel_chunks;
+use doppio_signatures::elementwise::{Broadcast, Layout};
 use doppio_tensor::Scalar;
 
 /// The fewest elements that are worth a thread, where a kernel is bound by memory.

@@ -1,10 +1,10 @@
 //! Functions of any number of tensors of one shape.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::elementwise::{Nary, NaryGradient, NaryOp};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::elementwise as kernels;
 use doppio_kernels::elementwise::Operand::{self, Output, Scalar, Slice};
+use doppio_signatures::elementwise::{Nary, NaryGradient, NaryOp};
 use doppio_tensor::with_dtype;
 use smallvec::SmallVec;
 

@@ -1,10 +1,10 @@
 //! Functions of one tensor, and their gradients.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::elementwise::{Unary, UnaryGradient};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::elementwise as kernels;
 use doppio_kernels::elementwise::Operand::{self, Scalar};
+use doppio_signatures::elementwise::{Unary, UnaryGradient};
 use doppio_tensor::{DType, with_dtype};
 
 use super::loops::{HEAVY, LIGHT, each, each_pair, map, operand};

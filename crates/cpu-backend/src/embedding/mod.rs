@@ -4,13 +4,11 @@
 mod cases;
 
 use anyhow::{Result, anyhow};
-use doppio_function_registry::signatures::embedding::{
-    DequantizeRows, Lookup, LookupGradient, Pooling, QuantizeRows,
-};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::distance::dot;
 use doppio_kernels::embedding::{self as kernel, Table};
 use doppio_kernels::with_scratch;
+use doppio_signatures::embedding::{DequantizeRows, Lookup, LookupGradient, Pooling, QuantizeRows};
 use doppio_tensor::DType;
 
 use crate::arguments::{floats_mut, indices_below};

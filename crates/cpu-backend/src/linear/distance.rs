@@ -1,9 +1,9 @@
 //! One number for each pair of rows.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::linear::{Distance, DistanceGradient, Metric};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::distance::{absolute, dot, squared};
+use doppio_signatures::linear::{Distance, DistanceGradient, Metric};
 
 use crate::arguments::{floats, floats_mut};
 

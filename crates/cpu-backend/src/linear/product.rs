@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use doppio_function_registry::signatures::linear::{
-    BatchMatMul, FullyConnected, FullyConnectedGradient, MatMul, Product,
-};
 use doppio_function_registry::{BufferArg, BufferMut, Mode, register_function};
 use doppio_kernels::gemm::{
     Bias, Epilogue, Matrix, gemm, gemm_batched, gemm_packed, pack, packed_len,
+};
+use doppio_signatures::linear::{
+    BatchMatMul, FullyConnected, FullyConnectedGradient, MatMul, Product,
 };
 use doppio_tensor::Tensor;
 

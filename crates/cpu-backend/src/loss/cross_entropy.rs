@@ -1,10 +1,10 @@
 //! The cross-entropy of probabilities.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::loss::{
+use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::loss::{
     CrossEntropy, CrossEntropyGradient, Labels, TwoClasses, TwoClassesGradient,
 };
-use doppio_function_registry::{BufferArg, BufferMut, register_function};
 
 use crate::arguments::indices_below;
 

@@ -1,8 +1,8 @@
 //! The cross-entropy of independent logits.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::loss::{SigmoidLoss, SigmoidLossGradient};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::loss::{SigmoidLoss, SigmoidLossGradient};
 
 use crate::arguments::floats;
 

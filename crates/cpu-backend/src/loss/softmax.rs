@@ -1,9 +1,9 @@
 //! Softmax and cross-entropy in one.
 
 use anyhow::{Result, anyhow};
-use doppio_function_registry::signatures::loss::{Labels, SoftmaxLoss, SoftmaxLossGradient};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::softmax::softmax;
+use doppio_signatures::loss::{Labels, SoftmaxLoss, SoftmaxLossGradient};
 
 use super::cross_entropy::{above_zero, for_each_target};
 use crate::arguments::{floats, floats_mut};

@@ -1,8 +1,8 @@
 //! One number for a whole batch.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::loss::{Accuracy, AveragedLoss, AveragedLossGradient};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::loss::{Accuracy, AveragedLoss, AveragedLossGradient};
 
 use crate::arguments::indices_below;
 

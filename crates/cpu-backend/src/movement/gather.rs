@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use anyhow::{Result, anyhow};
-use doppio_function_registry::signatures::movement::{Gather, GatherGradient, Lookup};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::threads::parallel_chunks;
+use doppio_signatures::movement::{Gather, GatherGradient, Lookup};
 use doppio_tensor::DType;
 
 use super::{TASK_BYTES, by_width, with_table};

@@ -1,9 +1,9 @@
 //! Joining arrays along an axis, and cutting them apart.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::movement::{Concat, Split};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::threads::parallel_chunks;
+use doppio_signatures::movement::{Concat, Split};
 
 use super::TASK_BYTES;
 

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use doppio_function_registry::signatures::movement::{Axis, Rearrange, SliceGradient, Strided};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::threads::parallel_chunks;
 use doppio_kernels::transpose::transpose_strided;
+use doppio_signatures::movement::{Axis, Rearrange, SliceGradient, Strided};
 
 use super::{TASK_BYTES, by_width};
 

@@ -1,11 +1,9 @@
 //! Padding and resizing images.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::movement::{
-    Image, Resample, ResampleGradient, Sampling, Tap,
-};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::threads::parallel_chunks;
+use doppio_signatures::movement::{Image, Resample, ResampleGradient, Sampling, Tap};
 
 use super::{TASK_BYTES, with_table};
 

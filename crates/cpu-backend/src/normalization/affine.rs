@@ -1,8 +1,8 @@
 //! A scale and a bias for each channel.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::normalization::{Affine, AffineGradient};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::normalization::{Affine, AffineGradient};
 
 use super::whole_batch;
 use crate::arguments::{floats, floats_mut, unless_held};

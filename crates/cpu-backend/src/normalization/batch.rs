@@ -1,10 +1,10 @@
 //! Batch normalisation.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::normalization::{BatchNorm, BatchNormGradient};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::normalization::{Groups, Statistics};
 use doppio_kernels::with_scratches;
+use doppio_signatures::normalization::{BatchNorm, BatchNormGradient};
 
 use super::{invert_variances, whole_batch};
 use crate::arguments::{floats, floats_mut, start_from, unless_held};

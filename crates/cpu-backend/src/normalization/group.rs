@@ -1,10 +1,10 @@
 //! Instance and group normalisation, a sample at a time so that it stays in the cache.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::normalization::{GroupNorm, GroupNormGradient};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::normalization::{Groups, Statistics};
 use doppio_kernels::with_scratches;
+use doppio_signatures::normalization::{GroupNorm, GroupNormGradient};
 
 use super::{invert_variances, sample};
 use crate::arguments::{floats, floats_mut, unless_held};

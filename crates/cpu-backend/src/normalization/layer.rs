@@ -1,10 +1,10 @@
 //! Layer normalisation: each row is a group, and then each column a channel.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::normalization::{LayerNorm, LayerNormGradient};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::normalization::{Channels, Groups, Statistics};
 use doppio_kernels::with_scratches;
+use doppio_signatures::normalization::{LayerNorm, LayerNormGradient};
 use doppio_tensor::DType;
 
 use super::invert_variances;

@@ -9,8 +9,8 @@ mod layer;
 mod response;
 mod rows;
 
-use doppio_function_registry::signatures::normalization::Planes;
 use doppio_kernels::normalization::Channels;
+use doppio_signatures::normalization::Planes;
 
 /// The channels of one sample.
 fn sample(planes: Planes) -> Channels {

@@ -1,10 +1,10 @@
 //! Local response normalisation.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::normalization::{ResponseNorm, ResponseNormGradient};
 use doppio_function_registry::{ArgSpec, BufferArg, BufferMut, register_function};
 use doppio_kernels::normalization::Response;
 use doppio_kernels::with_scratch;
+use doppio_signatures::normalization::{ResponseNorm, ResponseNormGradient};
 
 use super::whole_batch;
 use crate::arguments::{floats, floats_mut};

@@ -1,12 +1,10 @@
 //! Making rows sum to one, or have unit length.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::normalization::{
-    Normalize, NormalizeGradient, Softmax, SoftmaxGradient,
-};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::normalization::Channels;
 use doppio_kernels::{softmax as kernel, with_scratches};
+use doppio_signatures::normalization::{Normalize, NormalizeGradient, Softmax, SoftmaxGradient};
 
 use super::sample;
 use crate::arguments::{floats, unless_held};

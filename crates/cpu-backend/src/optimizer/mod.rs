@@ -4,9 +4,9 @@
 mod cases;
 
 use anyhow::Result;
-use doppio_function_registry::signatures::optimizer::{LearningRate, Method, Operand, Optimizer};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::optimizer::{Arrays, Rule, row_wise_adagrad};
+use doppio_signatures::optimizer::{LearningRate, Method, Operand, Optimizer};
 
 use crate::arguments::{indices_below, start_from, unless_held};
 

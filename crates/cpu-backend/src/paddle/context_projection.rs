@@ -1,10 +1,8 @@
 //! Joining each row of a sequence with its neighbours.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::paddle::{
-    ContextProjection, ContextProjectionBackward, ContextRow,
-};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::paddle::{ContextProjection, ContextProjectionBackward, ContextRow};
 
 use super::{accumulator, add_scaled, row, row_mut, sequence_rows};
 

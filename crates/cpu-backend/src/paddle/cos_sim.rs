@@ -1,8 +1,8 @@
 //! The scaled cosine of the angle between rows.
 
 use anyhow::{Result, anyhow};
-use doppio_function_registry::signatures::paddle::{CosSim, CosSimBackward};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::paddle::{CosSim, CosSimBackward};
 
 use super::{accumulator, add_scaled, row, row_mut};
 

@@ -1,8 +1,8 @@
 //! Cropping and padding.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::paddle::Inset;
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::paddle::Inset;
 use doppio_tensor::ndarray::{ArrayView4, ArrayViewMut4, Axis, AxisDescription, Slice};
 
 use super::accumulator;

@@ -1,7 +1,6 @@
 //! The matrix product, dense or with one sparse matrix.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::paddle::MulOp;
 use doppio_function_registry::{
     ArgSpec, BufferArg, BufferMut, Mode, SparseFormat, Structure, register_function,
 };
@@ -11,6 +10,7 @@ use doppio_kernels::sparse::{
 };
 use doppio_kernels::transpose::transpose;
 use doppio_kernels::with_scratch;
+use doppio_signatures::paddle::MulOp;
 
 use super::{accumulator, add_scaled};
 

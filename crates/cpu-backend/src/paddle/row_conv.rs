@@ -1,8 +1,8 @@
 //! A convolution along a sequence that only looks ahead.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::paddle::{RowConv, RowConvGrad};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::paddle::{RowConv, RowConvGrad};
 
 use super::{accumulator, row, row_mut, sequence_rows};
 

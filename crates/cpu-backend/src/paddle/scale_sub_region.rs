@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use anyhow::{Result, anyhow};
-use doppio_function_registry::signatures::paddle::ScaleSubRegion;
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::paddle::ScaleSubRegion;
 use doppio_tensor::ndarray::{ArrayViewMut4, Slice};
 
 register_function!(ScaleSubRegion, Cpu, scale_sub_region);

@@ -1,10 +1,10 @@
 //! The maximum or mean of each window.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::pooling::{Pool, PoolGradient, Reduction};
 use doppio_function_registry::{ArgSpec, BufferArg, BufferMut, register_function};
 use doppio_kernels::pool;
 use doppio_kernels::pool3d::{Axis, Pool3d};
+use doppio_signatures::pooling::{Pool, PoolGradient, Reduction};
 
 use crate::convolution::layout;
 

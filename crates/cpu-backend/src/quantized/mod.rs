@@ -5,16 +5,16 @@ mod cases;
 mod products;
 
 use anyhow::{Result, anyhow};
-use doppio_function_registry::signatures::convolution::Geometry;
-use doppio_function_registry::signatures::detection::RoiAlign;
-use doppio_function_registry::signatures::pooling::{Pool, Reduction};
-use doppio_function_registry::signatures::quantized::{Operation, Quantized};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::conv::{Conv2d, Window};
 use doppio_kernels::pool::{self, Pool2d};
 use doppio_kernels::quantized::{self as kernels, Bytes, Encoding, Target};
 use doppio_kernels::threads::parallel_chunks;
 use doppio_kernels::with_scratch;
+use doppio_signatures::convolution::Geometry;
+use doppio_signatures::detection::RoiAlign;
+use doppio_signatures::pooling::{Pool, Reduction};
+use doppio_signatures::quantized::{Operation, Quantized};
 use smallvec::SmallVec;
 
 use crate::detection::sampling::Sampler;

@@ -3,10 +3,10 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use anyhow::{Result, ensure};
-use doppio_function_registry::signatures::convolution::ConvKeys;
-use doppio_function_registry::signatures::quantized::{conv_geometry, product_sizes};
 use doppio_kernels::conv::{Conv2d, Window};
 use doppio_kernels::quantized::{Convolution, Target};
+use doppio_signatures::convolution::ConvKeys;
+use doppio_signatures::quantized::{conv_geometry, product_sizes};
 use doppio_tensor::__private::Derived;
 use doppio_tensor::{DType, Tensor};
 

@@ -1,10 +1,10 @@
 //! Spreading the gradient of each result over its group.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::movement::Axis;
-use doppio_function_registry::signatures::reduction::{Grouping, ReduceGradient, Reducer};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::threads::parallel_chunks;
+use doppio_signatures::movement::Axis;
+use doppio_signatures::reduction::{Grouping, ReduceGradient, Reducer};
 use doppio_tensor::with_dtype;
 
 use super::{Number, TASK_ELEMENTS, checked_lengths};

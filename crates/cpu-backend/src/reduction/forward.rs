@@ -1,10 +1,10 @@
 //! Folding groups of elements into results.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::reduction::{Grouping, Reduce, Reducer};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::reduce::{Fold, Lines, Total};
 use doppio_kernels::threads::parallel_chunks;
+use doppio_signatures::reduction::{Grouping, Reduce, Reducer};
 use doppio_tensor::with_dtype;
 
 use super::{Number, TASK_ELEMENTS, checked_lengths};

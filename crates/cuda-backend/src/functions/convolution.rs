@@ -1,11 +1,11 @@
 //! Convolution. One group is unfolded into columns for cuBLAS; several are computed directly.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::convolution::{
+use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::convolution::{
     BlockExpand, BlockExpandGrad, Conv, ConvGradFilter, ConvGradInput, ConvGradient, ConvTranspose,
     Geometry,
 };
-use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_tensor::element_count;
 
 use super::elementwise::{NO_LIMITS, add_bias};

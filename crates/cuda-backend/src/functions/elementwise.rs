@@ -1,11 +1,11 @@
 //! Functions of several tensors, with broadcasting.
 
 use anyhow::{Result, anyhow};
-use doppio_function_registry::signatures::elementwise::{
+use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::elementwise::{
     Binary, BinaryGradient, BinaryOp, Layout, Nary, NaryOp, SumReduceLike,
 };
-use doppio_function_registry::signatures::movement::Axis;
-use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::movement::Axis;
 use doppio_tensor::__private::NeedsHost;
 
 use super::reduction::Groups;

@@ -1,8 +1,8 @@
 //! Sums of a table's rows, by segment.
 
 use anyhow::{Result, anyhow};
-use doppio_function_registry::signatures::embedding::{Lookup, LookupGradient, Pooling};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::embedding::{Lookup, LookupGradient, Pooling};
 use doppio_tensor::DType;
 
 use crate::call::Call;

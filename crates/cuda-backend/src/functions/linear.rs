@@ -1,10 +1,10 @@
 //! Matrix products and fully connected layers.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::linear::{
+use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::linear::{
     BatchMatMul, FullyConnected, FullyConnectedGradient, MatMul, Product,
 };
-use doppio_function_registry::{BufferArg, BufferMut, register_function};
 
 use super::elementwise::add_bias;
 use super::reduction::Groups;

@@ -1,11 +1,11 @@
 //! Losses, and accuracy.
 
 use anyhow::{Result, anyhow};
-use doppio_function_registry::signatures::loss::{
+use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::loss::{
     Accuracy, AveragedLoss, AveragedLossGradient, CrossEntropy, CrossEntropyGradient, Labels,
     SigmoidLoss, SigmoidLossGradient, SoftmaxLoss, SoftmaxLossGradient,
 };
-use doppio_function_registry::{BufferArg, BufferMut, register_function};
 
 use super::reduction::Groups;
 use crate::call::Call;

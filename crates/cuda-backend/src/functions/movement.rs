@@ -1,10 +1,8 @@
 //! Moving elements of any type to other positions.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::movement::{
-    Concat, Gather, Lookup, Rearrange, SliceGradient, Split,
-};
 use doppio_function_registry::{BufferArg, BufferMut, Mode, register_function};
+use doppio_signatures::movement::{Concat, Gather, Lookup, Rearrange, SliceGradient, Split};
 use doppio_tensor::DType;
 
 use super::elementwise::{Op, combine};

@@ -1,11 +1,11 @@
 //! Softmax, batch normalisation and local response normalisation.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::normalization::{
+use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::normalization::{
     BatchNorm, BatchNormGradient, ChannelAxis, ResponseNorm, ResponseNormGradient, Softmax,
     SoftmaxGradient,
 };
-use doppio_function_registry::{BufferArg, BufferMut, register_function};
 
 use super::unary::Op;
 use crate::call::Call;

@@ -1,8 +1,8 @@
 //! Steps of gradient descent, and their learning rates.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::optimizer::{LearningRate, Method, Operand, Optimizer};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::optimizer::{LearningRate, Method, Operand, Optimizer};
 use doppio_tensor::__private::NeedsHost;
 
 use crate::call::Call;

@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use anyhow::{Result, anyhow};
-use doppio_function_registry::signatures::movement::Axis;
-use doppio_function_registry::signatures::paddle::{
-    ContextProjection, ContextProjectionBackward, ContextRow, CosSim, CosSimBackward, Inset, MulOp,
-    RowConv, RowConvGrad, ScaleSubRegion,
-};
 use doppio_function_registry::{
     ArgSpec, BufferArg, BufferMut, SparseFormat, Structure, register_function,
+};
+use doppio_signatures::movement::Axis;
+use doppio_signatures::paddle::{
+    ContextProjection, ContextProjectionBackward, ContextRow, CosSim, CosSimBackward, Inset, MulOp,
+    RowConv, RowConvGrad, ScaleSubRegion,
 };
 use doppio_tensor::DType;
 

@@ -1,8 +1,8 @@
 //! The maximum or mean of each window.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::pooling::{Pool, PoolGradient, Reduction};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::pooling::{Pool, PoolGradient, Reduction};
 
 use super::window::Window;
 use crate::call::Call;

@@ -1,9 +1,9 @@
 //! Reducing an array over some of its axes, and the gradients of that.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::movement::Strided;
-use doppio_function_registry::signatures::reduction::{Grouping, Reduce, ReduceGradient, Reducer};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::movement::Strided;
+use doppio_signatures::reduction::{Grouping, Reduce, ReduceGradient, Reducer};
 
 use crate::call::Call;
 use crate::launch::{Array, Number, Packed, Parameter, Walk, kernel_enum, launch};

@@ -1,8 +1,8 @@
 //! Functions of one tensor, and their gradients.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::elementwise::{Unary, UnaryGradient};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_signatures::elementwise::{Unary, UnaryGradient};
 use doppio_tensor::__private::NeedsHost;
 use doppio_tensor::DType;
 

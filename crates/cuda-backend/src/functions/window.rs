@@ -1,6 +1,6 @@
 //! Where a window lies on images, as kernels/window.cuh takes it.
 
-use doppio_function_registry::signatures::convolution::{Axis, Geometry, Order};
+use doppio_signatures::convolution::{Axis, Geometry, Order};
 
 use crate::launch::{Packed, Parameter};
 

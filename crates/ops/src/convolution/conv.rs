@@ -1,11 +1,9 @@
 //! Convolution of images with a filter, and its transpose.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::convolution::{
-    ConvGradient, ConvKeys, ConvTranspose, Window,
-};
 use doppio_net::gradient::Backward;
 use doppio_net::register_operator;
+use doppio_signatures::convolution::{ConvGradient, ConvKeys, ConvTranspose, Window};
 
 use crate::FunctionOp;
 

@@ -1,9 +1,7 @@
 //! The convolution that a predictor puts in place of `Conv` and what follows it.
 
-use doppio_function_registry::signatures::convolution::{
-    ConvKeys, PackConvFilter, PackedConv, Window,
-};
 use doppio_net::register_operator;
+use doppio_signatures::convolution::{ConvKeys, PackConvFilter, PackedConv, Window};
 
 use crate::FunctionOp;
 

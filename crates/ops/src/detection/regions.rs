@@ -1,10 +1,10 @@
 //! Pooling regions of interest into grids of one size.
 
 use anyhow::{Result, ensure};
-use doppio_function_registry::signatures::detection::{Grid, RoiAlign};
 use doppio_net::gradient::Role::{Input, Output, OutputGrad};
 use doppio_net::gradient::calls;
 use doppio_net::{OpContext, register_operator};
+use doppio_signatures::detection::{Grid, RoiAlign};
 
 use crate::FunctionOp;
 

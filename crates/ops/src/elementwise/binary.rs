@@ -1,10 +1,10 @@
 //! Operators of two tensors that broadcast.
 
 use anyhow::{Context, Result};
-use doppio_function_registry::signatures::elementwise::keys;
 use doppio_net::gradient::Role::{Input, Output, OutputGrad};
 use doppio_net::gradient::{Backward, calls};
 use doppio_net::{OpContext, register_operator};
+use doppio_signatures::elementwise::keys;
 
 use super::{function_operators, inputs_survive};
 use crate::FunctionOp;

@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result};
 use doppio_function_registry::FuncConfig;
-use doppio_function_registry::signatures::elementwise::keys;
 use doppio_net::gradient::Backward;
 use doppio_net::gradient::Role::OutputGrad;
 use doppio_net::{Io, OpContext, Operator, register_operator};
 use doppio_proto::Argument;
+use doppio_signatures::elementwise::keys;
 use doppio_tensor::{ByteString, DType, with_dtype};
 
 use super::function_operators;

@@ -2,10 +2,10 @@
 
 use anyhow::{Result, ensure};
 use doppio_function_registry::FuncConfig;
-use doppio_function_registry::signatures::elementwise::keys;
 use doppio_net::gradient::Backward;
 use doppio_net::gradient::Role::{Output, OutputGrad};
 use doppio_net::{OpContext, Operator, register_operator};
+use doppio_signatures::elementwise::keys;
 use rand::RngExt;
 
 use super::function_or_copy;

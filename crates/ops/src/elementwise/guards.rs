@@ -1,9 +1,9 @@
 //! Operators that watch over values and gradients.
 
 use anyhow::{Result, anyhow};
-use doppio_function_registry::signatures::elementwise::keys;
 use doppio_net::gradient::{Backward, none};
 use doppio_net::{Io, register_operator};
+use doppio_signatures::elementwise::keys;
 use doppio_tensor::with_dtype;
 
 use super::unary::linear;

@@ -1,9 +1,9 @@
 //! Operators of any number of tensors of one shape.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::elementwise::keys;
 use doppio_net::gradient::{Backward, Role};
 use doppio_net::{OpContext, Operator, register_operator};
+use doppio_signatures::elementwise::keys;
 
 use super::{function_operators, function_or_copy};
 use crate::FunctionOp;

@@ -1,9 +1,9 @@
 //! Operators of one tensor.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::elementwise::keys;
 use doppio_net::gradient::Role::{Input, Output, OutputGrad};
 use doppio_net::gradient::{Backward, calls, from_output};
+use doppio_signatures::elementwise::keys;
 
 use super::{function_operators, inputs_survive};
 

@@ -4,11 +4,11 @@
 mod tests;
 
 use anyhow::{Result, ensure};
-use doppio_function_registry::signatures::linear::{BatchMatMul, FullyConnected, MatMul};
-use doppio_function_registry::signatures::normalization::ChannelAxis;
 use doppio_net::gradient::Role::{Input, OutputGrad};
 use doppio_net::gradient::{Backward, calls};
 use doppio_net::register_operator;
+use doppio_signatures::linear::{BatchMatMul, FullyConnected, MatMul};
+use doppio_signatures::normalization::ChannelAxis;
 
 use crate::FunctionOp;
 

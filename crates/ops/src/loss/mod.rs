@@ -3,10 +3,10 @@
 #[cfg(test)]
 mod tests;
 
-use doppio_function_registry::signatures::loss::{Accuracy, SigmoidLoss, SoftmaxLoss};
 use doppio_net::gradient::Role::{Input, Output, OutputGrad};
 use doppio_net::gradient::{calls, from_input};
 use doppio_net::register_operator;
+use doppio_signatures::loss::{Accuracy, SigmoidLoss, SoftmaxLoss};
 
 use crate::FunctionOp;
 

@@ -4,12 +4,12 @@
 mod tests;
 
 use anyhow::{Result, ensure};
-use doppio_function_registry::signatures::normalization::{
-    BatchNorm, ChannelAxis, GroupNorm, LayerNorm, Normalize, ResponseNorm, Softmax,
-};
 use doppio_net::gradient::Role::{Input, Output, OutputGrad};
 use doppio_net::gradient::{Backward, calls, from_input, from_output};
 use doppio_net::register_operator;
+use doppio_signatures::normalization::{
+    BatchNorm, ChannelAxis, GroupNorm, LayerNorm, Normalize, ResponseNorm, Softmax,
+};
 
 use crate::FunctionOp;
 

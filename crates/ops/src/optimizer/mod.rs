@@ -3,9 +3,9 @@
 #[cfg(test)]
 mod tests;
 
-use doppio_function_registry::signatures::optimizer::{LearningRate, Method};
 use doppio_net::gradient::none;
 use doppio_net::register_operator;
+use doppio_signatures::optimizer::{LearningRate, Method};
 
 use crate::FunctionOp;
 

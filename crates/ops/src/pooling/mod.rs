@@ -1,10 +1,10 @@
 //! The maximum or mean of each window.
 
-use doppio_function_registry::signatures::convolution::Window;
-use doppio_function_registry::signatures::pooling::Pool;
 use doppio_net::gradient::Role::{Input, Output, OutputGrad};
 use doppio_net::gradient::calls;
 use doppio_net::register_operator;
+use doppio_signatures::convolution::Window;
+use doppio_signatures::pooling::Pool;
 
 use crate::FunctionOp;
 

@@ -1,12 +1,12 @@
 //! The `Int8*` operators that compute.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::convolution::{ConvKeys, ConvTranspose, Window};
-use doppio_function_registry::signatures::detection::{Grid, RoiAlign};
-use doppio_function_registry::signatures::pooling::Pool;
-use doppio_function_registry::signatures::quantized::Operation;
 use doppio_function_registry::{BoundFunction, BufferArg};
 use doppio_net::{Io, OpContext, Operator, register_operator};
+use doppio_signatures::convolution::{ConvKeys, ConvTranspose, Window};
+use doppio_signatures::detection::{Grid, RoiAlign};
+use doppio_signatures::pooling::Pool;
+use doppio_signatures::quantized::Operation;
 use doppio_tensor::{Device, Tensor};
 use smallvec::{SmallVec, smallvec};
 

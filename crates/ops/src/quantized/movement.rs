@@ -1,9 +1,9 @@
 //! The `Int8*` operators that move bytes, and so keep their input's encoding.
 
 use anyhow::{Context, Result, bail, ensure};
-use doppio_function_registry::signatures::movement::Joint;
 use doppio_function_registry::{BoundFunction, BufferArg, FuncConfig};
 use doppio_net::{Io, OpContext, Operator, register_operator};
+use doppio_signatures::movement::Joint;
 use doppio_tensor::{DType, Device, Shape};
 use smallvec::SmallVec;
 

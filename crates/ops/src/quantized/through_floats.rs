@@ -1,11 +1,11 @@
 //! The `Int8*` operators that decode their inputs, compute in floats and round the result.
 
 use anyhow::Result;
-use doppio_function_registry::signatures::elementwise::keys::BROADCAST;
-use doppio_function_registry::signatures::linear::BatchMatMul;
-use doppio_function_registry::signatures::normalization::{BatchNorm, ChannelAxis, GroupNorm};
 use doppio_function_registry::{BoundFunction, BufferArg, FuncConfig};
 use doppio_net::{Io, OpContext, Operator, register_operator};
+use doppio_signatures::elementwise::keys::BROADCAST;
+use doppio_signatures::linear::BatchMatMul;
+use doppio_signatures::normalization::{BatchNorm, ChannelAxis, GroupNorm};
 use doppio_tensor::{Device, Tensor, with_dtype};
 use smallvec::SmallVec;
 

@@ -1,9 +1,9 @@
 //! Joining tensors along an axis, and cutting them apart.
 
 use anyhow::{Context, Result, ensure};
-use doppio_function_registry::signatures::movement::Joint;
 use doppio_net::gradient::Backward;
 use doppio_net::{Io, OpContext, Operator, register_operator};
+use doppio_signatures::movement::Joint;
 
 use super::{MovementOp, integers, unused_dims};
 use crate::config_from_args;

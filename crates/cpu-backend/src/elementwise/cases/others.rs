@@ -1,9 +1,9 @@
 //! Cases of sums, casts and dropout.
 
 use doppio_function_registry::register_cases;
-use doppio_function_registry::signatures::elementwise::Dropout;
 use doppio_function_registry::testing::Role::{self, Input, Output, OutputGrad};
 use doppio_function_registry::testing::{Case, distinct, integers, uniform};
+use doppio_signatures::elementwise::Dropout;
 use doppio_tensor::ndarray::{ArrayD, Zip};
 use doppio_tensor::{DType, Tensor};
 

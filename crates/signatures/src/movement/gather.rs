@@ -1,0 +1,96 @@
+//! Picking slices by index.
+
+use anyhow::Result;
+use doppio_function_registry::{
+    ArgSpec, BufferArg, FuncConfig, OutputSpecs, Signature, register_signature,
+};
+use doppio_tensor::{DType, Shape};
+
+const MATCH_OUTER: (&str, &str) = (
+    "match_outer",
+    "`indices` starts with the axes of `x` before `axis`, with a list for each. Default: false.",
+);
+
+register_signature! {
+    /// `x, indices → y`: picks slices of `x` along an axis.
+    Gather = |config| Gather::new(config, config.get_or("axis", 0)?), inputs: 2,
+        keys: [
+            ("axis", "The axis. Default: 0."),
+            ("wrap_indices", "Negative indices count from the end. Default: true on axis 0."),
+            MATCH_OUTER,
+        ];
+    /// `Gather` along axis 1.
+    BatchGather = |config| Gather::new(config, 1), inputs: 2, keys: [MATCH_OUTER];
+    /// `x, indices, dy → dx`: adds each slice of `dy` to the one that it was picked from.
+    BatchGatherGradient = |config| Gather::new(config, config.get_or("axis", 1)?).map(GatherGradient),
+        inputs: 3, keys: [("axis", "The axis. Default: 1."), MATCH_OUTER];
+}
+
+pub struct Gather {
+    axis: i64,
+    match_outer: bool,
+    wraps: bool,
+}
+
+pub struct GatherGradient(pub Gather);
+
+/// `x` as `[outer, len, inner]`, and `y` as `[outer, picked, inner]`.
+#[derive(Clone, Copy, Debug)]
+pub struct Lookup {
+    pub len: usize,
+    pub picked: usize,
+    pub inner: usize,
+    /// How far apart the index lists of successive outer positions are; 0 if they share one.
+    pub list_stride: usize,
+    /// What is added to a negative index.
+    pub wrap: i64,
+}
+
+impl Gather {
+    fn new(config: &FuncConfig, axis: i64) -> Result<Self> {
+        let wraps = config.get_or("wrap_indices", axis == 0)?;
+        Ok(Self { axis, match_outer: config.get_or("match_outer", false)?, wraps })
+    }
+
+    /// The output's shape, and how to fill it.
+    pub fn lookup(&self, x: &ArgSpec, indices: &ArgSpec) -> Result<(Shape, Lookup)> {
+        indices.expect_dtype(&[DType::I32, DType::I64])?;
+        let axis = x.axis(self.axis)?;
+        let (outer, len, inner) = (&x.shape()[..axis], x.shape()[axis], &x.shape()[axis + 1..]);
+        let list = indices.shape().strip_prefix(if self.match_outer { outer } else { &[] });
+        let list =
+            list.ok_or_else(|| indices.mismatch(format_args!("a shape that starts {outer:?}")))?;
+        // An empty batch passes through, whatever the indices.
+        let list = if len == 0 { &[0] } else { list };
+        let picked = list.iter().product();
+        let lookup = Lookup {
+            len,
+            picked,
+            inner: inner.iter().product(),
+            list_stride: if self.match_outer { picked } else { 0 },
+            wrap: if self.wraps { len as i64 } else { 0 },
+        };
+        Ok(([outer, list, inner].into_iter().flatten().copied().collect(), lookup))
+    }
+}
+
+impl Signature for Gather {
+    fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
+        outputs.set(0, inputs[0].dtype(), &self.lookup(&inputs[0], &inputs[1])?.0);
+        Ok(())
+    }
+
+    fn flops(&self, _: &[BufferArg], _: &OutputSpecs) -> u64 {
+        0
+    }
+}
+
+impl Signature for GatherGradient {
+    fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
+        let (x, dy) = (&inputs[0], &inputs[2]);
+        dy.expect_dtype(&[DType::F32])?;
+        dy.expect_len(doppio_tensor::element_count(&self.0.lookup(x, &inputs[1])?.0)?)?;
+        outputs.set(0, DType::F32, x.shape());
+        Ok(())
+    }
+}
