@@ -96,6 +96,16 @@ impl FunctionSchema {
         self.signature.outputs
     }
 
+    /// Whether it does nothing but compute its outputs from its inputs, the same way each time.
+    pub fn is_pure(&self) -> bool {
+        self.signature.pure
+    }
+
+    /// Whether this input and output may share one buffer, where their types and shapes agree.
+    pub fn works_in_place(&self, input: usize, output: usize) -> bool {
+        (self.signature.in_place)(input, output)
+    }
+
     /// The kinds of device that compute it in this build.
     pub fn devices(&self) -> Vec<DeviceKind> {
         let mut kinds: Vec<_> =

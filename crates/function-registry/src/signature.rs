@@ -126,6 +126,7 @@ impl OutputSpecs {
 }
 
 type Parse = Box<dyn Fn(&FuncConfig) -> Result<Box<dyn Signature>> + Send + Sync>;
+type PairRule = Box<dyn Fn(usize, usize) -> bool + Send + Sync>;
 
 /// The keys of [`register_signature!`](crate::register_signature), which takes each method as
 /// `key: value`.
@@ -137,6 +138,8 @@ pub struct SignatureOptions {
     pub(crate) outputs: Arity,
     pub(crate) keys: Vec<(&'static str, &'static str)>,
     pub(crate) structured: bool,
+    pub(crate) pure: bool,
+    pub(crate) in_place: PairRule,
     pub(crate) signature_type: TypeId,
     pub(crate) parse: Parse,
 }
@@ -155,6 +158,8 @@ impl SignatureOptions {
             outputs: 1.into(),
             keys: Vec::new(),
             structured: false,
+            pure: true,
+            in_place: Box::new(|_, _| false),
             signature_type: TypeId::of::<S>(),
             parse: Box::new(move |config| Ok(Box::new(parse(config)?))),
         }
@@ -179,6 +184,23 @@ impl SignatureOptions {
     /// Lets through sparse matrices and bare sequence starts, which are otherwise refused.
     pub fn structured(self, structured: bool) -> Self {
         Self { structured, ..self }
+    }
+
+    /// Says whether it has no state or randomness, and overwrites its outputs whole. That is the
+    /// default, and lets a predictor compute it ahead of time or drop it.
+    pub fn pure(self, pure: bool) -> Self {
+        Self { pure, ..self }
+    }
+
+    /// The (input, output) pairs that may share one buffer, where their types and shapes agree.
+    pub fn in_place(self, pairs: impl AsRef<[(usize, usize)]>) -> Self {
+        let pairs = pairs.as_ref().to_vec();
+        Self { in_place: Box::new(move |input, output| pairs.contains(&(input, output))), ..self }
+    }
+
+    /// Like [`in_place`](Self::in_place), as a rule on (input, output).
+    pub fn in_place_if(self, rule: fn(usize, usize) -> bool) -> Self {
+        Self { in_place: Box::new(rule), ..self }
     }
 }
 

@@ -79,5 +79,5 @@ pub mod __private {
     pub use crate::executor::ChainHook;
     pub use crate::gradient::maker::differentiate;
     pub use crate::op_context::device_of;
-    pub use crate::registry::OperatorEntry;
+    pub use crate::registry::{OperatorEntry, OperatorFamily};
 }

@@ -78,3 +78,9 @@ impl<O: ControlOperator> IntoBody<Box<dyn ControlOperator>> for O {
         Body::Unlocked(Box::new(self))
     }
 }
+
+impl IntoBody<Body> for Box<dyn Operator> {
+    fn into_body(self) -> Body {
+        Body::Locked(self)
+    }
+}

@@ -86,14 +86,20 @@ impl OperatorOptions {
     /// Any other pair may be one blob too: the operator then sees two, which are swapped for it.
     pub fn in_place(self, pairs: impl AsRef<[(usize, usize)]>) -> Self {
         let pairs = pairs.as_ref().to_vec();
-        Self(OperatorSchema {
-            in_place: Box::new(move |input, output| pairs.contains(&(input, output))),
-            ..self.0
-        })
+        self.in_place_where(move |input, output| pairs.contains(&(input, output)))
     }
 
     /// Like [`in_place`](Self::in_place), as a rule on (input, output).
     pub fn in_place_if(self, rule: fn(usize, usize) -> bool) -> Self {
+        self.in_place_where(rule)
+    }
+
+    /// Like [`in_place_if`](Self::in_place_if), for a rule that captures.
+    #[doc(hidden)]
+    pub fn in_place_where(
+        self,
+        rule: impl Fn(usize, usize) -> bool + Send + Sync + 'static,
+    ) -> Self {
         Self(OperatorSchema { in_place: Box::new(rule), ..self.0 })
     }
 

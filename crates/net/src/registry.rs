@@ -14,13 +14,21 @@ pub struct OperatorEntry {
     pub schema: fn() -> OperatorOptions,
 }
 
+/// Operators that are made from another crate's table, each with the module that declares it.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct OperatorFamily(pub fn() -> Vec<(&'static str, OperatorOptions)>);
+
 inventory::collect!(OperatorEntry);
+inventory::collect!(OperatorFamily);
 
 static REGISTRY: LazyLock<BTreeMap<&str, Vec<(&str, OperatorSchema)>>> = LazyLock::new(|| {
     let mut registry = BTreeMap::<_, Vec<_>>::new();
-    for entry in inventory::iter::<OperatorEntry> {
-        let OperatorOptions(schema) = (entry.schema)();
-        registry.entry(schema.name()).or_default().push((entry.module, schema));
+    let entries = inventory::iter::<OperatorEntry>.into_iter();
+    let single = entries.map(|entry| (entry.module, (entry.schema)()));
+    let families = inventory::iter::<OperatorFamily>.into_iter().flat_map(|family| family.0());
+    for (module, OperatorOptions(schema)) in single.chain(families) {
+        registry.entry(schema.name()).or_default().push((module, schema));
     }
     registry
 });

@@ -3,8 +3,8 @@
 //! Naming this crate, as in `use doppio_ops as _;`, registers the operators. Those that do
 //! arithmetic call functions, so a back end such as `doppio-cpu-backend` must be named too.
 //!
-//! Nets find the operators by name, so few items are public: [`FunctionOp`] makes an operator of a
-//! function, and [`storage`] reads and writes checkpoints and databases.
+//! Nets find the operators by name, so few items are public: [`register_function_operator!`] makes
+//! an operator of a function, and [`storage`] reads and writes checkpoints and databases.
 #![forbid(unsafe_code)]
 #![warn(missing_debug_implementations)]
 
@@ -18,6 +18,7 @@ mod elementwise;
 mod embedding;
 mod fill;
 mod function_op;
+mod function_operator;
 mod host;
 mod indexing;
 mod linear;
@@ -35,6 +36,7 @@ mod testing;
 
 pub use config::config_from_args;
 pub use function_op::FunctionOp;
+pub use function_operator::{FunctionCall, FunctionOperatorOptions};
 #[cfg(feature = "quantized")]
 pub use quantized::QuantizedTensor;
 
@@ -43,5 +45,6 @@ pub use quantized::QuantizedTensor;
 pub mod __private {
     pub use inventory;
 
+    pub use crate::function_operator::{FunctionOperatorEntry, function_call};
     pub use crate::storage::serializer::Serializer;
 }

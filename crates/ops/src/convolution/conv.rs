@@ -2,31 +2,18 @@
 
 use anyhow::Result;
 use doppio_net::gradient::Backward;
-use doppio_net::register_operator;
-use doppio_signatures::convolution::{ConvGradient, ConvKeys, ConvTranspose, Window};
 
-use crate::FunctionOp;
+use crate::register_function_operator;
 
 const NO_INPUT_GRADIENT: (&str, &str) =
     ("no_gradient_to_input", "Whether the backward pass leaves out `dx`. Default: 0.");
 
-register_operator! {
-    /// `x, filter[, bias] → y`: slides a filter over images of one to three dimensions.
-    Conv | Conv1D | Conv2D | Conv3D = |cx| FunctionOp::named(cx, "Conv"), inputs: 2..=3, pure: true,
-        gradient: gradient, args: Window::KEYS, args: ConvKeys::KEYS, args: [NO_INPUT_GRADIENT];
-    /// `Conv`, with negative results set to zero.
-    ConvRelu = FunctionOp::new, inputs: 2..=3, pure: true, args: Window::KEYS, args: ConvKeys::KEYS;
-    /// `x, filter[, bias] → y`: spreads each pixel over a window. The filter is that of the `Conv`
-    /// from `y` to `x`, so its first dimension counts the channels of `x`.
-    ConvTranspose = FunctionOp::new, inputs: 2..=3, pure: true, gradient: gradient,
-        args: Window::KEYS, args: ConvKeys::KEYS, args: [ConvTranspose::ADJ_KEY, NO_INPUT_GRADIENT];
-    /// `x, filter, dy → dfilter[, dbias][, dx]` of `Conv`.
-    ConvGradient | Conv1DGradient | Conv2DGradient | Conv3DGradient =
-        |cx| FunctionOp::named(cx, "ConvGradient"), inputs: 3, outputs: 1..=3, pure: true,
-        args: [ConvGradient::NO_BIAS_KEY];
-    /// `x, filter, dy → dfilter[, dbias][, dx]` of `ConvTranspose`.
-    ConvTransposeGradient = FunctionOp::new, inputs: 3, outputs: 1..=3, pure: true,
-        args: [ConvGradient::NO_BIAS_KEY];
+register_function_operator! {
+    Conv | Conv1D | Conv2D | Conv3D = Conv, args: [NO_INPUT_GRADIENT], gradient: gradient;
+    ConvGradient | Conv1DGradient | Conv2DGradient | Conv3DGradient = ConvGradient;
+    ConvRelu;
+    ConvTranspose, args: [NO_INPUT_GRADIENT], gradient: gradient;
+    ConvTransposeGradient;
 }
 
 fn gradient(backward: &mut Backward) -> Result<()> {

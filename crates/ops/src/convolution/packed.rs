@@ -1,20 +1,9 @@
 //! The convolution that a predictor puts in place of `Conv` and what follows it.
 
-use doppio_net::register_operator;
-use doppio_signatures::convolution::{ConvKeys, PackConvFilter, PackedConv, Window};
+use crate::register_function_operator;
 
-use crate::FunctionOp;
-
-register_operator! {
-    /// `filter → packed`: prepares a two-dimensional filter for `PackedConv`. The result suits only
-    /// the processor that made it, so it is not worth saving.
-    PackConvFilter = FunctionOp::new, pure: true, args: PackConvFilter::KEYS;
-    /// `x, packed, bias[, residual] → y`: convolves NHWC images, adds the bias and the residual, and
-    /// limits the result to `[min, max]`. The residual may be the output's own blob.
-    ///
-    /// With `total_channels`, several of these fill one output side by side.
-    PackedConv = FunctionOp::new, inputs: 3..=4, pure: true, in_place: [(3, 0)],
-        args: &Window::KEYS[1..], args: ConvKeys::KEYS, args: PackedConv::KEYS;
+register_function_operator! {
+    PackConvFilter | PackedConv;
 }
 
 #[cfg(test)]

@@ -3,72 +3,30 @@
 use anyhow::{Context, Result};
 use doppio_net::gradient::Role::{Input, Output, OutputGrad};
 use doppio_net::gradient::{Backward, calls};
-use doppio_net::{OpContext, register_operator};
+use doppio_proto::OperatorDef;
 use doppio_signatures::elementwise::keys;
 
-use super::{function_operators, inputs_survive};
-use crate::FunctionOp;
+use super::inputs_survive;
+use crate::{FunctionCall, config_from_args, register_function_operator};
 
-function_operators! { [inputs: 2, args: keys::BROADCAST, in_place: [(0, 0), (1, 0)]]
-    /// `a, b → a + b`. Integers wrap.
-    Add, gradient: from_operands;
-    /// `a, b → a - b`. Integers wrap.
-    Sub, gradient: from_operands;
-    /// `a, b → a b`. Integers wrap.
+register_function_operator! {
+    Add | Sub, gradient: from_operands;
     Mul, gradient: |backward| from_operands(backward.needs_value(0, &[1]).needs_value(1, &[0]));
-    /// `a, b → a / b`. Integers round towards 0, and dividing them by 0 is an error.
     Div, gradient: quotient_gradient;
-    /// `a, b → y`: whether both flags are set.
-    And;
-    /// `a, b → y`: whether either flag is set.
-    Or;
-    /// `a, b → y`: whether exactly one flag is set.
-    Xor;
-    /// `a, b → y`: the bits that are set in both.
-    BitwiseAnd;
-    /// `a, b → y`: the bits that are set in either.
-    BitwiseOr;
-    /// `a, b → y`: the bits that are set in exactly one.
-    BitwiseXor;
-}
+    PRelu, gradient: prelu_gradient;
+    AddGradient | SubGradient | MulGradient | DivGradient | PReluGradient;
 
-function_operators! { [inputs: 2, args: keys::BROADCAST]
-    /// `a, b → flags`: whether `a = b`.
-    EQ;
-    /// `a, b → flags`: whether `a ≠ b`.
-    NE;
-    /// `a, b → flags`: whether `a < b`.
-    LT;
-    /// `a, b → flags`: whether `a ≤ b`.
-    LE;
-    /// `a, b → flags`: whether `a > b`.
-    GT;
-    /// `a, b → flags`: whether `a ≥ b`.
-    GE;
-    /// `dy, a, b → da, db` of the operator that it is named after.
-    AddGradient | SubGradient | MulGradient, inputs: 3, outputs: 2;
-    /// `dy, a, b, y → da, db` of `Div`, or `b, y, dy → da, db` where `a` has the shape of `y`.
-    DivGradient, inputs: 3..=4, outputs: 2;
-}
-
-function_operators! { [inputs: 2]
-    /// `x, slopes → y`: `x` from 0 on, and below that `x` times one slope or its channel's.
-    PRelu, args: keys::PRELU, in_place: [(0, 0)], gradient: prelu_gradient;
-    /// `y, dy, x, slopes → dx, dslopes` of `PRelu`.
-    PReluGradient, inputs: 4, outputs: 2, args: keys::PRELU;
-    /// `a, b → y`: sums `a` to the shape of `b`, over the axes along which `broadcast` repeats `b`.
-    SumReduceLike, args: keys::AXIS;
-}
-
-register_operator! {
     /// `a, [b] → y`: `a` to the power `b` or `exponent`. Without `broadcast`, the shapes must be
     /// equal.
-    Pow = power, inputs: 1..=2, pure: true, in_place: [(0, 0), (1, 0)],
-        args: keys::POW, args: keys::BROADCAST,
+    Pow, inputs: 1..=2, args: keys::POW, call: power,
         gradient: |backward| match backward.forward().input.len() {
             1 => fixed_power_gradient(backward),
             _ => power_gradient(inputs_survive(backward)?),
         };
+
+    And | Or | Xor | BitwiseAnd | BitwiseOr | BitwiseXor;
+    EQ | NE | LT | LE | GT | GE;
+    SumReduceLike;
 }
 
 fn from_operands(backward: &mut Backward) -> Result<()> {
@@ -84,8 +42,9 @@ fn prelu_gradient(backward: &mut Backward) -> Result<()> {
     calls([Output(0), OutputGrad(0), Input(0), Input(1)], [0, 1])(inputs_survive(backward)?)
 }
 
-fn power(cx: &OpContext) -> Result<FunctionOp> {
-    FunctionOp::named(cx, if cx.inputs().len() == 1 { "PowScalar" } else { "Pow" })
+fn power(def: &OperatorDef) -> Result<Option<FunctionCall>> {
+    let function = if def.input.len() == 1 { "PowScalar" } else { "Pow" };
+    Ok(Some((function, config_from_args(def)?)))
 }
 
 fn fixed_power_gradient(backward: &mut Backward) -> Result<()> {

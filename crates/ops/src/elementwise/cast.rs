@@ -2,43 +2,30 @@
 
 use anyhow::{Context, Result};
 use doppio_function_registry::FuncConfig;
+use doppio_net::Io;
 use doppio_net::gradient::Backward;
 use doppio_net::gradient::Role::OutputGrad;
-use doppio_net::{Io, OpContext, Operator, register_operator};
-use doppio_proto::Argument;
-use doppio_signatures::elementwise::keys;
+use doppio_proto::{Argument, OperatorDef};
 use doppio_tensor::{ByteString, DType, with_dtype};
 
-use super::function_operators;
-use crate::FunctionOp;
 use crate::fill::dtype_arg;
+use crate::{FunctionCall, register_function_operator};
 
-register_operator! {
-    /// `x → y`: converts numbers to another type. Floats become integers by rounding towards 0.
-    Cast = cast, pure: true, gradient: cast_back,
+register_function_operator! {
+    Cast, call: cast, otherwise: |_| Ok(to_strings), gradient: cast_back,
         args: [
             ("to", "The type of the result, by Caffe2's name or number. Default: `FLOAT`."),
             ("from_type", "The type of `x`, which only the gradient needs."),
         ];
-}
-
-function_operators! { []
-    /// `x → y`: rounds `float32` to `float16`.
-    FloatToHalf, args: keys::HALF,
-        gradient: |backward| backward.call_by_roles("HalfToFloat", &[OutputGrad(0)], &[0]);
-    /// `x → y`: widens `float16` to `float32`.
+    FloatToHalf, gradient: |backward| backward.call_by_roles("HalfToFloat", &[OutputGrad(0)], &[0]);
     HalfToFloat, gradient: |backward| backward.call_by_roles("FloatToHalf", &[OutputGrad(0)], &[0]);
 }
 
-fn cast(cx: &OpContext) -> Result<impl Operator + use<>> {
-    let mut function = match dtype_arg(cx.def(), "to")?.unwrap_or(DType::F32) {
-        DType::String => None,
-        to => Some(FunctionOp::with_config(cx, "Cast", &FuncConfig::new().with("to", to.name())?)?),
-    };
-    Ok(move |io: &mut Io| match &mut function {
-        Some(function) => function.run(io),
-        None => to_strings(io),
-    })
+fn cast(def: &OperatorDef) -> Result<Option<FunctionCall>> {
+    match dtype_arg(def, "to")?.unwrap_or(DType::F32) {
+        DType::String => Ok(None),
+        to => Ok(Some(("Cast", FuncConfig::new().with("to", to.name())?))),
+    }
 }
 
 /// Writes numbers as C does: floats with six decimals, and flags as 0 or 1.

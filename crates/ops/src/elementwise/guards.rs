@@ -3,12 +3,12 @@
 use anyhow::{Result, anyhow};
 use doppio_net::gradient::{Backward, none};
 use doppio_net::{Io, register_operator};
-use doppio_signatures::elementwise::keys;
 use doppio_tensor::with_dtype;
 
+use super::pass_on;
 use super::unary::linear;
-use super::{function_operators, pass_on};
 use crate::host::readable;
+use crate::register_function_operator;
 
 register_operator! {
     /// `x, ... → x`: fails if `x` holds NaN or an infinity. Other inputs are ignored.
@@ -22,9 +22,8 @@ register_operator! {
     ZeroGradient = |_| Ok(|_: &mut Io| Ok(())), outputs: 0, gradient: zeros;
 }
 
-function_operators! { []
-    /// `x, norm, [factor] → y`: scales `x` by `threshold factor / norm` if that is below 1.
-    ClipTensorByScaling, inputs: 2..=3, in_place: [(0, 0)], args: keys::CLIP_BY_SCALING;
+register_function_operator! {
+    ClipTensorByScaling;
 }
 
 fn enforce_finite(io: &mut Io) -> Result<()> {

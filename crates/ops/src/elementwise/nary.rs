@@ -1,41 +1,26 @@
 //! Operators of any number of tensors of one shape.
 
 use anyhow::Result;
+use doppio_function_registry::FuncConfig;
 use doppio_net::gradient::{Backward, Role};
-use doppio_net::{OpContext, Operator, register_operator};
+use doppio_proto::OperatorDef;
 use doppio_signatures::elementwise::keys;
 
-use super::{function_operators, function_or_copy};
-use crate::FunctionOp;
+use super::pass_on;
+use crate::{FunctionCall, register_function_operator};
 
-register_operator! {
+register_function_operator! {
     /// `x0, x1, ... → y`: the sum of tensors of one shape. A single input may have any type.
-    Sum = sum, inputs: 1.., pure: true, in_place_if: |_, _| true, gradient: sum_gradient;
-}
-
-function_operators! { [inputs: 1.., in_place_if: |_, _| true]
-    /// `x0, x1, ... → y`: the mean of tensors of one shape.
+    Sum, call: sum, otherwise: |_| Ok(pass_on), gradient: sum_gradient;
     Mean, gradient: |backward| to_each_input(backward, &[Role::OutputGrad(0)]);
-    /// `x0, x1, ... → y`: the largest at each position of tensors of one shape.
-    Max, gradient: choice_gradient;
-    /// `x0, x1, ... → y`: the smallest at each position of tensors of one shape.
-    Min, gradient: choice_gradient;
-    /// `x0, w0, x1, w1, ... → y`: the sum of each tensor times its weight, which has one element.
-    WeightedSum, inputs: 2.., in_place: [(0, 0)], args: keys::WEIGHTED_SUM,
-        gradient: weighted_sum_gradient;
+    Max | Min, gradient: choice_gradient;
+    WeightedSum, args: keys::WEIGHTED_SUM, gradient: weighted_sum_gradient;
+    MeanGradient | MaxGradient | MinGradient | WeightedSumGradient;
 }
 
-function_operators! { [outputs: 1..]
-    /// `dy → dx0, dx1, ...` of `Mean`.
-    MeanGradient;
-    /// `y, dy, x0, x1, ... → dx0, dx1, ...` of the operator that it is named after.
-    MaxGradient | MinGradient, inputs: 3..;
-    /// `dy, x0, w0, x1, w1, ... → dx0, dx1, ..., [dw0, dw1, ...]` of `WeightedSum`.
-    WeightedSumGradient, inputs: 3.., args: keys::WEIGHTED_SUM;
-}
-
-fn sum(cx: &OpContext) -> Result<impl Operator + use<>> {
-    Ok(function_or_copy((cx.inputs().len() > 1).then(|| FunctionOp::new(cx)).transpose()?))
+/// A single input is only passed on.
+fn sum(def: &OperatorDef) -> Result<Option<FunctionCall>> {
+    Ok((def.input.len() > 1).then(|| ("Sum", FuncConfig::new())))
 }
 
 fn sum_gradient(backward: &mut Backward) -> Result<()> {

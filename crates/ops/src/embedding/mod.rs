@@ -11,57 +11,34 @@ use doppio_net::{Io, OpContext, Operator, register_operator};
 use doppio_tensor::{DType, Device};
 use smallvec::SmallVec;
 
-use crate::FunctionOp;
+use crate::register_function_operator;
 
 register_operator! {
-    /// `table, indices, lengths → y`: the sum of each segment's rows of a `float32` or `float16`
-    /// table. `lengths` cuts `indices` into consecutive segments. The table's gradient is sparse.
-    SparseLengthsSum = FunctionOp::new, inputs: 3, outputs: 1, pure: true,
-        gradient: |backward| sparse_gradient(backward, "Sum");
-    /// `table, indices, lengths → y`: like `SparseLengthsSum`, but the mean, which is zero for an
-    /// empty segment.
-    SparseLengthsMean = FunctionOp::new, inputs: 3, outputs: 1, pure: true,
-        gradient: |backward| sparse_gradient(backward, "Mean");
-    /// `table, weights, indices, lengths → y`: like `SparseLengthsSum`, with a weight for each index.
-    SparseLengthsWeightedSum = FunctionOp::new, inputs: 4, outputs: 1, pure: true,
-        args: [("grad_on_weights", "Whether the weights get a gradient. Default: no.")],
-        gradient: |backward| sparse_gradient(backward, "WeightedSum");
-    /// `x, lengths → y`: the sum of each segment of consecutive rows.
-    LengthsSum = FunctionOp::new, inputs: 2, outputs: 1, pure: true,
-        gradient: |backward| dense_gradient(backward, "Sum");
-    /// `x, lengths → y`: the mean of each segment of consecutive rows, or zero if it is empty.
-    LengthsMean = FunctionOp::new, inputs: 2, outputs: 1, pure: true,
-        gradient: |backward| dense_gradient(backward, "Mean");
-
-    /// `dy, lengths, indices → rows`: the gradient of each row that went into a segment. Of
-    /// `indices`, only the first dimension is used.
-    SparseLengthsIndicesInGradientSumGradient | SparseLengthsIndicesInGradientMeanGradient
-        | LengthsIndicesInGradientSumGradient | LengthsIndicesInGradientMeanGradient =
-        |cx| FunctionOp::named(cx, &gradient_function(cx)), inputs: 3, outputs: 1, pure: true;
-    /// `weights, dy, lengths, indices → rows` of `SparseLengthsWeightedSum`.
-    SparseLengthsIndicesInGradientWeightedSumGradient = FunctionOp::new, inputs: 4, outputs: 1, pure: true;
-    /// `weights, dy, lengths, table, indices → rows, dweights` of `SparseLengthsWeightedSum`.
-    SparseLengthsIndicesInGradientWeightedSumWithMainInputGradient = FunctionOp::new,
-        inputs: 5, outputs: 2, pure: true;
     /// `dy, lengths → rows`: the gradient of each row that went into a segment, as older nets ask for it.
     SparseLengthsSumGradient | SparseLengthsMeanGradient | LengthsSumGradient | LengthsMeanGradient =
         CountingGradient::new, inputs: 2, outputs: 1, pure: true;
     /// `weights, dy, lengths → rows` of `SparseLengthsWeightedSum`, as older nets ask for it.
     SparseLengthsWeightedSumGradient = CountingGradient::new, inputs: 3, outputs: 1, pure: true;
+}
 
-    /// `x → rows`: maps the range of each vector along the last axis onto the bytes 0 to 255, and
-    /// appends its `float32` scale and offset.
-    FloatToFused8BitRowwiseQuantized = FunctionOp::new, inputs: 1, outputs: 1, pure: true, gradient: none;
-    /// `rows → x`: the reverse of `FloatToFused8BitRowwiseQuantized`.
-    Fused8BitRowwiseQuantizedToFloat = FunctionOp::new, inputs: 1, outputs: 1, pure: true, gradient: none;
-    /// `table, indices, lengths → y`: `SparseLengthsSum` or `SparseLengthsMean` of a table from
-    /// `FloatToFused8BitRowwiseQuantized`.
-    SparseLengthsSumFused8BitRowwise | SparseLengthsMeanFused8BitRowwise = FunctionOp::new,
-        inputs: 3, outputs: 1, pure: true, gradient: none;
-    /// `table, weights, indices, lengths → y`: `SparseLengthsWeightedSum` of a table from
-    /// `FloatToFused8BitRowwiseQuantized`.
-    SparseLengthsWeightedSumFused8BitRowwise = FunctionOp::new, inputs: 4, outputs: 1, pure: true,
-        gradient: none;
+register_function_operator! {
+    SparseLengthsSum, gradient: |backward| sparse_gradient(backward, "Sum");
+    SparseLengthsMean, gradient: |backward| sparse_gradient(backward, "Mean");
+    SparseLengthsWeightedSum, gradient: |backward| sparse_gradient(backward, "WeightedSum"),
+        args: [("grad_on_weights", "Whether the weights get a gradient. Default: no.")];
+    LengthsSum, gradient: |backward| dense_gradient(backward, "Sum");
+    LengthsMean, gradient: |backward| dense_gradient(backward, "Mean");
+
+    SparseLengthsIndicesInGradientSumGradient | LengthsIndicesInGradientSumGradient
+        = SparseLengthsIndicesInGradientSumGradient;
+    SparseLengthsIndicesInGradientMeanGradient | LengthsIndicesInGradientMeanGradient
+        = SparseLengthsIndicesInGradientMeanGradient;
+    SparseLengthsIndicesInGradientWeightedSumGradient;
+    SparseLengthsIndicesInGradientWeightedSumWithMainInputGradient;
+
+    FloatToFused8BitRowwiseQuantized | Fused8BitRowwiseQuantizedToFloat, gradient: none;
+    SparseLengthsSumFused8BitRowwise | SparseLengthsMeanFused8BitRowwise
+        | SparseLengthsWeightedSumFused8BitRowwise, gradient: none;
 }
 
 /// The one function behind every spelling of a pooling's gradient.

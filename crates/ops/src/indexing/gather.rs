@@ -3,32 +3,16 @@
 use anyhow::{Result, ensure};
 use doppio_net::gradient::Role::{Input, OutputGrad};
 use doppio_net::gradient::{Backward, Gradient, Role, calls};
-use doppio_net::register_operator;
 
-use crate::FunctionOp;
-use crate::shape::MovementOp;
+use crate::register_function_operator;
 
-const MATCH_OUTER: (&str, &str) = (
-    "match_outer",
-    "`indices` starts with the axes of `x` before the gathered one, with a list for each. Default: 0.",
-);
 const BACKWARD_INPUTS: [Role; 3] = [Input(0), Input(1), OutputGrad(0)];
 
-register_operator! {
-    /// `x, indices → y`: picks slices of `x` along an axis, which the axes of `indices` replace.
-    Gather = MovementOp::new, inputs: 2, pure: true, gradient: gather_gradient,
-        args: [
-            ("axis", "The axis. Default: 0."),
-            ("wrap_indices", "Negative indices count from the end. Default: 1 on axis 0."),
-            ("dense_gradient", "Makes the gradient dense on axis 0, as it is on others. Default: 0."),
-            MATCH_OUTER,
-        ];
-    /// `Gather` along axis 1.
-    BatchGather = MovementOp::new, inputs: 2, pure: true, gradient: calls(BACKWARD_INPUTS, [0]),
-        args: [MATCH_OUTER];
-    /// `x, indices, dy → dx` of `BatchGather`, or of `Gather` with an `axis`.
-    BatchGatherGradient = FunctionOp::new, inputs: 3, pure: true,
-        args: [("axis", "The axis. Default: 1."), MATCH_OUTER];
+register_function_operator! {
+    Gather, moves_strings: true, gradient: gather_gradient,
+        args: [("dense_gradient", "Makes the gradient dense on axis 0, as it is on others. Default: 0.")];
+    BatchGather, moves_strings: true, gradient: calls(BACKWARD_INPUTS, [0]);
+    BatchGatherGradient;
 }
 
 fn gather_gradient(backward: &mut Backward) -> Result<()> {

@@ -6,7 +6,7 @@ use doppio_net::{Input, Io, OpContext, Operator, register_operator};
 use doppio_tensor::{DType, Element, Shape, Tensor, with_dtype};
 
 use super::positions;
-use crate::FunctionOp;
+use crate::register_function_operator;
 
 register_operator! {
     /// `x, indices, rows → x`: overwrites rows of `x`, in place. Of repeated indices the last wins.
@@ -23,8 +23,11 @@ register_operator! {
     UnsortedSegmentSum = unsorted_segment_sum, inputs: 2, pure: true,
         gradient: calls([Role::OutputGrad(0), Role::Input(1)], [0]),
         args: [("num_segments", "The number of rows of `y`. Default: just enough.")];
+}
+
+register_function_operator! {
     /// `dy, segment_ids → dx` of `UnsortedSegmentSum`.
-    UnsortedSegmentSumGradient = |cx| FunctionOp::named(cx, "Gather"), inputs: 2, pure: true;
+    UnsortedSegmentSumGradient = Gather, supplies: ["axis", "wrap_indices", "match_outer"];
 }
 
 /// The number of rows, and the elements in each.

@@ -6,57 +6,24 @@ mod tests;
 use anyhow::{Result, ensure};
 use doppio_net::gradient::Role::{Input, OutputGrad};
 use doppio_net::gradient::{Backward, calls};
-use doppio_net::register_operator;
-use doppio_signatures::linear::{BatchMatMul, FullyConnected, MatMul};
-use doppio_signatures::normalization::ChannelAxis;
 
-use crate::FunctionOp;
+use crate::register_function_operator;
 
-register_operator! {
-    /// `x, w, b → y`: `x wᵀ + b`. `x` and `w` are flattened to matrices, and `w` has a row for
-    /// each output.
-    FC = FunctionOp::new, inputs: 3, outputs: 1, pure: true, args: FullyConnected::KEYS,
-        gradient: calls([Input(0), Input(1), OutputGrad(0)], [1, 2, 0]);
-    /// `x, w, b → y`: `x w + b`. Like `FC`, but `w` has a column for each output.
-    FCTransposed = FunctionOp::new, inputs: 3, outputs: 1, pure: true, args: FullyConnected::KEYS,
-        gradient: calls([Input(0), Input(1), OutputGrad(0)], [1, 2, 0]);
-    /// `x, w, b → y`: `FC`, limited to `[min, max]`. A predictor makes it from `FC` and an activation.
-    FusedFC = FunctionOp::new, inputs: 3, outputs: 1, pure: true,
-        args: FullyConnected::KEYS, args: FullyConnected::LIMITS;
-    /// `x, w, dy → dw, db[, dx]` of a fully connected layer.
-    FCGradient | FCTransposedGradient = FunctionOp::new, inputs: 3, outputs: 2..=3, pure: true;
+register_function_operator! {
+    FC | FCTransposed, gradient: calls([Input(0), Input(1), OutputGrad(0)], [1, 2, 0]);
+    FCGradient | FCTransposedGradient;
+    FusedFC;
 
-    /// `a, b[, like] → y`: the product of two arrays flattened to matrices, in the shape of `like`
-    /// if that is given.
-    MatMul = FunctionOp::new, inputs: 2..=3, outputs: 1, pure: true, args: MatMul::KEYS,
-        gradient: product_gradient;
-    /// `a, b → y`: the products of the matrices in the last two dimensions. A vector is a row on
-    /// the left and a column on the right.
-    BatchMatMul = FunctionOp::new, inputs: 2, outputs: 1, pure: true, args: BatchMatMul::KEYS,
-        gradient: product_gradient;
+    MatMul | BatchMatMul, gradient: product_gradient;
 
-    /// `x, scale, bias → y`: scales and shifts each column of `x`, flattened to a matrix.
-    ElementwiseLinear = FunctionOp::new, inputs: 3, outputs: 1, pure: true, in_place: [(0, 0)],
-        args: [ChannelAxis::AXIS],
-        gradient: |backward| calls([OutputGrad(0), Input(0), Input(1)], [0, 1, 2])(backward.needs_value(0, &[1]));
-    /// `dy, x, scale → dx, dscale, dbias` of `ElementwiseLinear`.
-    ElementwiseLinearGradient = FunctionOp::new, inputs: 3, outputs: 3, pure: true;
+    ElementwiseLinear, gradient: |backward| {
+        calls([OutputGrad(0), Input(0), Input(1)], [0, 1, 2])(backward.needs_value(0, &[1]))
+    };
+    ElementwiseLinearGradient;
 
-    /// `a, b → y`: the dot product of each pair of rows.
-    DotProduct = FunctionOp::new, inputs: 2, outputs: 1, pure: true, gradient: pair_gradient;
-    /// `a, b → y`: the cosine of the angle between each pair of rows.
-    CosineSimilarity = FunctionOp::new, inputs: 2, outputs: 1, pure: true, gradient: pair_gradient;
-    /// `a, b → y`: the sum of `|a - b|` in each row.
-    L1Distance = FunctionOp::new, inputs: 2, outputs: 1, pure: true, gradient: pair_gradient;
-    /// `a, b → y`: half the sum of `(a - b)²` in each row.
-    SquaredL2Distance = FunctionOp::new, inputs: 2, outputs: 1, pure: true, gradient: pair_gradient;
-    /// `a, b, dy → da, db` of a comparison of rows.
-    DotProductGradient | CosineSimilarityGradient | L1DistanceGradient | SquaredL2DistanceGradient =
-        FunctionOp::new, inputs: 3, outputs: 2, pure: true;
-}
-
-fn pair_gradient(backward: &mut Backward) -> Result<()> {
-    calls([Input(0), Input(1), OutputGrad(0)], [0, 1])(backward)
+    DotProduct | CosineSimilarity | L1Distance | SquaredL2Distance,
+        gradient: calls([Input(0), Input(1), OutputGrad(0)], [0, 1]);
+    DotProductGradient | CosineSimilarityGradient | L1DistanceGradient | SquaredL2DistanceGradient;
 }
 
 /// An operand of a backward product.

@@ -6,70 +6,22 @@ mod tests;
 use anyhow::{Result, ensure};
 use doppio_net::gradient::Role::{Input, Output, OutputGrad};
 use doppio_net::gradient::{Backward, calls, from_input, from_output};
-use doppio_net::register_operator;
-use doppio_signatures::normalization::{
-    BatchNorm, ChannelAxis, GroupNorm, LayerNorm, Normalize, ResponseNorm, Softmax,
-};
 
-use crate::FunctionOp;
+use crate::register_function_operator;
 
-register_operator! {
-    /// `x → y`: the exponentials of each row of `x`, flattened to a matrix, divided by their sum.
-    Softmax = FunctionOp::new, inputs: 1, outputs: 1, pure: true, in_place: [(0, 0)],
-        args: Softmax::KEYS, gradient: from_output;
-    /// `y, dy → dx` of `Softmax`.
-    SoftmaxGradient = FunctionOp::new, inputs: 2, outputs: 1, pure: true;
+register_function_operator! {
+    Softmax, gradient: from_output;
+    Normalize, gradient: from_input;
+    AffineChannel, gradient: affine_gradient,
+        args: [("is_learnable", "Whether `scale` and `bias` get gradients. Default: no.")];
+    SpatialBN, gradient: batch_norm_gradient;
+    InstanceNorm, gradient: instance_norm_gradient;
+    GroupNorm, gradient: group_norm_gradient;
+    LayerNorm, gradient: layer_norm_gradient;
+    LRN, gradient: calls([Input(0), Output(0), OutputGrad(0)], [0]);
 
-    /// `x → y`: scales the vectors along an axis to unit length.
-    Normalize = FunctionOp::new, inputs: 1, outputs: 1, pure: true, args: Normalize::KEYS,
-        gradient: from_input;
-    /// `x, dy → dx` of `Normalize`.
-    NormalizeGradient = FunctionOp::new, inputs: 2, outputs: 1, pure: true;
-
-    /// `x, scale, bias → y`: scales and shifts each channel.
-    AffineChannel = FunctionOp::new, inputs: 3, outputs: 1, pure: true, in_place: [(0, 0)],
-        args: [ChannelAxis::ORDER, ("is_learnable", "Whether `scale` and `bias` get gradients. Default: no.")],
-        gradient: affine_gradient;
-    /// `dy, scale → dx`, or `dy, x, scale → dx, dscale, dbias`, of `AffineChannel`.
-    AffineChannelGradient = FunctionOp::new, inputs: 2..=3, outputs: 1..=3, pure: true;
-
-    /// Batch normalisation: `y = (x - mean) / √(variance + epsilon) * scale + bias` in each channel.
-    ///
-    /// With `is_test`, it is `x, scale, bias, mean, variance → y`. Otherwise it normalises by the
-    /// batch's own statistics, and has four more outputs: the running `mean` and `variance`,
-    /// updated, and the batch's mean and inverse deviation.
-    SpatialBN = FunctionOp::new, inputs: 5..=7, outputs: 1..=5, pure: true,
-        in_place: [(0, 0), (3, 1), (4, 2)], args: BatchNorm::KEYS, gradient: batch_norm_gradient;
-    /// `x, scale, dy, mean, inverse deviation → dx, dscale, dbias` of `SpatialBN`. With `is_test`
-    /// the fifth input is the variance.
-    SpatialBNGradient = FunctionOp::new, inputs: 5..=7, outputs: 3, pure: true;
-
-    /// `x, scale, bias → y[, mean, inverse deviation]`: normalises each channel of each sample.
-    InstanceNorm = FunctionOp::new, inputs: 3, outputs: 1..=3, pure: true, in_place: [(0, 0)],
-        args: GroupNorm::KEYS,
-        gradient: instance_norm_gradient;
-    /// `x, scale, bias, dy[, mean, inverse deviation] → dx, dscale, dbias` of `InstanceNorm`.
-    InstanceNormGradient = FunctionOp::new, inputs: 4..=6, outputs: 3, pure: true;
-
-    /// `x, scale, bias → y[, mean, inverse deviation]`: normalises each group of neighbouring
-    /// channels in each sample. The gradient needs all three outputs.
-    GroupNorm = FunctionOp::new, inputs: 3, outputs: 1..=3, pure: true, in_place: [(0, 0)],
-        args: GroupNorm::KEYS, args: [GroupNorm::GROUP], gradient: group_norm_gradient;
-    /// `dy, x, scale, bias, mean, inverse deviation → dx, dscale, dbias` of `GroupNorm`.
-    GroupNormGradient = FunctionOp::new, inputs: 6, outputs: 3, pure: true;
-
-    /// `x[, scale, bias] → y, mean, deviation`: normalises each row of `x`, flattened to a matrix.
-    LayerNorm = FunctionOp::new, inputs: 1..=3, outputs: 3, pure: true, args: LayerNorm::KEYS,
-        gradient: layer_norm_gradient;
-    /// `dy, y, mean, deviation, x[, scale] → dx[, dscale, dbias]` of `LayerNorm`.
-    LayerNormGradient = FunctionOp::new, inputs: 5..=6, outputs: 1..=3, pure: true;
-
-    /// `x → y[, denominator]`: `y = x / denominator^beta`, where the denominator is `bias` plus
-    /// `alpha` times the mean square of a window of channels.
-    LRN = FunctionOp::new, inputs: 1, outputs: 1..=2, pure: true, args: ResponseNorm::KEYS,
-        gradient: calls([Input(0), Output(0), OutputGrad(0)], [0]);
-    /// `x, y, dy → dx` of `LRN`.
-    LRNGradient = FunctionOp::new, inputs: 3, outputs: 1, pure: true;
+    SoftmaxGradient | NormalizeGradient | AffineChannelGradient | SpatialBNGradient
+        | InstanceNormGradient | GroupNormGradient | LayerNormGradient | LRNGradient;
 }
 
 fn is_set(backward: &Backward, flag: &str) -> Result<bool> {

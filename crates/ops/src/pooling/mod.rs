@@ -2,28 +2,18 @@
 
 use doppio_net::gradient::Role::{Input, Output, OutputGrad};
 use doppio_net::gradient::calls;
-use doppio_net::register_operator;
-use doppio_signatures::convolution::Window;
-use doppio_signatures::pooling::Pool;
 
-use crate::FunctionOp;
+use crate::register_function_operator;
 
-register_operator! {
-    /// `x → y`: the largest element of each window, in images of one to three dimensions.
-    MaxPool | MaxPool1D | MaxPool2D | MaxPool3D = |cx| FunctionOp::named(cx, "MaxPool"),
-        pure: true, args: Window::KEYS, args: [Pool::GLOBAL_KEY],
+register_function_operator! {
+    MaxPool | MaxPool1D | MaxPool2D | MaxPool3D = MaxPool,
         gradient: calls([Input(0), Output(0), OutputGrad(0)], [0]);
-    /// `x → y`: the mean of each window, in images of one to three dimensions.
-    AveragePool | AveragePool1D | AveragePool2D | AveragePool3D =
-        |cx| FunctionOp::named(cx, "AveragePool"),
-        pure: true, args: Window::KEYS, args: [Pool::GLOBAL_KEY, Pool::COUNT_KEY],
+    MaxPoolGradient | MaxPool1DGradient | MaxPool2DGradient | MaxPool3DGradient = MaxPoolGradient;
+
+    AveragePool | AveragePool1D | AveragePool2D | AveragePool3D = AveragePool,
         gradient: calls([Input(0), Output(0), OutputGrad(0)], [0]);
-    /// `x, y, dy → dx` of `MaxPool`. All elements that tie for a maximum get its whole gradient.
-    MaxPoolGradient | MaxPool1DGradient | MaxPool2DGradient | MaxPool3DGradient =
-        |cx| FunctionOp::named(cx, "MaxPoolGradient"), inputs: 3, pure: true;
-    /// `x, y, dy → dx` of `AveragePool`.
-    AveragePoolGradient | AveragePool1DGradient | AveragePool2DGradient | AveragePool3DGradient =
-        |cx| FunctionOp::named(cx, "AveragePoolGradient"), inputs: 3, pure: true;
+    AveragePoolGradient | AveragePool1DGradient | AveragePool2DGradient | AveragePool3DGradient
+        = AveragePoolGradient;
 }
 
 #[cfg(test)]

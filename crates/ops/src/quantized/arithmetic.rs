@@ -2,74 +2,62 @@
 
 use anyhow::Result;
 use doppio_function_registry::{BoundFunction, BufferArg};
-use doppio_net::{Io, OpContext, Operator, register_operator};
-use doppio_signatures::convolution::{ConvKeys, ConvTranspose, Window};
-use doppio_signatures::detection::{Grid, RoiAlign};
-use doppio_signatures::pooling::Pool;
+use doppio_net::{Io, OpContext, Operator};
 use doppio_signatures::quantized::Operation;
 use doppio_tensor::{Device, Tensor};
 use smallvec::{SmallVec, smallvec};
 
 use super::operand::{self, ENCODING_ARGS, Requested};
 use super::tensor::Encoding;
-use crate::config_from_args;
+use crate::{config_from_args, register_function_operator};
 
-macro_rules! arithmetic {
-    ($($(#[doc = $doc:literal])+ $($name:ident)|+ = $create:expr $(, $key:ident : $value:expr)*;)+) => {
-        register_operator! {$(
-            $(#[doc = $doc])+
-            $($name)|+ = $create, pure: true, args: ENCODING_ARGS $(, $key: $value)*;
-        )+}
-    };
-}
-
-arithmetic! {
+register_function_operator! {
     /// Rounds floats to a quantized tensor.
-    Int8Quantize = |cx| Ok(Arithmetic { takes_floats: true, ..Arithmetic::new(cx)? });
+    Int8Quantize, inputs: 1, args: ENCODING_ARGS,
+        create: |cx| Ok(Arithmetic { takes_floats: true, ..Arithmetic::new(cx)? });
+    /// The floats that a quantized tensor stands for.
+    Int8Dequantize, inputs: 1,
+        create: |cx| Ok(Arithmetic { gives_floats: true, ..Arithmetic::defaulting(cx, None)? });
     /// `x, filter, bias? → y`: `Conv` of NHWC images; with `Relu`, negative results are zero.
     ///
     /// An `int32` bias counts steps of the product of the two scales. It may also be plain floats.
-    Int8Conv | Int8ConvRelu = Arithmetic::new, inputs: 2..=3, args: Window::KEYS, args: ConvKeys::KEYS;
+    Int8Conv | Int8ConvRelu, inputs: 2..=3, args: ENCODING_ARGS, create: Arithmetic::new;
     /// `x, filter, bias? → y`: `ConvTranspose` of NHWC images, with a bias like that of `Int8Conv`.
-    Int8ConvTranspose = Arithmetic::new, inputs: 2..=3, args: Window::KEYS, args: ConvKeys::KEYS,
-        args: [ConvTranspose::ADJ_KEY];
+    Int8ConvTranspose, inputs: 2..=3, args: ENCODING_ARGS, create: Arithmetic::new;
     /// `x, w, bias? → y`: `FC`, with a bias like that of `Int8Conv`; with `Relu`, negative results
     /// are zero.
-    Int8FC | Int8FCRelu = Arithmetic::new, inputs: 2..=3, args: Operation::FC_KEYS;
+    Int8FC | Int8FCRelu, inputs: 2..=3, args: ENCODING_ARGS, create: Arithmetic::new;
     /// Adds tensors of one shape; with `Relu`, negative results are zero.
-    Int8Sum | Int8SumRelu = Arithmetic::new, inputs: 1..;
+    Int8Sum | Int8SumRelu, inputs: 1.., args: ENCODING_ARGS, create: Arithmetic::new;
     /// `Int8Sum` of two tensors.
-    Int8Add = |cx| Arithmetic::named(cx, "Int8Sum"), inputs: 2;
+    Int8Add = Int8Sum, inputs: 2, args: ENCODING_ARGS,
+        create: |cx| Arithmetic::named(cx, "Int8Sum");
     /// `Int8SumRelu` of two tensors.
-    Int8AddRelu = |cx| Arithmetic::named(cx, "Int8SumRelu"), inputs: 2;
+    Int8AddRelu = Int8SumRelu, inputs: 2, args: ENCODING_ARGS,
+        create: |cx| Arithmetic::named(cx, "Int8SumRelu");
     /// `Relu`. The output's encoding defaults to the input's.
-    Int8Relu = |cx| Arithmetic::defaulting(cx, None);
+    Int8Relu, inputs: 1, args: ENCODING_ARGS, create: |cx| Arithmetic::defaulting(cx, None);
     /// `LeakyRelu`.
-    Int8LeakyRelu = Arithmetic::new, args: [Operation::ALPHA_KEY];
-    /// `Sigmoid`. The output defaults to steps of 1/256 from 0.
-    Int8Sigmoid = |cx| Arithmetic::defaulting(cx, Some(PROBABILITY));
+    Int8LeakyRelu, inputs: 1, args: ENCODING_ARGS, create: Arithmetic::new;
+    /// `Sigmoid` or `Softmax`. The output defaults to steps of 1/256 from 0.
+    Int8Sigmoid | Int8Softmax, inputs: 1, args: ENCODING_ARGS,
+        create: |cx| Arithmetic::defaulting(cx, Some(PROBABILITY));
     /// `Tanh`. The output defaults to steps of 1/127, with zero at 128.
-    Int8Tanh = |cx| Arithmetic::defaulting(cx, Some(Encoding { scale: 1.0 / 127.0, zero_point: 128 }));
-    /// `Softmax`. The output defaults to steps of 1/256 from 0.
-    Int8Softmax = |cx| Arithmetic::defaulting(cx, Some(PROBABILITY)), args: [Operation::FC_KEYS[0]];
+    Int8Tanh, inputs: 1, args: ENCODING_ARGS,
+        create: |cx| Arithmetic::defaulting(cx, Some(SIGNED_UNIT));
     /// `MaxPool` of NHWC images; with `Relu`, negative results are zero. The output's encoding
     /// defaults to the input's.
-    Int8MaxPool | Int8MaxPoolRelu = |cx| Arithmetic::defaulting(cx, None), args: Window::KEYS,
-        args: [Pool::GLOBAL_KEY];
+    Int8MaxPool | Int8MaxPoolRelu, inputs: 1, args: ENCODING_ARGS,
+        create: |cx| Arithmetic::defaulting(cx, None);
     /// `AveragePool` of NHWC images; with `Relu`, negative results are zero. With the engine
     /// `DNNLOWP`, `count_include_pad` defaults to 0.
-    Int8AveragePool | Int8AveragePoolRelu = Arithmetic::new, args: Window::KEYS,
-        args: [Pool::GLOBAL_KEY, Operation::COUNT_KEY];
+    Int8AveragePool | Int8AveragePoolRelu, inputs: 1, args: ENCODING_ARGS, create: Arithmetic::new;
     /// `x, rois → y`: `RoIAlign` of NHWC images. The regions are plain floats.
-    Int8RoIAlign = Arithmetic::new, inputs: 2, args: &Grid::KEYS[..3], args: RoiAlign::KEYS;
-}
-
-register_operator! {
-    /// The floats that a quantized tensor stands for.
-    Int8Dequantize = |cx| Ok(Arithmetic { gives_floats: true, ..Arithmetic::defaulting(cx, None)? }), pure: true;
+    Int8RoIAlign, inputs: 2, args: ENCODING_ARGS, create: Arithmetic::new;
 }
 
 const PROBABILITY: Encoding = Encoding { scale: 1.0 / 256.0, zero_point: 0 };
+const SIGNED_UNIT: Encoding = Encoding { scale: 1.0 / 127.0, zero_point: 128 };
 
 /// Hands a function the integers of its inputs, after a table of their encodings.
 struct Arithmetic {

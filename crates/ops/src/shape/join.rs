@@ -2,30 +2,26 @@
 
 use anyhow::{Context, Result, ensure};
 use doppio_net::gradient::Backward;
-use doppio_net::{Io, OpContext, Operator, register_operator};
+use doppio_net::{Io, OpContext, Operator};
 use doppio_signatures::movement::Joint;
 
 use super::{MovementOp, integers, unused_dims};
-use crate::config_from_args;
+use crate::{config_from_args, register_function_operator};
 
-const ARGS: [(&str, &str); 3] = [
-    ("axis", "The axis. Default: that of the channels in `order`."),
-    ("order", "Instead of `axis`: `NCHW` (the default) for 1, or `NHWC` for 3."),
-    ("add_axis", "With `axis`: the parts lack that axis. Default: 0."),
-];
-
-register_operator! {
+register_function_operator! {
     /// `parts... → whole, sizes`: joins tensors along an axis, and lists their sizes as `int32`.
-    Concat | DepthConcat = concat, inputs: 1.., outputs: 2, pure: true, gradient: concat_gradient,
-        places_outputs: true, args: ARGS;
-    /// `whole, sizes? → parts...`: cuts a tensor along an axis.
-    Split | DepthSplit = split, inputs: 1..=2, outputs: 1.., pure: true, gradient: split_gradient,
-        args: ARGS, args: [("split", "The parts' sizes, unless they are an input. Default: equal.")];
+    Concat | DepthConcat = Concat, outputs: 2, create: concat, places_outputs: true,
+        gradient: concat_gradient;
+    /// `whole, sizes? → parts...`: cuts a tensor along an axis. The sizes may be an input, in place
+    /// of `split`.
+    Split | DepthSplit = Split, inputs: 1..=2, moves_strings: true, otherwise: split,
+        gradient: split_gradient;
 }
 
 fn concat(cx: &OpContext) -> Result<impl Operator + use<>> {
-    let joint = Joint::new(&config_from_args(cx.def())?)?;
-    let mut function = MovementOp::configured(cx, "Concat", 0..0, |_, _| Ok(()))?;
+    let config = config_from_args(cx.def())?;
+    let joint = Joint::new(&config)?;
+    let mut function = MovementOp::with_config(cx, "Concat", &config)?;
     let mut sizes = Vec::<i32>::new();
     Ok(move |io: &mut Io| {
         function.call(io, 1)?;
@@ -40,16 +36,16 @@ fn concat(cx: &OpContext) -> Result<impl Operator + use<>> {
 
 fn split(cx: &OpContext) -> Result<MovementOp> {
     ensure!(
-        cx.inputs().len() == 1 || cx.arg_or("split", Vec::<i64>::new())?.is_empty(),
+        cx.arg_or("split", Vec::<i64>::new())?.is_empty(),
         "give the sizes once: as the argument `split` or as a second input"
     );
-    MovementOp::configured(cx, "Split", 1..2, |def, settings| {
+    Ok(MovementOp::configured(cx, "Split", 1..2, |def, settings| {
         if settings[0].len() != def.output.len() {
             return Err(settings[0].mismatch(format_args!("{} sizes", def.output.len())));
         }
         def.set_arg("split", &integers(settings[0])?[..]);
         Ok(())
-    })
+    }))
 }
 
 fn concat_gradient(backward: &mut Backward) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use doppio_function_registry::{BoundFunction, BufferArg};
+use doppio_function_registry::{BoundFunction, BufferArg, FuncConfig};
 use doppio_net::{Input, Io, OpContext, Operator};
 use doppio_proto::OperatorDef;
 use doppio_tensor::{ByteString, DType, Device, Tensor};
@@ -28,9 +28,10 @@ pub(crate) struct MovementOp {
 }
 
 impl MovementOp {
-    /// Calls the function that has the operator's own name.
-    pub(crate) fn new(cx: &OpContext) -> Result<Self> {
-        Self::configured(cx, cx.def().r#type(), 0..0, |_, _| Ok(()))
+    /// Calls the function `name` with all the inputs.
+    pub(crate) fn with_config(cx: &OpContext, name: &str, config: &FuncConfig) -> Result<Self> {
+        let function = Some(BoundFunction::new(name, cx.device(), config)?);
+        Ok(Self { function, ..Self::configured(cx, name, 0..0, |_, _| Ok(())) })
     }
 
     /// Calls the function `name`. Those of the inputs in `settings` that exist go to `configure`.
@@ -39,19 +40,17 @@ impl MovementOp {
         name: &str,
         settings: Range<usize>,
         configure: Configure,
-    ) -> Result<Self> {
-        let (def, settings) =
-            (cx.def().clone(), settings.start..settings.end.min(cx.inputs().len()));
-        let bind = || BoundFunction::new(name, cx.device(), &config_from_args(&def)?);
-        Ok(Self {
+    ) -> Self {
+        let settings = settings.start..settings.end.min(cx.inputs().len());
+        Self {
             name: name.to_owned(),
-            function: settings.is_empty().then(bind).transpose()?,
+            def: cx.def().clone(),
+            function: None,
             bound_with: vec![Tensor::default(); settings.len()],
             staged: Tensor::default(),
-            def,
             settings,
             configure,
-        })
+        }
     }
 
     fn bind(&mut self, io: &Io) -> Result<&mut BoundFunction> {

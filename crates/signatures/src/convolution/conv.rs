@@ -15,7 +15,7 @@ register_signature! {
     /// `Conv`, with negative results set to zero.
     ConvRelu = |config| Conv::new(config, true), inputs: 2..=3, keys: Window::KEYS, keys: ConvKeys::KEYS;
     /// `x, filter[, bias] → y`: spreads each pixel over a window. The filter is that of the `Conv`
-    /// from `y` to `x`.
+    /// from `y` to `x`, so its first dimension counts the channels of `x`.
     ConvTranspose = |config| ConvKeys::new(config).map(ConvTranspose), inputs: 2..=3,
         keys: Window::KEYS, keys: ConvKeys::KEYS, keys: [ConvTranspose::ADJ_KEY];
 }

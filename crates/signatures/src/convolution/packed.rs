@@ -20,7 +20,7 @@ register_signature! {
     /// `x, packed, bias[, residual] → y`: convolves NHWC images, adds the bias and the residual,
     /// and limits the result to `[min, max]`.
     PackedConv = PackedConv::new, inputs: 3..=4,
-        keys: &Window::KEYS[1..], keys: ConvKeys::KEYS, keys: PackedConv::KEYS;
+        keys: &Window::KEYS[1..], keys: ConvKeys::KEYS, keys: PackedConv::KEYS, in_place: [(3, 0)];
 }
 
 /// Room for the packed form of a filter of `[outputs, inputs of a group, height, width]`.

@@ -10,10 +10,11 @@ use super::convolution::Order;
 use super::floats::expect_floats;
 
 register_signature! {
-    /// `x, rois → y`: each bin is the mean of bilinear samples. A region is
-    /// `[image]? x1 y1 x2 y2`.
+    /// `x, rois → y`: cuts each region into bins, and averages bilinear samples of each bin.
+    ///
+    /// A region is `x1 y1 x2 y2`, after its image's index if there are several images.
     RoIAlign = |config| RoiAlign::new(config, false), inputs: 2, keys: Grid::KEYS, keys: RoiAlign::KEYS;
-    /// `RoIAlign` of regions `[image]? x y width height degrees`, turned about their centres.
+    /// `RoIAlign` of regions `x y width height degrees`, turned counter-clockwise about their centres.
     RoIAlignRotated = |config| RoiAlign::new(config, true), inputs: 2,
         keys: Grid::KEYS, keys: RoiAlign::KEYS;
     /// `x, rois, dy → dx` of `RoIAlign`.

@@ -53,22 +53,22 @@ const BITS: &[DType] = &[DType::Bool, DType::I32, DType::I64];
 const FLAGS: &[DType] = &[DType::Bool];
 
 macro_rules! functions {
-    ($outputs:literal; $($(#[doc = $doc:literal])+ $name:ident($inputs:expr) = $parse:expr;)+) => {
+    ($outputs:literal, in_place: $pairs:expr; $($(#[doc = $doc:literal])+ $name:ident($inputs:expr) = $parse:expr;)+) => {
         register_signature! {
             $($(#[doc = $doc])+ $name = $parse,
-                inputs: $inputs, outputs: $outputs, keys: keys::BROADCAST;)+
+                inputs: $inputs, outputs: $outputs, keys: keys::BROADCAST, in_place: $pairs;)+
         }
     };
 }
 
-functions! { 1;
-    /// `a, b → a + b`.
+functions! { 1, in_place: [(0, 0), (1, 0)];
+    /// `a, b → a + b`. Integers wrap.
     Add(2) = |keys| Binary::new(keys, BinaryOp::Add, NUMBERS);
-    /// `a, b → a - b`.
+    /// `a, b → a - b`. Integers wrap.
     Sub(2) = |keys| Binary::new(keys, BinaryOp::Sub, NUMBERS);
-    /// `a, b → a b`.
+    /// `a, b → a b`. Integers wrap.
     Mul(2) = |keys| Binary::new(keys, BinaryOp::Mul, NUMBERS);
-    /// `a, b → a / b`. Integers round towards 0.
+    /// `a, b → a / b`. Integers round towards 0, and dividing them by 0 is an error.
     Div(2) = |keys| Binary::new(keys, BinaryOp::Div, NUMBERS);
     /// `a, b → aᵇ`. Without `broadcast`, the shapes must be equal.
     Pow(2) = |keys| {
@@ -87,6 +87,9 @@ functions! { 1;
     BitwiseOr(2) = |keys| Binary::new(keys, BinaryOp::Or, BITS);
     /// `a, b → y`: the bits that are set in exactly one.
     BitwiseXor(2) = |keys| Binary::new(keys, BinaryOp::Xor, BITS);
+}
+
+functions! { 1, in_place: [];
     /// `a, b → a = b`.
     EQ(2) = |keys| Compare::new(keys, Comparison::Equal);
     /// `a, b → a ≠ b`.
@@ -101,7 +104,7 @@ functions! { 1;
     GE(2) = |keys| Compare::new(keys, Comparison::GreaterOrEqual);
 }
 
-functions! { 2;
+functions! { 2, in_place: [];
     /// `dy, a, b → da, db` of `Add`.
     AddGradient(3) = |keys| Binary::new(keys, BinaryOp::Add, NUMBERS).map(BinaryGradient);
     /// `dy, a, b → da, db` of `Sub`.
@@ -114,7 +117,7 @@ functions! { 2;
 
 register_signature! {
     /// `x, slopes → y`: `x` from 0 on, and below that `x` times one slope or its channel's.
-    PRelu = Binary::prelu, inputs: 2, keys: keys::PRELU;
+    PRelu = Binary::prelu, inputs: 2, keys: keys::PRELU, in_place: [(0, 0)];
     /// `y, dy, x, slopes → dx, dslopes` of `PRelu`.
     PReluGradient = |keys| Binary::prelu(keys).map(BinaryGradient),
         inputs: 4, outputs: 2, keys: keys::PRELU;

@@ -17,7 +17,7 @@ pub struct Cast {
 }
 
 register_signature! {
-    /// `x → y`: converts each element to another type.
+    /// `x → y`: converts numbers to another type. Floats become integers by rounding towards 0.
     Cast = Cast::new, keys: [("to", "NumPy's name for the type of the result.")];
     /// `x → y`: rounds `float32` to `float16`.
     FloatToHalf = |keys| Ok(Cast { from: &[F32], to: F16, clip: keys.get_or("clip", false)? }),

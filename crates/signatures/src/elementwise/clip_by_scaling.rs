@@ -11,7 +11,8 @@ pub struct ClipTensorByScaling {
 
 register_signature! {
     /// `x, norm, [factor] → y`: scales `x` by `threshold factor / norm` if that is below 1.
-    ClipTensorByScaling = ClipTensorByScaling::new, inputs: 2..=3, keys: keys::CLIP_BY_SCALING;
+    ClipTensorByScaling = ClipTensorByScaling::new, inputs: 2..=3, keys: keys::CLIP_BY_SCALING,
+        in_place: [(0, 0)];
 }
 
 impl ClipTensorByScaling {

@@ -23,10 +23,10 @@ pub struct DropoutGrad {
 register_signature! {
     /// `x → y, mask`: zeroes elements at random, and divides the others by `1 - ratio`.
     Dropout = Dropout::new, outputs: 2, keys: keys::DROPOUT,
-        keys: [("seed", "Chooses the masks. Default: 0.")];
+        keys: [("seed", "Chooses the masks. Default: 0.")], pure: false, in_place: [(0, 0)];
     /// `dy, mask → dx` of `Dropout`.
     DropoutGrad = |keys| Ok(DropoutGrad { scale: Dropout::new(keys)?.scale }),
-        inputs: 2, keys: keys::DROPOUT;
+        inputs: 2, keys: keys::DROPOUT, in_place: [(0, 0)];
 }
 
 impl Dropout {

@@ -30,15 +30,15 @@ pub enum NaryGradient {
 
 register_signature! {
     /// `x0, x1, ... → y`: their sum.
-    Sum = |_| Ok(Nary(NaryOp::Sum)), inputs: 1..;
+    Sum = |_| Ok(Nary(NaryOp::Sum)), inputs: 1.., in_place_if: |_, _| true;
     /// `x0, x1, ... → y`: their mean.
-    Mean = |_| Ok(Nary(NaryOp::Mean)), inputs: 1..;
+    Mean = |_| Ok(Nary(NaryOp::Mean)), inputs: 1.., in_place_if: |_, _| true;
     /// `x0, x1, ... → y`: the largest at each position.
-    Max = |_| Ok(Nary(NaryOp::Max)), inputs: 1..;
+    Max = |_| Ok(Nary(NaryOp::Max)), inputs: 1.., in_place_if: |_, _| true;
     /// `x0, x1, ... → y`: the smallest at each position.
-    Min = |_| Ok(Nary(NaryOp::Min)), inputs: 1..;
+    Min = |_| Ok(Nary(NaryOp::Min)), inputs: 1.., in_place_if: |_, _| true;
     /// `x0, w0, x1, w1, ... → y`: the sum of each tensor times its weight, which has one element.
-    WeightedSum = |_| Ok(Nary(NaryOp::WeightedSum)), inputs: 2..;
+    WeightedSum = |_| Ok(Nary(NaryOp::WeightedSum)), inputs: 2.., in_place: [(0, 0)];
     /// `dy → dx0, dx1, ...` of `Mean`.
     MeanGradient = |_| Ok(NaryGradient::Mean), outputs: 1..;
     /// `y, dy, x0, x1, ... → dx0, dx1, ...` of `Max`. Inputs that tie each get the gradient.

@@ -64,22 +64,24 @@ pub struct UnaryGradient {
     pub dy: usize,
 }
 
-/// Registers each function with its keys, and any gradient with the names of that one's inputs.
+/// Registers each function with its keys, and any gradient with the names of that one's inputs and
+/// any further options.
 macro_rules! functions {
     ($(#[doc = $doc:literal] $name:ident($keys:ident) = $parse:expr
-        $(, gradient: $gradient:ident $inputs:tt)?;)+) => {$(
+        $(, gradient: $gradient:ident $inputs:tt $({ $($options:tt)+ })?)?;)+) => {$(
         register_signature! {
             #[doc = concat!(" `x → y`:", $doc)]
-            $name = $parse, keys: keys::$keys;
+            $name = $parse, keys: keys::$keys, in_place: [(0, 0)];
         }
-        functions!(@gradient $name $keys [$parse] $($gradient $inputs)?);
+        functions!(@gradient $name $keys [$parse] $($gradient $inputs $($($options)+)?)?);
     )+};
     (@gradient $name:ident $keys:ident [$parse:expr]) => {};
-    (@gradient $name:ident $keys:ident [$parse:expr] $gradient:ident ($($input:ident),+)) => {
+    (@gradient $name:ident $keys:ident [$parse:expr] $gradient:ident ($($input:ident),+)
+        $($key:ident : $value:expr),*) => {
         register_signature! {
             #[doc = concat!(" `", stringify!($($input),+), " → dx` of `", stringify!($name), "`.")]
             $gradient = |config| UnaryGradient::new($parse, config, &[$(stringify!($input)),+]),
-                inputs: [$(stringify!($input)),+].len(), keys: keys::$keys;
+                inputs: [$(stringify!($input)),+].len(), keys: keys::$keys $(, $key: $value)*;
         }
     };
 }
@@ -107,7 +109,7 @@ functions! {
     Cube(NONE) = |_| Ok(Unary::Cube), gradient: CubeGradient(dy, x);
     /// `x` from 0 on, and `alpha (eˣ - 1)` below.
     Elu(ELU) = |keys| Ok(Unary::Elu { alpha: keys.get_or("alpha", 1.0)? }),
-        gradient: EluGradient(y, dy);
+        gradient: EluGradient(y, dy) { in_place: [(1, 0)] };
     /// The error function.
     Erf(NONE) = |_| Ok(Unary::Erf), gradient: ErfGradient(x, dy);
     /// `eˣ`.
@@ -118,9 +120,8 @@ functions! {
     Gelu(GELU) = |keys| Ok(Unary::Gelu { fast: keys.get_or("fast_gelu", false)? }),
         gradient: GeluGradient(dy, x);
     /// `alpha x + beta`, limited to `[0, 1]`.
-    HardSigmoid(HARD_SIGMOID) = hard_sigmoid, gradient: HardSigmoidGradient(y, dy);
-    /// A `uint8` that is 1 for NaN, and otherwise 0.
-    IsNaN(NONE) = |_| Ok(Unary::IsNaN);
+    HardSigmoid(HARD_SIGMOID) = hard_sigmoid,
+        gradient: HardSigmoidGradient(y, dy) { in_place: [(1, 0)] };
     /// `x` from 0 on, and `alpha x` below.
     LeakyRelu(LEAKY_RELU) = |keys| Ok(Unary::LeakyRelu { alpha: keys.get_or("alpha", 0.01)? }),
         gradient: LeakyReluGradient(y, dy);
@@ -141,11 +142,12 @@ functions! {
     /// `x` to a fixed power.
     PowScalar(POW) = |keys| Ok(Unary::Pow { exponent: keys.get("exponent")? });
     /// `1 / x`.
-    Reciprocal(NONE) = |_| Ok(Unary::Reciprocal), gradient: ReciprocalGradient(y, dy);
+    Reciprocal(NONE) = |_| Ok(Unary::Reciprocal),
+        gradient: ReciprocalGradient(y, dy) { in_place: [(1, 0)] };
     /// `max(x, 0)`.
-    Relu(NONE) = |_| Ok(Unary::Relu), gradient: ReluGradient(y, dy);
+    Relu(NONE) = |_| Ok(Unary::Relu), gradient: ReluGradient(y, dy) { in_place: [(1, 0)] };
     /// Limits each element to `[0, n]`.
-    ReluN(RELU_N) = relu_n, gradient: ReluNGradient(y, dy);
+    ReluN(RELU_N) = relu_n, gradient: ReluNGradient(y, dy) { in_place: [(1, 0)] };
     /// `value` in place of each NaN.
     ReplaceNaN(REPLACE_NAN) = |keys| Ok(Unary::ReplaceNaN { value: keys.get_or("value", 0.0)? });
     /// `1 / √x`.
@@ -155,8 +157,8 @@ functions! {
     /// `scale x` from 0 on, and `scale alpha (eˣ - 1)` below.
     Selu(SELU) = selu, gradient: SeluGradient(y, dy);
     /// `1 / (1 + e⁻ˣ)`.
-    Sigmoid(NONE) = |_| Ok(Unary::Sigmoid), gradient: SigmoidGradient(y, dy);
-    /// -1, 0 or 1.
+    Sigmoid(NONE) = |_| Ok(Unary::Sigmoid), gradient: SigmoidGradient(y, dy) { in_place: [(1, 0)] };
+    /// -1, 0 or 1. NaN gives 0.
     Sign(NONE) = |_| Ok(Unary::Sign);
     /// The sine.
     Sin(NONE) = |_| Ok(Unary::Sin), gradient: SinGradient(x, dy);
@@ -175,11 +177,16 @@ functions! {
     /// The tangent.
     Tan(NONE) = |_| Ok(Unary::Tan), gradient: TanGradient(x, dy);
     /// The hyperbolic tangent.
-    Tanh(NONE) = |_| Ok(Unary::Tanh), gradient: TanhGradient(y, dy);
+    Tanh(NONE) = |_| Ok(Unary::Tanh), gradient: TanhGradient(y, dy) { in_place: [(1, 0)] };
     /// `x` above `alpha`, and 0 elsewhere.
     ThresholdedRelu(THRESHOLDED_RELU) =
         |keys| Ok(Unary::ThresholdedRelu { alpha: keys.get_or("alpha", 1.0)? }),
         gradient: ThresholdedReluGradient(y, dy);
+}
+
+register_signature! {
+    /// `x → y`: a `uint8` that is 1 for NaN, and otherwise 0.
+    IsNaN = |_| Ok(Unary::IsNaN);
 }
 
 fn clip(keys: &FuncConfig) -> Result<Unary> {

@@ -9,30 +9,33 @@ use super::DequantizeRows;
 use crate::floats::{INDEX_TYPES, expect_floats};
 
 register_signature! {
-    /// `table, indices, lengths → y`: the sum of each segment's rows.
+    /// `table, indices, lengths → y`: the sum of each segment's rows of a `float32` or `float16`
+    /// table. `lengths` cuts `indices` into consecutive segments. The table's gradient is sparse.
     SparseLengthsSum = |_| Ok(Lookup::sparse(Sum)), inputs: 3;
-    /// `table, indices, lengths → y`: the mean of each segment's rows.
+    /// `table, indices, lengths → y`: like `SparseLengthsSum`, but the mean, which is zero for an
+    /// empty segment.
     SparseLengthsMean = |_| Ok(Lookup::sparse(Mean)), inputs: 3;
-    /// `table, weights, indices, lengths → y`: the weighted sum of each segment's rows.
+    /// `table, weights, indices, lengths → y`: like `SparseLengthsSum`, with a weight for each index.
     SparseLengthsWeightedSum = |_| Ok(Lookup::sparse(WeightedSum)), inputs: 4;
     /// `SparseLengthsSum` of a table of quantised rows.
     SparseLengthsSumFused8BitRowwise = |_| Ok(Lookup::quantized(Sum)), inputs: 3;
     /// `SparseLengthsMean` of a table of quantised rows.
     SparseLengthsMeanFused8BitRowwise = |_| Ok(Lookup::quantized(Mean)), inputs: 3;
-    /// `SparseLengthsWeightedSum` of a table of quantised rows.
+    /// `table, weights, indices, lengths → y`: `SparseLengthsWeightedSum` of a table from
+    /// `FloatToFused8BitRowwiseQuantized`.
     SparseLengthsWeightedSumFused8BitRowwise = |_| Ok(Lookup::quantized(WeightedSum)), inputs: 4;
-    /// `x, lengths → y`: the sum of each segment of rows.
+    /// `x, lengths → y`: the sum of each segment of consecutive rows.
     LengthsSum = |_| Ok(Lookup::dense(Sum)), inputs: 2;
-    /// `x, lengths → y`: the mean of each segment of rows.
+    /// `x, lengths → y`: the mean of each segment of consecutive rows, or zero if it is empty.
     LengthsMean = |_| Ok(Lookup::dense(Mean)), inputs: 2;
     /// `dy, lengths, indices → rows`: the gradient of each row that went into a sum. Of `indices`,
     /// only the first dimension is used.
     SparseLengthsIndicesInGradientSumGradient = |_| Ok(LookupGradient(Sum)), inputs: 3;
     /// `dy, lengths, indices → rows`: the same for a mean.
     SparseLengthsIndicesInGradientMeanGradient = |_| Ok(LookupGradient(Mean)), inputs: 3;
-    /// `weights, dy, lengths, indices → rows`: the same for a weighted sum.
+    /// `weights, dy, lengths, indices → rows` of `SparseLengthsWeightedSum`.
     SparseLengthsIndicesInGradientWeightedSumGradient = |_| Ok(LookupGradient(WeightedSum)), inputs: 4;
-    /// `weights, dy, lengths, table, indices → rows, dweights` of a weighted sum.
+    /// `weights, dy, lengths, table, indices → rows, dweights` of `SparseLengthsWeightedSum`.
     SparseLengthsIndicesInGradientWeightedSumWithMainInputGradient =
         |_| Ok(LookupGradient(WeightedSum)), inputs: 5, outputs: 2;
 }

@@ -10,7 +10,7 @@ const TRAILER: usize = 2 * size_of::<f32>();
 
 register_signature! {
     /// `x → rows`: maps the range of each vector along the last axis onto the bytes 0 to 255, and
-    /// appends its scale and offset.
+    /// appends its `float32` scale and offset.
     FloatToFused8BitRowwiseQuantized = |_| Ok(QuantizeRows);
     /// `rows → x`: the reverse of `FloatToFused8BitRowwiseQuantized`.
     Fused8BitRowwiseQuantizedToFloat = |_| Ok(DequantizeRows);

@@ -8,9 +8,10 @@ use super::Product;
 use crate::floats::{as_matrix, expect_floats};
 
 register_signature! {
-    /// `x, w, b → y`: `x wᵀ + b`, where `w` has a row for each output.
+    /// `x, w, b → y`: `x wᵀ + b`. `x` and `w` are flattened to matrices, and `w` has a row for
+    /// each output.
     FC = |config| FullyConnected::new(config, true), inputs: 3, outputs: 1, keys: FullyConnected::KEYS;
-    /// `x, w, b → y`: `x w + b`, where `w` has a column for each output.
+    /// `x, w, b → y`: `x w + b`. Like `FC`, but `w` has a column for each output.
     FCTransposed = |config| FullyConnected::new(config, false), inputs: 3, outputs: 1,
         keys: FullyConnected::KEYS;
     /// `x, w, b → y`: `FC`, limited to `[min, max]`.

@@ -9,9 +9,11 @@ use doppio_tensor::{DType, Shape, element_count};
 use crate::floats::{as_matrix, expect_floats};
 
 register_signature! {
-    /// `a, b[, like] → y`: the product of two arrays flattened to matrices, in the shape of `like`.
+    /// `a, b[, like] → y`: the product of two arrays flattened to matrices, in the shape of `like`
+    /// if that is given.
     MatMul = MatMul::new, inputs: 2..=3, outputs: 1, keys: MatMul::KEYS;
-    /// `a, b → y`: the products of the matrices in the last two dimensions.
+    /// `a, b → y`: the products of the matrices in the last two dimensions. A vector is a row on
+    /// the left and a column on the right.
     BatchMatMul = BatchMatMul::new, inputs: 2, outputs: 1, keys: BatchMatMul::KEYS;
 }
 

@@ -9,8 +9,8 @@ use crate::floats::{expect_floats, expect_vectors, map_first_input};
 use crate::normalization::Softmax;
 
 register_signature! {
-    /// `x, labels[, weights] → p, loss`: the softmax of each row, and the weighted mean of the
-    /// rows' cross-entropies.
+    /// `x, labels[, weights] → p, loss`: the softmax of each row of `x`, flattened to a matrix, and
+    /// the weighted mean of the rows' cross-entropies. Only the loss has a gradient.
     SoftmaxWithLoss = SoftmaxLoss::new, inputs: 2..=3, outputs: 2, keys: SoftmaxLoss::KEYS;
     /// `x, labels[, weights], p, dloss → dx` of `SoftmaxWithLoss`.
     SoftmaxWithLossGradient = |config| SoftmaxLoss::new(config).map(SoftmaxLossGradient),

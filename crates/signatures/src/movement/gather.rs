@@ -12,7 +12,7 @@ const MATCH_OUTER: (&str, &str) = (
 );
 
 register_signature! {
-    /// `x, indices → y`: picks slices of `x` along an axis.
+    /// `x, indices → y`: picks slices of `x` along an axis, which the axes of `indices` replace.
     Gather = |config| Gather::new(config, config.get_or("axis", 0)?), inputs: 2,
         keys: [
             ("axis", "The axis. Default: 0."),

@@ -26,7 +26,7 @@ register_signature! {
     ChannelShuffle = |config| Rearrange::shuffle(config, false), keys: SHUFFLE_KEYS;
     /// `dy → dx`: undoes `ChannelShuffle`.
     ChannelShuffleGradient = |config| Rearrange::shuffle(config, true), keys: SHUFFLE_KEYS;
-    /// `x → y`: cuts out a box.
+    /// `x → y`: cuts out a box. A negative bound counts from -1, the end.
     Slice = Rearrange::slice, keys: SLICE_KEYS;
     /// `x, dy → dx`: puts `dy` in the box, and zeros around it.
     SliceGradient = |config| Rearrange::slice(config).map(SliceGradient), inputs: 2, keys: SLICE_KEYS;

@@ -8,10 +8,13 @@ use super::{ChannelAxis, EPSILON, epsilon};
 use crate::floats::{expect_floats, expect_vectors, map_first_input};
 
 register_signature! {
-    /// `x, scale, bias, mean, variance → y` with `is_test`. Otherwise it normalises by the batch's
-    /// own statistics, and also gives the updated `mean` and `variance`, then the batch's mean and
-    /// inverse deviation.
-    SpatialBN = BatchNorm::new, inputs: 5..=7, outputs: 1..=5, keys: BatchNorm::KEYS;
+    /// Batch normalisation: `y = (x - mean) / √(variance + epsilon) * scale + bias` in each channel.
+    ///
+    /// With `is_test`, it is `x, scale, bias, mean, variance → y`. Otherwise it normalises by the
+    /// batch's own statistics, and has four more outputs: the running `mean` and `variance`,
+    /// updated, and the batch's mean and inverse deviation.
+    SpatialBN = BatchNorm::new, inputs: 5..=7, outputs: 1..=5, keys: BatchNorm::KEYS,
+        in_place: [(0, 0), (3, 1), (4, 2)];
     /// `x, scale, dy, mean, inverse deviation → dx, dscale, dbias` of `SpatialBN`. With `is_test`
     /// the fifth input is the variance.
     SpatialBNGradient = |config| BatchNorm::new(config).map(BatchNormGradient),

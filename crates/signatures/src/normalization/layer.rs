@@ -10,7 +10,7 @@ use super::{ChannelAxis, EPSILON, epsilon};
 use crate::floats::{as_matrix, expect_floats, expect_vectors, map_first_input};
 
 register_signature! {
-    /// `x[, scale, bias] → y, mean, deviation`: normalises each row.
+    /// `x[, scale, bias] → y, mean, deviation`: normalises each row of `x`, flattened to a matrix.
     LayerNorm = LayerNorm::new, inputs: 1..=3, outputs: 3, keys: LayerNorm::KEYS;
     /// `dy, y, mean, deviation, x[, scale] → dx[, dscale, dbias]` of `LayerNorm`.
     LayerNormGradient = |config| LayerNorm::new(config).map(LayerNormGradient),

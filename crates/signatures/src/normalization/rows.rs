@@ -9,8 +9,8 @@ use super::{ChannelAxis, Planes};
 use crate::floats::{as_matrix, expect_floats, map_first_input};
 
 register_signature! {
-    /// `x → y`: the exponentials of each row, divided by their sum.
-    Softmax = Softmax::new, keys: Softmax::KEYS;
+    /// `x → y`: the exponentials of each row of `x`, flattened to a matrix, divided by their sum.
+    Softmax = Softmax::new, keys: Softmax::KEYS, in_place: [(0, 0)];
     /// `y, dy → dx` of `Softmax`.
     SoftmaxGradient = |config| Softmax::new(config).map(SoftmaxGradient), inputs: 2, keys: Softmax::KEYS;
     /// `x → y`: scales the vectors along an axis to unit length.

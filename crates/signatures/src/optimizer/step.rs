@@ -8,40 +8,52 @@ use doppio_tensor::DType;
 use super::Method;
 use crate::floats::INDEX_TYPES;
 
+const MOMENTUM_PAIRS: [(usize, usize); 3] = [(0, 0), (1, 1), (3, 2)];
+const FIRST_TWO: [(usize, usize); 2] = [(0, 0), (1, 1)];
+const FIRST_THREE: [(usize, usize); 3] = [(0, 0), (1, 1), (2, 2)];
+
 register_signature! {
     /// `g, m, rate → step, m`: `m = momentum m + rate g`, which is also the step.
     MomentumSGD = |config| Ok(Optimizer::momentum(Method::momentum(config)?)),
-        inputs: 3, outputs: 2, keys: Method::MOMENTUM_KEYS;
-    /// `g, m, rate, w → step, m, w`: `MomentumSGD`, with the step subtracted from `w`.
+        inputs: 3, outputs: 2, keys: Method::MOMENTUM_KEYS, pure: false, in_place: FIRST_TWO;
+    /// `g, m, rate, w → step, m, w`: `MomentumSGD`, with the step subtracted from the parameter `w`.
     MomentumSGDUpdate = |config| Ok(Optimizer::momentum(Method::momentum(config)?)),
-        inputs: 4, outputs: 3, keys: Method::MOMENTUM_KEYS;
-    /// `g, m, rate, w, indices → step, m, w`: `MomentumSGDUpdate` of some rows.
+        inputs: 4, outputs: 3, keys: Method::MOMENTUM_KEYS, pure: false, in_place: MOMENTUM_PAIRS;
+    /// `g, m, rate, w, indices → step, m, w`: `MomentumSGDUpdate` of the rows that `indices`
+    /// number, in order. `g` has a row for each index.
     SparseMomentumSGDUpdate = |config| Ok(Optimizer::momentum(Method::momentum(config)?)),
-        inputs: 5, outputs: 3, keys: Method::MOMENTUM_KEYS;
-    /// `w, m, g, rate → w, m[, effective rate, step]`: `m += g²`, and `w += rate g / (√m + epsilon)`.
+        inputs: 5, outputs: 3, keys: Method::MOMENTUM_KEYS, pure: false, in_place: MOMENTUM_PAIRS;
+    /// `w, m, g, rate → w, m[, effective rate, step]`: `m = decay m + g²`, and
+    /// `w += rate g / (√m + epsilon)`.
     Adagrad = |config| Ok(Optimizer::adagrad(Method::adagrad(config)?, &[Parameter, First, Gradient, Rate])),
-        inputs: 4, outputs: 2..=4, keys: Method::ADAGRAD_KEYS;
-    /// `w, m, indices, g, rate → w, m`: `Adagrad` of some rows.
+        inputs: 4, outputs: 2..=4, keys: Method::ADAGRAD_KEYS, pure: false, in_place: FIRST_TWO;
+    /// `w, m, indices, g, rate → w, m`: `Adagrad` of the rows that `indices` number, in order.
     SparseAdagrad = |config| Ok(Optimizer::adagrad(Method::adagrad(config)?, SPARSE_ONE_MOMENT)),
-        inputs: 5, outputs: 2, keys: Method::ADAGRAD_KEYS;
-    /// `w, m, indices, g, rate[, counts] → w, m`: `SparseAdagrad` with one moment for each row.
+        inputs: 5, outputs: 2, keys: Method::ADAGRAD_KEYS, pure: false, in_place: FIRST_TWO;
+    /// `w, m, indices, g, rate[, counts] → w, m`: `SparseAdagrad` with one moment for each row,
+    /// which grows by the mean of that row's `g²`.
     RowWiseSparseAdagrad = |config| Ok(Optimizer::adagrad(Method::row_wise_adagrad(config)?, SPARSE_ONE_MOMENT)),
-        inputs: 5..=6, outputs: 2, keys: Method::ROW_WISE_ADAGRAD_KEYS;
-    /// `w, m, v, g, rate, iteration → w, m, v[, step]`: Adam, with `w += rate step`.
+        inputs: 5..=6, outputs: 2, keys: Method::ROW_WISE_ADAGRAD_KEYS,
+        pure: false, in_place: FIRST_TWO;
+    /// `w, m, v, g, rate, iteration → w, m, v[, step]`: `m` and `v` average `g` and `g²`. The step
+    /// is `m / (√v + epsilon)`, corrected for their start at zero, and `w += rate step`.
     Adam = |config| Ok(Optimizer::two_moments(Method::adam(config)?, TWO_MOMENTS)),
-        inputs: 6, outputs: 3..=4, keys: Method::ADAM_KEYS;
-    /// `w, m, v, indices, g, rate, iteration → w, m, v[, step]`: `Adam` of some rows.
+        inputs: 6, outputs: 3..=4, keys: Method::ADAM_KEYS, pure: false, in_place: FIRST_THREE;
+    /// `w, m, v, indices, g, rate, iteration → w, m, v[, step]`: `Adam` of the rows that `indices`
+    /// number, in order.
     SparseAdam = |config| Ok(Optimizer::two_moments(Method::adam(config)?, SPARSE_TWO_MOMENTS)),
-        inputs: 7, outputs: 3..=4, keys: Method::ADAM_KEYS;
-    /// `w, m, v, g, rate → w, m, v`: Adadelta, where `m` averages `g²` and `v` the squared steps.
+        inputs: 7, outputs: 3..=4, keys: Method::ADAM_KEYS, pure: false, in_place: FIRST_THREE;
+    /// `w, m, v, g, rate → w, m, v`: `m` averages `g²`, and `v` the squares of the step, which is
+    /// `g √(v + epsilon) / √(m + epsilon)`; `w += rate step`.
     Adadelta = |config| Ok(Optimizer::two_moments(Method::adadelta(config)?, TWO_MOMENTS)),
-        inputs: 5, outputs: 3, keys: Method::ADADELTA_KEYS;
-    /// `w, m, v, indices, g, rate → w, m, v`: `Adadelta` of some rows.
+        inputs: 5, outputs: 3, keys: Method::ADADELTA_KEYS, pure: false, in_place: FIRST_THREE;
+    /// `w, m, v, indices, g, rate → w, m, v`: `Adadelta` of the rows that `indices` number, in order.
     SparseAdadelta = |config| Ok(Optimizer::two_moments(Method::adadelta(config)?, SPARSE_TWO_MOMENTS)),
-        inputs: 6, outputs: 3, keys: Method::ADADELTA_KEYS;
-    /// `g, m, v, rate → step, m, v`: `m` averages `g²`, and `step = v = momentum v + rate g / √(m + epsilon)`.
+        inputs: 6, outputs: 3, keys: Method::ADADELTA_KEYS, pure: false, in_place: FIRST_THREE;
+    /// `g, m, v, rate → step, m, v`: `m` averages `g²`, and
+    /// `step = v = momentum v + rate g / √(m + epsilon)`.
     RmsProp = |config| Ok(Optimizer::rms_prop(Method::rms_prop(config)?)),
-        inputs: 4, outputs: 3, keys: Method::RMS_PROP_KEYS;
+        inputs: 4, outputs: 3, keys: Method::RMS_PROP_KEYS, pure: false, in_place: FIRST_THREE;
 }
 
 const SPARSE_ONE_MOMENT: &[Operand] = &[Parameter, First, Indices, Gradient, Rate, Counts];

@@ -7,11 +7,11 @@ use doppio_tensor::DType;
 use super::convolution::Window;
 
 register_signature! {
-    /// `x → y`: the largest element of each window.
+    /// `x → y`: the largest element of each window, in images of one to three dimensions.
     MaxPool = Pool::max, keys: Window::KEYS, keys: [Pool::GLOBAL_KEY];
-    /// `x → y`: the mean of each window.
+    /// `x → y`: the mean of each window, in images of one to three dimensions.
     AveragePool = Pool::average, keys: Window::KEYS, keys: [Pool::GLOBAL_KEY, Pool::COUNT_KEY];
-    /// `x, y, dy → dx`: every element that equals its window's maximum gets the whole gradient.
+    /// `x, y, dy → dx` of `MaxPool`. All elements that tie for a maximum get its whole gradient.
     MaxPoolGradient = |config| Pool::max(config).map(PoolGradient), inputs: 3,
         keys: Window::KEYS, keys: [Pool::GLOBAL_KEY];
     /// `x, y, dy → dx`: shares each gradient among its window.

@@ -18,9 +18,9 @@ const POWER: [(&str, &str); 1] = [("p", "1 for magnitudes, or 2 (the default) fo
 macro_rules! over_axes {
     ($($name:ident, $gradient:ident: $reducer:expr, $mean:expr, $what:literal;)*) => {$(
         register_signature! {
-            #[doc = concat!("`x → y`: the ", $what, " over some axes.")]
+            #[doc = concat!(" `x → y`: the ", $what, " over some axes.")]
             $name = |config| axes(config, $reducer, $mean), keys: AXES;
-            #[doc = concat!("`dy, x, y → dx` of `", stringify!($name), "`.")]
+            #[doc = concat!(" `dy, x, y → dx` of `", stringify!($name), "`.")]
             $gradient = |config| axes(config, $reducer, $mean).map(from_dy_x_y), inputs: 3, keys: AXES;
         }
     )*};
@@ -38,9 +38,12 @@ over_axes! {
 macro_rules! over_ends {
     ($($name:ident, $gradient:ident: $end:expr, $reducer:expr, $mean:expr, $what:literal;)*) => {$(
         register_signature! {
-            #[doc = concat!("`x, lengths? → y`: the ", $what, " axes.")]
+            #[doc = concat!(" `x, lengths? → y`: the ", $what, " axes.")]
+            ///
+            /// With `lengths`, each result takes only that many elements from the start of one
+            /// axis. A maximum of no elements is 0.
             $name = |config| end(config, $end, $reducer, $mean), inputs: 1..=2, keys: COUNT;
-            #[doc = concat!("`dy, x, lengths? → dx` of `", stringify!($name), "`.")]
+            #[doc = concat!(" `dy, x, lengths? → dx` of `", stringify!($name), "`.")]
             /// A maximum's also takes `y`, after `x`.
             $gradient = |config| {
                 let forward = end(config, $end, $reducer, $mean)?;
