@@ -1,5 +1,7 @@
 //! What one operator contributes to a backward pass.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, bail, ensure};
 use doppio_proto::OperatorDef;
 
@@ -152,10 +154,11 @@ fn check_inputs_survive(
     forward: &OperatorDef,
     make: impl Fn(&OperatorDef) -> Result<Vec<OperatorDef>>,
 ) -> Result<()> {
+    // Reversed, so that the first of two outputs with one name counts.
+    let outputs =
+        HashMap::<_, _>::from_iter(forward.output.iter().zip(0..forward.output.len()).rev());
     for (index, input) in forward.input.iter().enumerate() {
-        let Some(output) = forward.output.iter().position(|output| output == input) else {
-            continue;
-        };
+        let Some(&output) = outputs.get(input) else { continue };
         if !schema.works_in_place(index, output) {
             let mut probe = forward.clone();
             probe.input[index].push_str(" (before)");

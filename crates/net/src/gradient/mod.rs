@@ -29,6 +29,7 @@
 //! ```
 
 pub(crate) mod maker;
+mod names;
 mod optimizer;
 mod pass;
 mod shorthands;

@@ -1,6 +1,10 @@
 //! The walk from a net's last operator to its first, which builds the backward pass.
+//!
+//! Each operator's maker adds backward operators to the [`Tape`], and a term to the gradient of
+//! each input. The terms of a blob are summed once the walk has passed its first reader. Names are
+//! only ever looked up in tables, so the time is linear in the operators and their inputs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use doppio_proto::{DeviceOption, OperatorDef};
@@ -77,6 +81,23 @@ struct Term {
     device: Option<DeviceOption>,
 }
 
+/// What a maker means by a name that it has not written itself.
+#[derive(Clone, Copy)]
+enum Meaning<'a> {
+    /// The gradient of an output. If it was summed for a later version of that blob, then the
+    /// version that the operator wrote must `survive`.
+    Gradient { value: Value, survive: Option<Version<'a>> },
+    /// An input or output of the forward operator.
+    Blob(Version<'a>),
+}
+
+/// The names that one operator's maker may use.
+struct Scope<'a> {
+    given: HashMap<String, Meaning<'a>>,
+    /// The values that its backward operators wrote under each name and did not update, in order.
+    written: HashMap<String, Vec<Value>>,
+}
+
 #[derive(Default)]
 struct Sweep<'a> {
     forward: &'a [OperatorDef],
@@ -91,8 +112,8 @@ struct Sweep<'a> {
 
 impl<'a> Sweep<'a> {
     fn seed(&mut self, blob: &'a str, gradient: Option<&Gradient>) {
-        let writer = self.forward.iter().rfind(|op| op.output.iter().any(|output| output == blob));
-        let device = writer.and_then(|op| op.device_option.clone());
+        let writer = self.versions.last_writer(blob);
+        let device = writer.and_then(|position| self.forward[position].device_option.clone());
         let flow = if let Some(gradient) = gradient {
             let existing = |name: &str| Ok::<_, std::convert::Infallible>(self.tape.existing(name));
             let Ok(flow) = Flow::resolve(gradient, existing);
@@ -119,47 +140,37 @@ impl<'a> Sweep<'a> {
             return Ok(());
         }
         let (ops, input_grads) = maker(op, &output_grads)?;
-        let (expected, found) = (op.input.len(), input_grads.len());
+        let expected = op.input.len();
+        let found = input_grads.len();
         ensure!(found <= expected, "its maker gives {found} gradients for {expected} inputs");
 
-        let mut made: Vec<Value> = Vec::new();
+        let mut scope = self.scope(position);
         for backward in ops {
-            let inputs = backward.input.iter().map(|name| {
-                let latest = made.iter().rfind(|&&value| self.tape.name(value) == name).copied();
-                latest.map_or_else(|| self.value_in_scope(position, name), Ok)
-            });
-            let inputs = inputs.collect::<Result<Vec<_>>>()?;
-            let is_updated = |value: &Value| {
-                inputs.contains(value)
-                    && backward.output.iter().any(|o| o == self.tape.name(*value))
-            };
-            made.retain(|value| !is_updated(value));
-            made.extend(self.tape.push(backward, inputs));
+            self.record(backward, &mut scope)?;
         }
 
         let lost_earlier = op
             .output
             .iter()
             .find_map(|output| self.lost.get(&self.totals.get(&**output)?.0).copied());
+        // In `Mul(x, x)` both gradients are called `x_grad`; each input takes one, in order.
+        let mut claims = HashMap::<&Gradient, usize>::new();
+        input_grads.iter().flatten().for_each(|gradient| *claims.entry(gradient).or_default() += 1);
         let mut terms = Vec::new();
-        for (index, (input, gradient)) in op.input.iter().zip(&input_grads).enumerate() {
+        for (input, gradient) in op.input.iter().zip(&input_grads) {
             let Some(gradient) = gradient else { continue };
             let lost_here = matches!(gradient, Gradient::Dense(name) if name.ends_with(LOST));
             if let Some(culprit) = lost_earlier.or(lost_here.then_some(position)) {
                 self.lost.insert(self.versions.before(position, input), culprit);
             }
-            // In `Mul(x, x)` both gradients are called `x_grad`; each input takes one, in order.
-            let later =
-                input_grads[index + 1..].iter().flatten().filter(|g| *g == gradient).count();
-            let flow = Flow::resolve(gradient, |name| {
-                let namesakes = made.iter().rev().filter(|&&value| self.tape.name(value) == name);
-                let own = namesakes.take(later + 1).last().copied();
-                own.map_or_else(|| self.value_in_scope(position, name), Ok)
-            })?;
-            let is_own = made.contains(&flow.values()[1]);
+            let later = *claims.entry(gradient).and_modify(|count| *count -= 1).or_default();
+            let flow = Flow::resolve(gradient, |name| self.look_up(&scope, name, later))?;
+            let name = self.tape.name(flow.values()[1]);
+            let is_own = scope.written.get(name).is_some_and(|values| !values.is_empty());
             terms.push((input, Term { flow, is_own, device: op.device_option.clone() }));
         }
-        for input in op.input.iter().filter(|input| op.output.contains(input)) {
+        let outputs = HashSet::<&String>::from_iter(&op.output);
+        for input in op.input.iter().filter(|input| outputs.contains(input)) {
             self.totals.remove(input.as_str());
         }
         for (input, term) in terms {
@@ -168,27 +179,62 @@ impl<'a> Sweep<'a> {
         Ok(())
     }
 
-    /// What the maker of the operator at `position` means by a name that it has not written.
-    fn value_in_scope(&mut self, position: usize, name: &str) -> Result<Value> {
+    /// The names of the operator at `position`. Gradients hide outputs, and outputs hide inputs.
+    fn scope(&self, position: usize) -> Scope<'a> {
         let op = &self.forward[position];
+        let mut given = HashMap::new();
+        let mut define = |name: &str, meaning| {
+            given.entry(name.to_owned()).or_insert(meaning);
+        };
         for output in &op.output {
             let Some(&(version, flow)) = self.totals.get(output.as_str()) else { continue };
-            if let Some(&value) = flow.values().iter().find(|&&v| self.tape.name(v) == name) {
-                let written = self.versions.before(position + 1, output);
-                if version != written {
-                    self.check_survives(written)?;
-                }
-                return Ok(value);
+            let written = self.versions.before(position + 1, output);
+            let survive = (version != written).then_some(written);
+            for value in flow.values() {
+                define(self.tape.name(value), Meaning::Gradient { value, survive });
             }
         }
-        let find = |blobs: &'a [String]| blobs.iter().find(|blob| *blob == name);
-        let version = match (find(&op.output), find(&op.input)) {
-            (Some(output), _) => self.versions.before(position + 1, output),
-            (None, Some(input)) => self.versions.before(position, input),
-            (None, None) => bail!("its gradient reads `{name}`, which is none of its blobs"),
-        };
-        self.check_survives(version)?;
-        Ok(self.tape.existing(name))
+        for output in &op.output {
+            define(output, Meaning::Blob(self.versions.before(position + 1, output)));
+        }
+        for input in &op.input {
+            define(input, Meaning::Blob(self.versions.before(position, input)));
+        }
+        Scope { given, written: HashMap::new() }
+    }
+
+    /// Puts a backward operator on the tape.
+    fn record(&mut self, backward: OperatorDef, scope: &mut Scope) -> Result<()> {
+        let inputs = backward.input.iter().map(|name| self.look_up(scope, name, 0));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        // A value that is updated in place gives way to its successor.
+        let mut read = HashSet::<&String>::from_iter(&backward.input);
+        for updated in backward.output.iter().filter(|name| read.remove(name)) {
+            scope.written.get_mut(updated).and_then(Vec::pop);
+        }
+        for value in self.tape.push(backward, inputs) {
+            scope.written.entry(self.tape.name(value).to_owned()).or_default().push(value);
+        }
+        Ok(())
+    }
+
+    /// The value that a maker means by `name`. Of several that it wrote under that name, this
+    /// passes over the `skip` latest, but never over the first.
+    fn look_up(&mut self, scope: &Scope, name: &str, skip: usize) -> Result<Value> {
+        if let Some(values) = scope.written.get(name).filter(|values| !values.is_empty()) {
+            return Ok(values[values.len().saturating_sub(skip + 1)]);
+        }
+        match scope.given.get(name) {
+            Some(&Meaning::Gradient { value, survive }) => {
+                survive.map(|version| self.check_survives(version)).transpose()?;
+                Ok(value)
+            }
+            Some(&Meaning::Blob(version)) => {
+                self.check_survives(version)?;
+                Ok(self.tape.existing(name))
+            }
+            None => bail!("its gradient reads `{name}`, which is none of its blobs"),
+        }
     }
 
     fn check_survives(&self, version @ (blob, _): Version) -> Result<()> {

@@ -8,6 +8,8 @@ use std::collections::HashMap;
 
 use doppio_proto::OperatorDef;
 
+use super::names::Names;
+
 /// Something that a backward operator reads or writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Value(usize);
@@ -16,6 +18,8 @@ struct Slot {
     name: String,
     /// The first step that may overwrite it.
     free_from: usize,
+    /// Whether a backward operator writes it, so that its name is ours to choose.
+    is_written: bool,
 }
 
 struct Step {
@@ -35,7 +39,7 @@ impl Tape {
     /// What a blob holds before the first backward operator.
     pub(super) fn existing(&mut self, name: &str) -> Value {
         *self.existing.entry(name.to_owned()).or_insert_with(|| {
-            self.slots.push(Slot { name: name.to_owned(), free_from: 0 });
+            self.slots.push(Slot { name: name.to_owned(), free_from: 0, is_written: false });
             Value(self.slots.len() - 1)
         })
     }
@@ -47,9 +51,9 @@ impl Tape {
 
     /// Asks for another name for a value that a backward operator writes.
     pub(super) fn end_name_with(&mut self, value: Value, ending: &str) {
-        let name = &mut self.slots[value.0].name;
-        if !name.ends_with(ending) && !self.existing.values().any(|&existing| existing == value) {
-            name.push_str(ending);
+        let slot = &mut self.slots[value.0];
+        if slot.is_written && !slot.name.ends_with(ending) {
+            slot.name.push_str(ending);
         }
     }
 
@@ -60,7 +64,11 @@ impl Tape {
             self.slots[input.0].free_from = step;
         }
         let first = self.slots.len();
-        let slots = op.output.iter().map(|name| Slot { name: name.clone(), free_from: step + 1 });
+        let slots = op.output.iter().map(|name| Slot {
+            name: name.clone(),
+            free_from: step + 1,
+            is_written: true,
+        });
         self.slots.extend(slots);
         let outputs: Vec<_> = (first..self.slots.len()).map(Value).collect();
         self.steps.push(Step { op, inputs, outputs: outputs.clone() });
@@ -70,29 +78,21 @@ impl Tape {
     /// The operators, with blobs chosen so that each of `results` survives to the end.
     pub(super) fn finish(&mut self, results: impl Iterator<Item = Value>) -> Vec<OperatorDef> {
         results.for_each(|result| self.slots[result.0].free_from = usize::MAX);
-        let mut holders = std::mem::take(&mut self.existing);
+        let mut names = Names::default();
+        for (name, value) in &self.existing {
+            names.hold(name, self.slots[value.0].free_from);
+        }
         let steps = std::mem::take(&mut self.steps).into_iter().enumerate();
         steps
-            .map(|(step, Step { op, inputs, outputs })| {
-                for &output in &outputs {
-                    let name = self.free_name(self.name(output), &holders, step);
-                    holders.insert(name.clone(), output);
-                    self.slots[output.0].name = name;
+            .map(|(step, Step { mut op, inputs, outputs })| {
+                for output in &outputs {
+                    let slot = &mut self.slots[output.0];
+                    slot.name = names.take(&slot.name, step, slot.free_from);
                 }
-                let names =
-                    |values: &[Value]| values.iter().map(|&v| self.name(v).into()).collect();
-                let mut op = op;
-                (op.input, op.output) = (names(&inputs), names(&outputs));
+                op.input = inputs.iter().map(|&value| self.name(value).into()).collect();
+                op.output = outputs.iter().map(|&value| self.name(value).into()).collect();
                 op
             })
             .collect()
-    }
-
-    fn free_name(&self, wanted: &str, holders: &HashMap<String, Value>, step: usize) -> String {
-        let spares = (0usize..).map(|number| format!("_{wanted}_autosplit_{number}"));
-        std::iter::once(wanted.to_owned())
-            .chain(spares)
-            .find(|name| holders.get(name).is_none_or(|held| self.slots[held.0].free_from <= step))
-            .expect("only finitely many names are taken")
     }
 }

@@ -151,3 +151,28 @@ fn random_nets_are_refused_or_match_finite_differences() {
     }
     assert!(accepted > 1000, "{accepted}");
 }
+
+/// `y` is the sum of `count` negations of `x`, so `x` has that many readers and `Sum` as many inputs.
+fn fan_out(count: usize) -> Vec<OperatorDef> {
+    let terms = Vec::from_iter((0..count).map(|index| format!("t{index}")));
+    let negations = terms.iter().map(|term| OperatorDef::new("Neg", ["x"], [term]));
+    negations.chain([OperatorDef::new("Sum", &terms, ["y"])]).collect()
+}
+
+/// Trying a name allocates it, so allocations count the work without a clock.
+#[test]
+fn the_work_is_linear_in_the_readers_of_a_blob() {
+    let allocations = |count| {
+        let forward = fan_out(count);
+        let mut pass = None;
+        let measured = allocation_counter::measure(|| {
+            pass = BackwardPass::with_maker(&forward, &[("y", None)], maker).ok();
+        });
+        let pass = pass.unwrap();
+        let mut blobs = HashMap::from([("y", 0.0)]);
+        run(pass.ops(), &mut blobs);
+        assert_eq!(blobs["x_grad"], -(count as f64));
+        measured.count_total
+    };
+    assert!(allocations(2000) < 11 * allocations(200));
+}

@@ -40,6 +40,11 @@ impl<'a> Versions<'a> {
         self.writers.get(blob)?.get(writes).copied()
     }
 
+    /// The position of the last operator that writes `blob`, if one does.
+    pub(super) fn last_writer(&self, blob: &str) -> Option<usize> {
+        self.writers.get(blob)?.last().copied()
+    }
+
     pub(super) fn first_reader(&self, version: Version<'a>) -> Option<usize> {
         self.first_readers.get(&version).copied()
     }
