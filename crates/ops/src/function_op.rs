@@ -64,12 +64,23 @@ impl FunctionOp {
 
     /// Calls the function with the operator's inputs numbered in `inputs`, in that order, and its
     /// first `outputs` outputs.
-    #[inline(never)] // Its large frame would slow the short forms.
     pub fn call(
         &mut self,
         io: &mut Io,
         inputs: impl IntoIterator<Item = usize> + Clone,
         outputs: usize,
+    ) -> Result<()> {
+        self.call_with(io, inputs, outputs, &[])
+    }
+
+    /// Like [`call`](Self::call), with tensors that stand in for some inputs, by number.
+    #[inline(never)] // Its large frame would slow the short forms.
+    pub(crate) fn call_with(
+        &mut self,
+        io: &mut Io,
+        inputs: impl IntoIterator<Item = usize> + Clone,
+        outputs: usize,
+        stand_ins: &[(usize, Tensor)],
     ) -> Result<()> {
         // An operator may mix this with `run`, whose short form relies on what was inferred last.
         self.checked = None;
@@ -82,7 +93,10 @@ impl FunctionOp {
         let mut arguments = SmallVec::<[BufferArg; 16]>::new();
         for index in inputs {
             let argument = match io.held_by(index) {
-                None => io.input(index)?.tensor().into(),
+                None => match stand_ins.iter().find(|(input, _)| *input == index) {
+                    Some((_, stand_in)) => stand_in.into(),
+                    None => io.input(index)?.tensor().into(),
+                },
                 Some(output) => {
                     let held = io.peek(index)?;
                     BufferArg::in_output(

@@ -110,3 +110,43 @@ fn a_stray_index_leaves_every_row_as_it_was() {
         [ones.clone(), ones]
     );
 }
+
+#[test]
+fn a_moment_may_start_as_integer_zeros_and_no_other_integers() {
+    // Each optimizer's inputs, and the inputs that its outputs may overwrite.
+    let optimizers: [(&str, &str, &[&str]); 11] = [
+        ("MomentumSGD", "g m rate", &["x0", "x1"]),
+        ("MomentumSGDUpdate", "g m rate w", &["x0", "x1", "x3"]),
+        ("SparseMomentumSGDUpdate", "g m rate w indices", &["x0", "x1", "x3"]),
+        ("Adagrad", "w m g rate", &["x0", "x1"]),
+        ("SparseAdagrad", "w m indices g rate", &["x0", "x1"]),
+        ("RowWiseSparseAdagrad", "w m indices g rate", &["x0", "x1"]),
+        ("Adam", "w m m g rate iteration", &["x0", "x1", "x2"]),
+        ("SparseAdam", "w m m indices g rate iteration", &["x0", "x1", "x2"]),
+        ("Adadelta", "w m m g rate", &["x0", "x1", "x2"]),
+        ("SparseAdadelta", "w m m indices g rate", &["x0", "x1", "x2"]),
+        ("RmsProp", "g m m rate", &["x0", "x1", "x2"]),
+    ];
+    for (op_type, inputs, in_place) in optimizers {
+        for outputs in [in_place, &["y0", "y1", "y2"][..in_place.len()]] {
+            let step = |moment: Tensor| {
+                let input = |name| match name {
+                    "m" => moment.clone(),
+                    "rate" => Tensor::scalar(-0.1f32),
+                    "indices" => tensor(&[2], [1, 0]),
+                    "iteration" => Tensor::scalar(3i64),
+                    _ => tensor(&[2, 1], [1.0f32, 2.0]),
+                };
+                Run::new(op_type, Vec::from_iter(inputs.split(' ').map(input))).writing(outputs)
+            };
+            let expected = step(tensor(&[2, 1], [0.0f32; 2])).outputs();
+            assert_eq!(step(tensor(&[2, 1], [0i64; 2])).outputs(), expected, "{op_type}");
+            assert_eq!(step(tensor(&[2, 1], [0i32; 2])).outputs(), expected, "{op_type}");
+            let error = step(tensor(&[2, 1], [0i64, 1])).error();
+            assert!(
+                error.contains("`x1`: expected a moment of float32, or of integers"),
+                "{error}"
+            );
+        }
+    }
+}
