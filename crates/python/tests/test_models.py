@@ -32,6 +32,39 @@ def test_the_layers_fit_together_and_all_parameters_get_gradients(order):
         assert workspace.blobs[model.param_to_grad[param]].shape == workspace.blobs[param].shape
 
 
+def test_a_transposed_convolution_adds_its_bias_in_spite_of_no_bias():
+    model = ModelHelper()
+    weights, bias = ("ConstantFill", {"value": 3.0}), ("ConstantFill", {"value": 10.0})
+    y = brew.conv_transpose(model, "x", "y", 1, 1, 2, weights, bias, no_bias=True)
+    model.AddGradientOperators([y])
+    workspace.FeedBlob("x", np.float32([[[[2]]]]))
+    run(model)
+    assert workspace.FetchBlob("y").ravel().tolist() == [16] * 4
+    assert workspace.FetchBlob("y_b_grad").tolist() == [4]
+
+
+def test_the_models_defaults_reach_the_operators():
+    model = ModelHelper(arg_scope={"order": "NHWC", "pad": 1})
+    brew.conv(model, "x", "padded", 2, 1, 3)
+    brew.sub(model, ["x", "means"], "centred", broadcast=1, axis_str="C")
+    workspace.FeedBlob("x", np.zeros((1, 2, 2, 2), np.float32))
+    workspace.FeedBlob("means", np.float32([1, 2]))
+    run(model)
+    assert workspace.FetchBlob("padded").shape == (1, 2, 2, 1)
+    assert workspace.FetchBlob("centred").ravel().tolist() == [-1, -2] * 4
+
+
+def test_group_normalisation_takes_initializers():
+    class Doubled(Initializer):
+        def __init__(self, op_type, value):
+            super().__init__(op_type, value=2 * value)
+
+    model = ModelHelper()
+    brew.spatial_gn(model, "x", "gn", 1, ScaleInitializer=Doubled, group=1)
+    workspace.RunNetOnce(model.param_init_net)
+    assert workspace.FetchBlob("gn_s").tolist() == [2]
+
+
 def test_a_test_model_shares_the_weights_and_becomes_a_predictor():
     train, test = CNNModelHelper(), CNNModelHelper(init_params=False)
     for model in (train, test):

@@ -28,9 +28,7 @@ def Register(helper: _F) -> _F:
     signature = inspect.signature(helper)
     named = signature.parameters
     is_builtin = helper.__module__.startswith("doppio.")
-    # Only a user's helper gets the model's defaults through `**kwargs`: ours would pass them on to
-    # operators that have no use for them.
-    takes_any = not is_builtin and any(p.kind is p.VAR_KEYWORD for p in named.values())
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in named.values())
 
     @functools.wraps(helper)
     def with_defaults(*args: Any, **kwargs: Any) -> Any:
@@ -38,6 +36,9 @@ def Register(helper: _F) -> _F:
         if not isinstance(model, ModelHelper):
             raise TypeError(f"the first argument of brew.{name} must be a ModelHelper")
         defaults = {k: v for k, v in model.arg_scope.items() if takes_any or k in named}
+        if is_builtin and "order" not in named:
+            # Every model has an order, which would only clutter the operators that take none.
+            defaults.pop("order", None)
         defaults.update(_scoped.get({}).get(name, {}))
         for positional in signature.bind_partial(*args).arguments:
             defaults.pop(positional, None)

@@ -85,7 +85,8 @@ def _convolution(name: str, doc: str, geometry: Callable[[Any], dict[str, Any]])
         shape = [first, depth, *sizes] if order == "NCHW" else [first, *sizes, depth]
         fill = weight_init or XAVIER
         inputs = [blob_in, param(model, out + "_w", shape, fill, WEIGHT, WeightInitializer)]
-        if not no_bias:
+        # Caffe2's transposed layer ignores `no_bias`, so weights trained there count on a bias.
+        if is_transposed or not no_bias:
             inputs.append(param(model, out + "_b", [dim_out], bias_init, BIAS, BiasInitializer))
         if transform_inputs is not None:
             transform_inputs(model, out, inputs)
@@ -112,7 +113,7 @@ def _any_rank(kernel: int | Sequence[int]) -> dict[str, Any]:
 conv = _convolution("conv", "A convolution; `kernel` is a size, or [height, width].", _planar)
 group_conv = _convolution("group_conv", "The same as `conv`, which takes `group` too.", _planar)
 conv_nd = _convolution("conv_nd", "A convolution; `kernel` has a size for each axis.", _any_rank)
-conv_transpose = _convolution("conv_transpose", "A transposed convolution.", _planar)
+conv_transpose = _convolution("conv_transpose", "A transposed convolution, always with a bias.", _planar)
 
 
 @Register
@@ -196,9 +197,12 @@ def spatial_gn(
 ) -> Any:
     """Group normalisation."""
     out = blob_out or model.net.NextName()
-    affine = _scale_and_bias(model, [out + "_s", out + "_b"], [dim_in], init_scale, init_bias)
+    scale_kind = kwargs.pop("ScaleInitializer", None)
+    bias_kind = kwargs.pop("BiasInitializer", None)
+    scale = param(model, out + "_s", [dim_in], constant(init_scale), WEIGHT, scale_kind)
+    bias = param(model, out + "_b", [dim_in], constant(init_bias), BIAS, bias_kind)
     outputs = [out, out + "_mean", out + "_std"]
-    return model.net.GroupNorm([blob_in, *affine], outputs, order=order, **kwargs)[0]
+    return model.net.GroupNorm([blob_in, scale, bias], outputs, order=order, **kwargs)[0]
 
 
 @Register
