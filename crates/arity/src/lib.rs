@@ -1,12 +1,18 @@
-//! How many tensors an operator or a function takes or gives.
+//! The inputs and outputs of an operator or a function: how many there are, and what they are to a
+//! gradient.
 //!
-//! The two registries share this type, and `doppio_tensor::Arity` is another name for it.
+//! The two registries share these types. `doppio_tensor::Arity` and `doppio_net::gradient::Role`
+//! are other names for them.
 #![forbid(unsafe_code)]
+
+mod role;
 
 use std::fmt;
 use std::ops::{RangeFrom, RangeInclusive};
 
 use anyhow::{Result, ensure};
+
+pub use role::Role;
 
 /// A range of counts, made from `2`, `2..=3` or `1..`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -32,6 +32,9 @@ mod reduction;
 #[cfg(any(test, feature = "testing"))]
 mod reference;
 
+// Naming it registers the rare functions, which need no kernel.
+use doppio_portable as _;
+
 pub use doppio_kernels::{num_threads, set_num_threads};
 
 /// For doppio's other crates only. It may change in any release.
@@ -39,18 +42,4 @@ pub use doppio_kernels::{num_threads, set_num_threads};
 pub mod __private {
     pub use doppio_kernels::check_environment;
     pub use doppio_kernels::threads::side_by_side;
-}
-
-#[cfg(test)]
-mod tests {
-    use doppio_function_registry::testing::check_matching;
-    use doppio_tensor::Device;
-
-    /// `DOPPIO_FUNCTIONS=Conv,Pool` narrows it to the names that contain one of those words.
-    #[test]
-    fn every_function_matches_its_reference() {
-        let words = std::env::var("DOPPIO_FUNCTIONS").unwrap_or_default();
-        check_matching(Device::Cpu, |name| words.split(',').any(|word| name.contains(word)))
-            .unwrap();
-    }
 }

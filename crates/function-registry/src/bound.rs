@@ -90,12 +90,7 @@ impl BoundFunction {
 
     #[inline]
     fn check_structure(&self, argument: &ArgSpec) -> Result<()> {
-        let plain = matches!(argument.structure, Structure::Dense | Structure::Sequence(_));
-        if plain || self.schema.structured {
-            Ok(())
-        } else {
-            Err(argument.mismatch("a dense array"))
-        }
+        if self.schema.structured { Ok(()) } else { argument.dense_shape().map(drop) }
     }
 
     /// Checks the counts, types and shapes of a call's arguments. It reads no elements.

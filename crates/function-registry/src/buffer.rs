@@ -7,6 +7,7 @@ use anyhow::{Error, Result, anyhow};
 use doppio_tensor::__private::{
     Derived, DeviceBuffer, Memory, MemoryMut, TensorInternals, check_sequence_starts,
 };
+use doppio_tensor::ndarray::{ArrayViewD, ArrayViewMutD};
 use doppio_tensor::{DType, Device, Scalar, Tensor};
 
 use crate::{ArgSpec, SparsePattern, Structure};
@@ -143,6 +144,11 @@ impl<'a> BufferArg<'a> {
             .map_err(|cause| self.error(anyhow!("{cause}")))
     }
 
+    /// Like [`data`](Self::data), as an array of the argument's shape. It must not be sparse.
+    pub fn view<T: Scalar>(&self) -> Result<ArrayViewD<'a, T>> {
+        Ok(ArrayViewD::from_shape(self.dense_shape()?, self.data()?)?)
+    }
+
     /// The bytes of the elements, if they are on the host.
     #[inline(always)]
     pub fn bytes(&self) -> Result<&'a [u8]> {
@@ -229,6 +235,11 @@ impl<'a> BufferMut<'a> {
         let spec = self.spec;
         let bytes = self.bytes_mut()?;
         bytemuck::checked::try_cast_slice_mut(bytes).map_err(|cause| spec.error(anyhow!("{cause}")))
+    }
+
+    /// Like [`data_mut`](Self::data_mut), as an array of the argument's shape. It must not be sparse.
+    pub fn view_mut<T: Scalar>(&mut self) -> Result<ArrayViewMutD<'_, T>> {
+        Ok(ArrayViewMutD::from_shape(self.dense_shape()?, self.data_mut()?)?)
     }
 
     /// The bytes of the elements, if they are on the host.

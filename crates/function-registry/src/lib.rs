@@ -78,6 +78,7 @@ pub mod __private {
     #[cfg(feature = "testing")]
     pub use crate::testing::{
         case::Example,
+        formula::{converted, reference},
         gradient::check_slopes,
         registry::{CasesEntry, examples},
     };

@@ -94,6 +94,15 @@ impl<'a> ArgSpec<'a> {
         }
     }
 
+    /// The shape, which must describe the stored elements.
+    #[inline]
+    pub(crate) fn dense_shape(&self) -> Result<&'a [usize]> {
+        match self.structure {
+            Structure::Dense | Structure::Sequence(_) => Ok(self.shape),
+            _ => Err(self.mismatch("a dense array")),
+        }
+    }
+
     argument_checks!();
 
     /// Fails unless it has the type and shape of `other`.

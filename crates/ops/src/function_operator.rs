@@ -163,7 +163,7 @@ inventory::collect!(FunctionOperatorEntry);
 /// Every operator that takes after a function, with the module that registers it.
 fn registrations() -> impl Iterator<Item = (&'static str, FunctionOperatorOptions)> {
     let entries = inventory::iter::<FunctionOperatorEntry>.into_iter();
-    entries.map(|entry| (entry.module, (entry.options)()))
+    entries.map(|entry| (entry.module, (entry.options)())).chain(crate::portable::registrations())
 }
 
 inventory::submit! {

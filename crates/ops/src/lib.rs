@@ -26,6 +26,7 @@ mod loss;
 mod normalization;
 mod optimizer;
 mod pooling;
+mod portable;
 #[cfg(feature = "quantized")]
 mod quantized;
 mod reduction;

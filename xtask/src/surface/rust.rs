@@ -10,7 +10,13 @@ use crate::build::target_dir;
 use crate::packages::{self, NEED_SYSTEM_LIBRARIES, Package};
 
 /// Published only because other crates build on them.
-const INTERNAL: [&str; 3] = ["doppio-kernels", "doppio-process", "doppio-signatures"];
+const INTERNAL: [&str; 5] = [
+    "doppio-kernels",
+    "doppio-portable",
+    "doppio-process",
+    "doppio-signatures",
+    "doppio-update-rules",
+];
 
 /// Traits that the compiler implements by itself, and that nobody names in a bound.
 const NOISE: [&str; 7] = [

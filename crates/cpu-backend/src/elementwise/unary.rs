@@ -45,14 +45,8 @@ fn grain(op: &Unary) -> usize {
 fn forward(op: &Unary, x: &[Operand; 1], y: &mut [f32]) {
     match *op {
         Unary::Abs => kernels::abs(x, y),
-        Unary::Acos => each(x, y, f32::acos),
-        Unary::Asin => each(x, y, f32::asin),
-        Unary::Atan => each(x, y, f32::atan),
-        Unary::Cbrt => each(x, y, f32::cbrt),
         Unary::Ceil => kernels::ceil(x, y),
         Unary::Clip { min, max } => kernels::clip(x, y, min, max),
-        Unary::Cos => each(x, y, f32::cos),
-        Unary::Cosh => each(x, y, f32::cosh),
         Unary::Cube | Unary::Pow { exponent: 3.0 } => kernels::cube(x, y),
         Unary::Elu { alpha } => kernels::selu(x, y, alpha, 1.0),
         Unary::Erf => kernels::erf(x, y),
@@ -69,24 +63,19 @@ fn forward(op: &Unary, x: &[Operand; 1], y: &mut [f32]) {
             each(&[Operand::Output], y, |p| p / (1.0 - p));
             kernels::ln(&[Operand::Output], y);
         }
-        Unary::Mish => each(x, y, |x| mish(x.into()) as f32),
         Unary::Negative => kernels::scale(x, y, -1.0),
         Unary::Reciprocal | Unary::Pow { exponent: -1.0 } => kernels::div(&[Scalar(1.0), x[0]], y),
         Unary::Relu => kernels::clip(x, y, 0.0, f32::INFINITY),
-        Unary::ReplaceNaN { value } => each(x, y, |x| if x.is_nan() { value } else { x }),
         Unary::Rsqrt => kernels::rsqrt(x, y),
         Unary::Scale { scale } => kernels::scale(x, y, scale),
         Unary::Selu { alpha, scale } => kernels::selu(x, y, alpha, scale),
         Unary::Sigmoid => kernels::sigmoid(x, y),
         Unary::Sign => kernels::sign(x, y),
-        Unary::Sin => each(x, y, f32::sin),
-        Unary::Sinh => each(x, y, f32::sinh),
         Unary::Softplus => kernels::softplus(x, y),
         Unary::Softsign => kernels::softsign(x, y),
         Unary::Sqr | Unary::Pow { exponent: 2.0 } => kernels::mul(&[x[0], x[0]], y),
         Unary::Sqrt => kernels::sqrt(x, y),
         Unary::Swish => kernels::swish(x, y),
-        Unary::Tan => each(x, y, f32::tan),
         Unary::Tanh => kernels::tanh(x, y),
         Unary::ThresholdedRelu { alpha } => kernels::threshold(x, y, alpha),
         Unary::Pow { exponent: -0.5 } => {
@@ -96,26 +85,16 @@ fn forward(op: &Unary, x: &[Operand; 1], y: &mut [f32]) {
         Unary::Pow { exponent: 0.5 } => kernels::half_power(x, y),
         Unary::Pow { exponent: 1.0 } => kernels::scale(x, y, 1.0),
         Unary::Pow { exponent } => each(x, y, |x| x.powf(exponent)),
-        Unary::IsNaN | Unary::Mod { .. } | Unary::Not => unreachable!("{op:?} gives no floats"),
     }
 }
 
 fn other_types(op: Unary, x: &BufferArg, y: &mut BufferMut) -> Result<()> {
-    match (op, x.dtype()) {
-        (Unary::IsNaN, dtype) => with_dtype!(dtype, T in [f32, f64] => {
-            let pairs = y.data_mut()?.iter_mut().zip(x.data::<T>()?);
-            pairs.for_each(|(flag, x)| *flag = u8::from(x.is_nan()));
-            Ok(())
-        }),
-        (_, DType::Bool) => {
-            each(&[operand(x)?], y.data_mut()?, |flag: bool| !flag);
-            Ok(())
-        }
-        (_, DType::F64) => {
+    match x.dtype() {
+        DType::F64 => {
             map(&[operand(x)?], y.data_mut()?, HEAVY, |x, y| each(x, y, |x| of_double(op, x)));
             Ok(())
         }
-        (_, dtype) => with_dtype!(dtype, T in [i32, i64] => {
+        dtype => with_dtype!(dtype, T in [i32, i64] => {
             let compute = |x: T| of_integer(op, x) as T;
             map(&[operand(x)?], y.data_mut()?, HEAVY, |x, y| each(x, y, compute));
             Ok(())
@@ -126,10 +105,7 @@ fn other_types(op: Unary, x: &BufferArg, y: &mut BufferMut) -> Result<()> {
 fn of_double(op: Unary, x: f64) -> f64 {
     match op {
         Unary::Cube => x * x * x,
-        Unary::Mish => mish(x),
         Unary::Negative => -x,
-        Unary::ReplaceNaN { value } if x.is_nan() => value.into(),
-        Unary::ReplaceNaN { .. } => x,
         Unary::Scale { scale } => x * f64::from(scale),
         Unary::Sign => f64::from(x > 0.0) - f64::from(x < 0.0),
         Unary::Sqrt => x.sqrt(),
@@ -141,23 +117,10 @@ fn of_integer(op: Unary, x: impl Into<i64>) -> i64 {
     let x = x.into();
     match op {
         Unary::Cube => x.wrapping_pow(3),
-        Unary::Mod { divisor, sign_of_divisor } => match x.wrapping_rem(divisor) {
-            rest if sign_of_divisor && rest.signum() == -divisor.signum() => rest + divisor,
-            rest => rest,
-        },
         Unary::Negative => x.wrapping_neg(),
         Unary::Sign => x.signum(),
         _ => unreachable!("{op:?} takes no integers"),
     }
-}
-
-fn mish(x: f64) -> f64 {
-    x * x.exp().ln_1p().tanh()
-}
-
-fn mish_slope(x: f64) -> f64 {
-    let gate = x.exp().ln_1p().tanh();
-    gate + x * (1.0 - gate * gate) / (1.0 + (-x).exp())
 }
 
 fn unary_gradient(
@@ -172,8 +135,10 @@ fn unary_gradient(
             backward(op, pair, dx)
         });
     } else {
-        let slope = |x: f64| if *op == Unary::Mish { mish_slope(x) } else { 3.0 * x * x };
-        each_pair(&[operand(forward)?, operand(dy)?], dx.data_mut()?, |x, dy| dy * slope(x));
+        // Only `Cube` has a gradient of doubles.
+        each_pair(&[operand(forward)?, operand(dy)?], dx.data_mut()?, |x: f64, dy| {
+            dy * (3.0 * x * x)
+        });
     }
     Ok(())
 }
@@ -181,13 +146,7 @@ fn unary_gradient(
 fn backward(op: &Unary, pair: &[Operand; 2], dx: &mut [f32]) {
     match *op {
         Unary::Abs => kernels::abs_gradient(pair, dx),
-        Unary::Acos => each_pair(pair, dx, |x, dy| -dy / (1.0 - x * x).sqrt()),
-        Unary::Asin => each_pair(pair, dx, |x, dy| dy / (1.0 - x * x).sqrt()),
-        Unary::Atan => each_pair(pair, dx, |x, dy| dy / (1.0 + x * x)),
-        Unary::Cbrt => each_pair(pair, dx, |y, dy| dy / (3.0 * y * y)),
         Unary::Clip { min, max } => kernels::clip_gradient(pair, dx, min, max, 1.0),
-        Unary::Cos => each_pair(pair, dx, |x, dy| -dy * x.sin()),
-        Unary::Cosh => each_pair(pair, dx, |x, dy| dy * x.sinh()),
         Unary::Cube => each_pair(pair, dx, |x, dy| dy * 3.0 * x * x),
         Unary::Elu { alpha } => kernels::elu_gradient(pair, dx, alpha),
         Unary::Erf => kernels::erf_gradient(pair, dx),
@@ -203,18 +162,14 @@ fn backward(op: &Unary, pair: &[Operand; 2], dx: &mut [f32]) {
                 |x, dy| if x < eps || x > 1.0 - eps { 0.0 } else { dy / x / (1.0 - x) },
             );
         }
-        Unary::Mish => each_pair(pair, dx, |x, dy| dy * mish_slope(x.into()) as f32),
         Unary::Reciprocal => kernels::reciprocal_gradient(pair, dx),
         Unary::Relu => kernels::relu_gradient(pair, dx),
         Unary::Rsqrt => kernels::rsqrt_gradient(pair, dx),
         Unary::Selu { alpha, scale } => kernels::selu_gradient(pair, dx, alpha, scale),
         Unary::Sigmoid => kernels::sigmoid_gradient(pair, dx),
-        Unary::Sin => each_pair(pair, dx, |x, dy| dy * x.cos()),
-        Unary::Sinh => each_pair(pair, dx, |x, dy| dy * x.cosh()),
         Unary::Softplus => kernels::softplus_gradient(pair, dx),
         Unary::Softsign => kernels::softsign_gradient(pair, dx),
         Unary::Swish => kernels::swish_gradient(pair, dx),
-        Unary::Tan => each_pair(pair, dx, |x, dy| dy / x.cos().powi(2)),
         Unary::Tanh => kernels::tanh_gradient(pair, dx),
         Unary::ThresholdedRelu { .. } => kernels::threshold_gradient(pair, dx),
         _ => unreachable!("{op:?} has no gradient function"),

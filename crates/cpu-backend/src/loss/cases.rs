@@ -9,7 +9,7 @@ const ROWS: usize = 5;
 const CLASSES: usize = 11;
 
 register_cases!(|| {
-    let mut cases = vec![two_classes(), averaged_loss(), accuracy(1), accuracy(6)];
+    let mut cases = vec![averaged_loss(), accuracy(1), accuracy(6)];
     cases.extend(sigmoid_losses());
     for soft in [false, true] {
         cases.extend([cross_entropy(soft), softmax_loss(soft, false), softmax_loss(soft, true)]);
@@ -90,14 +90,6 @@ fn sigmoid_losses() -> [Case; 3] {
             &[0],
         )
     })
-}
-
-fn two_classes() -> Case {
-    Case::new("MakeTwoClass", [uniform_in(&[2, 3], 0.0, 1.0)], |inputs, outputs| {
-        let [p] = values(inputs);
-        fill(&mut outputs[0], |at| [1.0 - p[at / 2], p[at / 2]][at % 2])
-    })
-    .backward("MakeTwoClassGradient", &[OutputGrad(0)], &[0])
 }
 
 fn averaged_loss() -> Case {

@@ -2,16 +2,12 @@
 
 use anyhow::Result;
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
-use doppio_signatures::loss::{
-    CrossEntropy, CrossEntropyGradient, Labels, TwoClasses, TwoClassesGradient,
-};
+use doppio_signatures::loss::{CrossEntropy, CrossEntropyGradient, Labels};
 
 use crate::arguments::indices_below;
 
 register_function!(CrossEntropy, Cpu, cross_entropy);
 register_function!(CrossEntropyGradient, Cpu, cross_entropy_gradient);
-register_function!(TwoClasses, Cpu, two_classes);
-register_function!(TwoClassesGradient, Cpu, two_classes_gradient);
 
 /// Calls `visit` with the row, the flat index and the target of each class that has a target.
 pub(super) fn for_each_target(
@@ -58,20 +54,4 @@ fn cross_entropy_gradient(
     for_each_target(kind, &inputs[1], classes, |row, at, target| {
         dp[at] = -dy[row] * target / above_zero(p[at])
     })
-}
-
-fn two_classes(_: &TwoClasses, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (pairs, _) = outputs[0].data_mut::<f32>()?.as_chunks_mut();
-    pairs.iter_mut().zip(inputs[0].data::<f32>()?).for_each(|(pair, &p)| *pair = [1.0 - p, p]);
-    Ok(())
-}
-
-fn two_classes_gradient(
-    _: &TwoClassesGradient,
-    inputs: &[BufferArg],
-    outputs: &mut [BufferMut],
-) -> Result<()> {
-    let (pairs, _) = inputs[0].data::<f32>()?.as_chunks();
-    outputs[0].data_mut::<f32>()?.iter_mut().zip(pairs).for_each(|(dp, [no, yes])| *dp = yes - no);
-    Ok(())
 }

@@ -5,10 +5,11 @@ use std::fmt;
 use anyhow::{Context, Result};
 use doppio_tensor::{Device, Tensor};
 
+use super::Role;
 use super::call::Call;
-use super::gradient::{Backward, Role};
+use super::gradient::Backward;
 use super::sparse::Sparse;
-use crate::{ConfigValue, FuncConfig, Mode, SparseFormat, functions};
+use crate::{ConfigValue, FuncConfig, Mode, SparseFormat, find_function};
 
 type Reference = Box<dyn Fn(&[Tensor], &mut [Tensor]) -> Result<()>>;
 
@@ -128,14 +129,19 @@ impl Case {
 
     /// Checks whichever of its functions `device` has; the CPU must have them all.
     pub fn check(&self, device: Device) -> Result<()> {
+        self.check_where(device, |_| true)
+    }
+
+    /// Like [`check`](Self::check), for those of its functions that `wanted` accepts.
+    pub(super) fn check_where(&self, device: Device, wanted: impl Fn(&str) -> bool) -> Result<()> {
         let describe = |name: &str| {
             let inputs: Vec<_> = self.inputs.iter().map(Tensor::to_string).collect();
             format!("{name} {} on ({})", self.config, inputs.join(", "))
         };
-        let available = |name: &str| {
-            device.is_host()
-                || functions().any(|f| f.name() == name && f.devices().contains(&device.into()))
+        let on_device = |name: &str| {
+            find_function(name).is_ok_and(|function| function.devices().contains(&device.into()))
         };
+        let available = |name: &str| wanted(name) && (device.is_host() || on_device(name));
         let call = Call {
             name: &self.name,
             config: &self.config,

@@ -1,10 +1,10 @@
 //! Backward functions against finite differences.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use doppio_tensor::{Device, Tensor};
 
 use super::call::{Call, as_f64};
-use super::{Case, uniform};
+use super::{Case, Role, uniform};
 use crate::Mode;
 
 /// Small enough to stay between [`distinct`](super::distinct) values, and large enough to stand
@@ -12,18 +12,6 @@ use crate::Mode;
 const STEP: f32 = 1.0 / 128.0;
 const TOLERANCE: f64 = 5e-3;
 const SAMPLES: usize = 17;
-
-/// What a backward function's input is to the forward call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Role {
-    /// The forward input with this index.
-    Input(usize),
-    /// The forward output with this index.
-    Output(usize),
-    /// The gradient of the forward output with this index.
-    OutputGrad(usize),
-}
 
 pub(super) struct Backward {
     pub(super) name: String,
@@ -67,6 +55,7 @@ impl Backward {
             Role::Input(index) => return Ok(case.inputs[index].clone()),
             Role::Output(index) => outputs[index].clone(),
             Role::OutputGrad(index) => uniform(outputs[index].shape()),
+            other => bail!("a case cannot supply {other:?}"),
         };
         // A result with a row for each row of a sequence is that sequence too.
         if let Some(first) =

@@ -6,10 +6,11 @@
 //! compares any other device with the CPU. A NaN always fails.
 //!
 //! Cases register where their function is defined, with [`register_cases!`](crate::register_cases),
-//! and one test calls [`check_all`].
+//! and tests call [`check_function`] for each name, or [`check_all`].
 
 mod call;
 pub(crate) mod case;
+pub(crate) mod formula;
 pub(crate) mod gradient;
 mod random;
 pub(crate) mod registry;
@@ -21,11 +22,30 @@ use anyhow::{Result, ensure};
 use doppio_tensor::Device;
 
 pub use case::Case;
-pub use gradient::Role;
+pub use doppio_arity::Role;
 pub use random::{distinct, integers, uniform, uniform_in};
 
 use self::registry::cases;
 use crate::functions;
+
+/// Runs one function in every registered case that has it, as the forward or a backward function.
+///
+/// The inputs do not depend on what the thread checked before, so tests may run in any order.
+pub fn check_function(device: Device, name: &str) -> Result<()> {
+    thread_local! {
+        static CASES: Vec<Case> = {
+            random::restart();
+            cases().collect()
+        };
+    }
+    CASES.with(|cases| {
+        let has_it = |case: &&Case| case.functions().any(|function| function == name);
+        let cases = Vec::from_iter(cases.iter().filter(has_it));
+        ensure!(!cases.is_empty(), "`{name}` has no test case");
+        random::restart();
+        cases.iter().try_for_each(|case| case.check_where(device, |function| function == name))
+    })
+}
 
 /// Runs every registered case on `device`, skipping functions that the device lacks.
 ///

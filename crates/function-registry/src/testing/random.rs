@@ -11,6 +11,11 @@ thread_local! {
     static GENERATOR: RefCell<SmallRng> = RefCell::new(SmallRng::seed_from_u64(0));
 }
 
+/// Makes this thread repeat its inputs from the start.
+pub(super) fn restart() {
+    GENERATOR.set(SmallRng::seed_from_u64(0));
+}
+
 pub(super) fn generate<T: Element>(
     shape: &[usize],
     mut element: impl FnMut(&mut SmallRng) -> T,

@@ -39,7 +39,8 @@ mod tape;
 mod tests;
 mod versions;
 
+pub use doppio_arity::Role;
 pub use maker::{Backward, Gradient};
 pub use optimizer::Optimizer;
 pub use pass::BackwardPass;
-pub use shorthands::{Role, calls, from_input, from_output, identity, none};
+pub use shorthands::{calls, from_input, from_output, identity, none};

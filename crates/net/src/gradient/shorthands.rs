@@ -1,20 +1,8 @@
 //! The gradient makers that most operators need.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
-use super::Backward;
-
-/// What a backward operator's input is to the forward operator.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Role {
-    /// The forward input with this index.
-    Input(usize),
-    /// The forward output with this index.
-    Output(usize),
-    /// The gradient of the forward output with this index.
-    OutputGrad(usize),
-}
+use super::{Backward, Role};
 
 impl Backward<'_> {
     /// Like [`calls`], for a backward operator of any type.
@@ -24,6 +12,7 @@ impl Backward<'_> {
             Role::Input(index) => forward.input.get(index).map(|name| Ok(name.as_str())),
             Role::Output(index) => forward.output.get(index).map(|name| Ok(name.as_str())),
             Role::OutputGrad(index) => Some(self.output_grad(index)),
+            other => Some(Err(anyhow!("an operator has no blob for {other:?}"))),
         });
         let inputs = names.collect::<Result<Vec<_>>>()?;
         let outputs: Vec<_> = of

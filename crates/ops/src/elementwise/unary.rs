@@ -8,10 +8,8 @@ use super::inputs_survive;
 use crate::register_function_operator;
 
 register_function_operator! {
-    Abs | Acos | Asin | Atan | Cos | Erf | Log1p | Logit | Sin | Softsign | Tan,
-        gradient: from_input;
-    AbsGradient | AcosGradient | AsinGradient | AtanGradient | CosGradient | ErfGradient
-        | Log1pGradient | LogitGradient | SinGradient | SoftsignGradient | TanGradient;
+    Abs | Erf | Log1p | Logit | Softsign, gradient: from_input;
+    AbsGradient | ErfGradient | Log1pGradient | LogitGradient | SoftsignGradient;
 
     Clip | Elu | HardSigmoid | LeakyRelu | Reciprocal | Relu | ReluN | Selu | Sigmoid | Softplus
         | Tanh | ThresholdedRelu, gradient: from_output;
@@ -19,14 +17,14 @@ register_function_operator! {
         | ReluGradient | ReluNGradient | SeluGradient | SigmoidGradient | SoftplusGradient
         | TanhGradient | ThresholdedReluGradient;
 
-    Cosh | Cube | Gelu | Sinh, gradient: from_input_last;
-    CoshGradient | CubeGradient | GeluGradient | SinhGradient;
+    Cube | Gelu, gradient: from_input_last;
+    CubeGradient | GeluGradient;
 
-    Cbrt | Rsqrt, gradient: calls([OutputGrad(0), Output(0)], [0]);
-    CbrtGradient | RsqrtGradient;
+    Rsqrt, gradient: calls([OutputGrad(0), Output(0)], [0]);
+    RsqrtGradient;
 
-    Mish | Swish, gradient: from_both;
-    MishGradient | SwishGradient;
+    Swish, gradient: from_both;
+    SwishGradient;
 
     Exp, gradient: |backward| backward.call_by_roles("Mul", &[Output(0), OutputGrad(0)], &[0]);
     Log, gradient: log_gradient;
@@ -34,7 +32,7 @@ register_function_operator! {
     Sqr, gradient: square_gradient;
     Sqrt, gradient: root_gradient;
 
-    Ceil | Floor | IsNaN | Mod | Not | ReplaceNaN | Sign;
+    Ceil | Floor | Sign;
 }
 
 fn from_input(backward: &mut Backward) -> Result<()> {

@@ -12,10 +12,9 @@ register_function_operator! {
     SoftmaxWithLoss, gradient: calls([Input(0), Input(1), Input(2), Output(0), OutputGrad(1)], [0]);
     CrossEntropy | LabelCrossEntropy, gradient: calls([Input(0), Input(1), OutputGrad(0)], [0]);
     SigmoidCrossEntropyWithLogits, gradient: calls([OutputGrad(0), Input(0), Input(1)], [0]);
-    MakeTwoClass, gradient: calls([OutputGrad(0)], [0]);
     AveragedLoss, gradient: from_input;
     Accuracy;
 
     SoftmaxWithLossGradient | CrossEntropyGradient | LabelCrossEntropyGradient
-        | SigmoidCrossEntropyWithLogitsGradient | MakeTwoClassGradient | AveragedLossGradient;
+        | SigmoidCrossEntropyWithLogitsGradient | AveragedLossGradient;
 }

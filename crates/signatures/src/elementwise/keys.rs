@@ -27,14 +27,9 @@ pub const HARD_SIGMOID: Keys =
     &[("alpha", "The slope. Default: 0.2."), ("beta", "The value at 0. Default: 0.5.")];
 pub const LEAKY_RELU: Keys = &[("alpha", "The slope below 0. Default: 0.01.")];
 pub const LOGIT: Keys = &[("eps", "Limits `x` to `[eps, 1 - eps]`; in (0, 0.5). Default: 1e-6.")];
-pub const MOD: Keys = &[
-    ("divisor", "The divisor, which must not be 0."),
-    ("sign_follow_divisor", "Gives results the divisor's sign, not that of `x`. Default: false."),
-];
 pub const POW: Keys = &[("exponent", "The exponent, when there is one input.")];
 pub const PRELU: Keys = &[("order", "`NCHW`, the default, or `NHWC`.")];
 pub const RELU_N: Keys = &[("n", "The upper limit; positive. Default: 6.")];
-pub const REPLACE_NAN: Keys = &[("value", "The replacement. Default: 0.")];
 pub const SCALE: Keys = &[("scale", "The factor. Default: 1.")];
 pub const SELU: Keys = &[
     ("alpha", "The factor below 0. Default: 1.6732632."),

@@ -10,14 +10,8 @@ use super::{FLOAT, FLOATS, NUMBERS, keys};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Unary {
     Abs,
-    Acos,
-    Asin,
-    Atan,
-    Cbrt,
     Ceil,
     Clip { min: f32, max: f32 },
-    Cos,
-    Cosh,
     Cube,
     Elu { alpha: f32 },
     Erf,
@@ -25,32 +19,24 @@ pub enum Unary {
     Floor,
     Gelu { fast: bool },
     HardSigmoid { alpha: f32, beta: f32 },
-    IsNaN,
     LeakyRelu { alpha: f32 },
     Log,
     Log1p,
     Logit { eps: f32 },
-    Mish,
-    Mod { divisor: i64, sign_of_divisor: bool },
     Negative,
-    Not,
     Pow { exponent: f32 },
     Reciprocal,
     Relu,
-    ReplaceNaN { value: f32 },
     Rsqrt,
     Scale { scale: f32 },
     Selu { alpha: f32, scale: f32 },
     Sigmoid,
     Sign,
-    Sin,
-    Sinh,
     Softplus,
     Softsign,
     Sqr,
     Sqrt,
     Swish,
-    Tan,
     Tanh,
     ThresholdedRelu { alpha: f32 },
 }
@@ -89,22 +75,10 @@ macro_rules! functions {
 functions! {
     /// The magnitude.
     Abs(NONE) = |_| Ok(Unary::Abs), gradient: AbsGradient(x, dy);
-    /// The inverse cosine.
-    Acos(NONE) = |_| Ok(Unary::Acos), gradient: AcosGradient(x, dy);
-    /// The inverse sine.
-    Asin(NONE) = |_| Ok(Unary::Asin), gradient: AsinGradient(x, dy);
-    /// The inverse tangent.
-    Atan(NONE) = |_| Ok(Unary::Atan), gradient: AtanGradient(x, dy);
-    /// The cube root.
-    Cbrt(NONE) = |_| Ok(Unary::Cbrt), gradient: CbrtGradient(dy, y);
     /// Rounds up.
     Ceil(NONE) = |_| Ok(Unary::Ceil);
     /// Limits each element to `[min, max]`.
     Clip(CLIP) = clip, gradient: ClipGradient(y, dy);
-    /// The cosine.
-    Cos(NONE) = |_| Ok(Unary::Cos), gradient: CosGradient(x, dy);
-    /// The hyperbolic cosine.
-    Cosh(NONE) = |_| Ok(Unary::Cosh), gradient: CoshGradient(dy, x);
     /// `x³`.
     Cube(NONE) = |_| Ok(Unary::Cube), gradient: CubeGradient(dy, x);
     /// `x` from 0 on, and `alpha (eˣ - 1)` below.
@@ -131,14 +105,8 @@ functions! {
     Log1p(NONE) = |_| Ok(Unary::Log1p), gradient: Log1pGradient(x, dy);
     /// `ln(x / (1 - x))`.
     Logit(LOGIT) = logit, gradient: LogitGradient(x, dy);
-    /// `x tanh(ln(1 + eˣ))`.
-    Mish(NONE) = |_| Ok(Unary::Mish), gradient: MishGradient(x, y, dy);
-    /// The remainder of integers.
-    Mod(MOD) = modulo;
     /// `-x`.
     Negative(NONE) = |_| Ok(Unary::Negative);
-    /// The opposite of each flag.
-    Not(NONE) = |_| Ok(Unary::Not);
     /// `x` to a fixed power.
     PowScalar(POW) = |keys| Ok(Unary::Pow { exponent: keys.get("exponent")? });
     /// `1 / x`.
@@ -148,8 +116,6 @@ functions! {
     Relu(NONE) = |_| Ok(Unary::Relu), gradient: ReluGradient(y, dy) { in_place: [(1, 0)] };
     /// Limits each element to `[0, n]`.
     ReluN(RELU_N) = relu_n, gradient: ReluNGradient(y, dy) { in_place: [(1, 0)] };
-    /// `value` in place of each NaN.
-    ReplaceNaN(REPLACE_NAN) = |keys| Ok(Unary::ReplaceNaN { value: keys.get_or("value", 0.0)? });
     /// `1 / √x`.
     Rsqrt(NONE) = |_| Ok(Unary::Rsqrt), gradient: RsqrtGradient(dy, y);
     /// `scale x`.
@@ -160,10 +126,6 @@ functions! {
     Sigmoid(NONE) = |_| Ok(Unary::Sigmoid), gradient: SigmoidGradient(y, dy) { in_place: [(1, 0)] };
     /// -1, 0 or 1. NaN gives 0.
     Sign(NONE) = |_| Ok(Unary::Sign);
-    /// The sine.
-    Sin(NONE) = |_| Ok(Unary::Sin), gradient: SinGradient(x, dy);
-    /// The hyperbolic sine.
-    Sinh(NONE) = |_| Ok(Unary::Sinh), gradient: SinhGradient(dy, x);
     /// `ln(1 + eˣ)`.
     Softplus(NONE) = |_| Ok(Unary::Softplus), gradient: SoftplusGradient(y, dy);
     /// `x / (1 + |x|)`.
@@ -174,19 +136,12 @@ functions! {
     Sqrt(NONE) = |_| Ok(Unary::Sqrt);
     /// `x / (1 + e⁻ˣ)`.
     Swish(NONE) = |_| Ok(Unary::Swish), gradient: SwishGradient(x, y, dy);
-    /// The tangent.
-    Tan(NONE) = |_| Ok(Unary::Tan), gradient: TanGradient(x, dy);
     /// The hyperbolic tangent.
     Tanh(NONE) = |_| Ok(Unary::Tanh), gradient: TanhGradient(y, dy) { in_place: [(1, 0)] };
     /// `x` above `alpha`, and 0 elsewhere.
     ThresholdedRelu(THRESHOLDED_RELU) =
         |keys| Ok(Unary::ThresholdedRelu { alpha: keys.get_or("alpha", 1.0)? }),
         gradient: ThresholdedReluGradient(y, dy);
-}
-
-register_signature! {
-    /// `x → y`: a `uint8` that is 1 for NaN, and otherwise 0.
-    IsNaN = |_| Ok(Unary::IsNaN);
 }
 
 fn clip(keys: &FuncConfig) -> Result<Unary> {
@@ -201,12 +156,6 @@ fn logit(keys: &FuncConfig) -> Result<Unary> {
     let eps = keys.get_or("eps", 1e-6)?;
     ensure!(0.0 < eps && eps < 0.5, "`eps`: expected a number between 0 and 0.5, found {eps}");
     Ok(Unary::Logit { eps })
-}
-
-fn modulo(keys: &FuncConfig) -> Result<Unary> {
-    let divisor = keys.get("divisor")?;
-    ensure!(divisor != 0, "`divisor` must not be 0");
-    Ok(Unary::Mod { divisor, sign_of_divisor: keys.get_or("sign_follow_divisor", false)? })
 }
 
 fn relu_n(keys: &FuncConfig) -> Result<Unary> {
@@ -227,13 +176,7 @@ impl Unary {
     pub fn dtypes(self) -> &'static [DType] {
         match self {
             Self::Cube | Self::Negative | Self::Sign => NUMBERS,
-            Self::IsNaN
-            | Self::Mish
-            | Self::ReplaceNaN { .. }
-            | Self::Scale { .. }
-            | Self::Sqrt => FLOATS,
-            Self::Mod { .. } => &[DType::I32, DType::I64],
-            Self::Not => &[DType::Bool],
+            Self::Scale { .. } | Self::Sqrt => FLOATS,
             _ => FLOAT,
         }
     }
@@ -243,7 +186,7 @@ impl Signature for Unary {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
         let x = &inputs[0];
         x.expect_dtype(self.dtypes())?;
-        outputs.set(0, if matches!(self, Self::IsNaN) { DType::U8 } else { x.dtype() }, x.shape());
+        outputs.set_like(0, x);
         outputs.keep_sequences(0, 0);
         Ok(())
     }
@@ -263,11 +206,7 @@ impl UnaryGradient {
 impl Signature for UnaryGradient {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
         let forward = &inputs[self.forward];
-        forward.expect_dtype(if matches!(self.of, Unary::Cube | Unary::Mish) {
-            FLOATS
-        } else {
-            FLOAT
-        })?;
+        forward.expect_dtype(if self.of == Unary::Cube { FLOATS } else { FLOAT })?;
         for input in inputs {
             input.expect_dtype(&[forward.dtype()])?;
             input.expect_len(forward.len())?;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use doppio_function_registry::{ArgSpec, BufferArg, OutputSpecs, Signature, register_signature};
-use doppio_tensor::{DType, Shape};
+use doppio_tensor::DType;
 
 use crate::floats::{INDEX_TYPES, expect_floats, expect_vectors, map_first_input};
 
@@ -15,10 +15,6 @@ register_signature! {
     CrossEntropyGradient = |_| Ok(CrossEntropyGradient(CrossEntropy(Labels::Probabilities))), inputs: 3;
     /// `p, labels, dy → dp` of `LabelCrossEntropy`.
     LabelCrossEntropyGradient = |_| Ok(CrossEntropyGradient(CrossEntropy(Labels::Classes))), inputs: 3;
-    /// `p → y`: adds a last dimension that holds `1 - p` and `p`.
-    MakeTwoClass = |_| Ok(TwoClasses);
-    /// `dy → dp` of `MakeTwoClass`.
-    MakeTwoClassGradient = |_| Ok(TwoClassesGradient);
 }
 
 /// What a row's label is.
@@ -77,31 +73,6 @@ impl Signature for CrossEntropyGradient {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
         expect_vectors(&inputs[2..], self.0.rows(inputs)?)?;
         map_first_input(inputs, outputs);
-        Ok(())
-    }
-}
-
-pub struct TwoClasses;
-
-pub struct TwoClassesGradient;
-
-impl Signature for TwoClasses {
-    fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
-        expect_floats(inputs)?;
-        let mut shape = Shape::from_slice(inputs[0].shape());
-        shape.push(2);
-        outputs.set(0, DType::F32, &shape);
-        Ok(())
-    }
-}
-
-impl Signature for TwoClassesGradient {
-    fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
-        expect_floats(inputs)?;
-        let [shape @ .., 2] = inputs[0].shape() else {
-            return Err(inputs[0].mismatch("a last dimension of 2"));
-        };
-        outputs.set(0, DType::F32, shape);
         Ok(())
     }
 }

@@ -5,9 +5,7 @@ mod sigmoid;
 mod softmax;
 mod summary;
 
-pub use cross_entropy::{
-    CrossEntropy, CrossEntropyGradient, Labels, TwoClasses, TwoClassesGradient,
-};
+pub use cross_entropy::{CrossEntropy, CrossEntropyGradient, Labels};
 pub use sigmoid::{SigmoidLoss, SigmoidLossGradient};
 pub use softmax::{SoftmaxLoss, SoftmaxLossGradient};
 pub use summary::{Accuracy, AveragedLoss, AveragedLossGradient};

@@ -5,21 +5,25 @@ use anyhow::{Result, ensure};
 use doppio::function::{
     BufferArg, BufferMut, FuncConfig, OutputSpecs, Signature, register_function, register_signature,
 };
-use doppio::net::register_operator;
-use doppio::ops::FunctionOp;
+use doppio::net::gradient::from_output;
+use doppio::ops::register_function_operator;
 use doppio::prelude::*;
 use doppio::proto::Definition;
+use doppio::tensor::ndarray::Zip;
 
 register_signature! {
     /// `x → y`: moves each element towards zero by `threshold`, stopping there.
-    SoftShrink = SoftShrink::new, inputs: 1, outputs: 1, keys: [("threshold", "Default: 0.5.")];
+    SoftShrink = SoftShrink::new, keys: [("threshold", "Default: 0.5.")], in_place: [(0, 0)];
+    /// `y, dy → dx` of `SoftShrink`.
+    SoftShrinkGradient = |_| Ok(SoftShrinkGradient), inputs: 2;
 }
 
 register_function!(SoftShrink, Cpu, soft_shrink);
+register_function!(SoftShrinkGradient, Cpu, soft_shrink_gradient);
 
-register_operator! {
-    /// Moves each element towards zero by `threshold`, stopping there.
-    SoftShrink = FunctionOp::new, inputs: 1, outputs: 1, pure: true;
+register_function_operator! {
+    SoftShrink, gradient: from_output;
+    SoftShrinkGradient;
 }
 
 struct SoftShrink {
@@ -47,9 +51,32 @@ fn soft_shrink(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    for (y, x) in outputs[0].data_mut::<f32>()?.iter_mut().zip(inputs[0].data::<f32>()?) {
-        *y = x - x.clamp(-threshold, threshold);
+    Zip::from(outputs[0].view_mut::<f32>()?)
+        .and(inputs[0].view::<f32>()?)
+        .for_each(|y, x| *y = x - x.clamp(-threshold, threshold));
+    Ok(())
+}
+
+struct SoftShrinkGradient;
+
+impl Signature for SoftShrinkGradient {
+    fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
+        inputs[0].expect_dtype(&[DType::F32])?;
+        inputs[1].expect_like(&inputs[0])?;
+        outputs.set_like(0, &inputs[0]);
+        Ok(())
     }
+}
+
+fn soft_shrink_gradient(
+    _: &SoftShrinkGradient,
+    inputs: &[BufferArg],
+    outputs: &mut [BufferMut],
+) -> Result<()> {
+    Zip::from(outputs[0].view_mut::<f32>()?)
+        .and(inputs[0].view::<f32>()?)
+        .and(inputs[1].view::<f32>()?)
+        .for_each(|dx, &y, &dy| *dx = if y == 0.0 { 0.0 } else { dy });
     Ok(())
 }
 
@@ -67,7 +94,8 @@ fn main() -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use doppio_function_registry::testing::{Case, uniform};
+    use doppio_function_registry::testing::Role::{Output, OutputGrad};
+    use doppio_function_registry::testing::{Case, distinct};
 
     use super::*;
 
@@ -77,14 +105,15 @@ mod tests {
     }
 
     #[test]
-    fn the_function_assigns_adds_and_works_in_place() {
+    fn the_function_matches_its_reference_and_so_does_its_gradient() {
         let reference = |inputs: &[Tensor], outputs: &mut [Tensor]| {
             outputs[0].assign_array(
                 &inputs[0].view::<f32>()?.mapv(|x| x.signum() * (x.abs() - 0.5).max(0.0)),
             )
         };
-        Case::new("SoftShrink", [uniform(&[3, 7])], reference)
+        Case::new("SoftShrink", [distinct(&[3, 7])], reference)
             .in_place(0, 0)
+            .backward("SoftShrinkGradient", &[Output(0), OutputGrad(0)], &[0])
             .check(Device::Cpu)
             .unwrap();
     }

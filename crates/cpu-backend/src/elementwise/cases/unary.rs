@@ -22,12 +22,9 @@ const DY_X: &[Role] = &[OutputGrad(0), Input(0)];
 const DY_Y: &[Role] = &[OutputGrad(0), Output(0)];
 const X_Y_DY: &[Role] = &[Input(0), Output(0), OutputGrad(0)];
 
-fn separate(name: &str, x: &Tensor, formula: impl Fn(f64) -> f64 + 'static) -> Case {
-    Case::new(name, [x.clone()], reference(move |inputs| inputs[0].mapv(&formula)))
-}
-
 fn case(name: &str, x: &Tensor, formula: impl Fn(f64) -> f64 + 'static, gradient: &[Role]) -> Case {
-    let case = separate(name, x, formula).in_place(0, 0);
+    let reference = reference(move |inputs| inputs[0].mapv(&formula));
+    let case = Case::new(name, [x.clone()], reference).in_place(0, 0);
     if gradient.is_empty() {
         case
     } else {
@@ -37,10 +34,6 @@ fn case(name: &str, x: &Tensor, formula: impl Fn(f64) -> f64 + 'static, gradient
 
 fn sign(x: f64) -> f64 {
     if x == 0.0 { 0.0 } else { x.signum() }
-}
-
-fn mish(x: f64) -> f64 {
-    x * (1.0 + x.exp()).ln().tanh()
 }
 
 fn fast_gelu(x: f64) -> f64 {
@@ -53,14 +46,8 @@ fn floats(shape: &[usize]) -> Vec<Case> {
     let elu = |x: f64| if x < 0.0 { 0.7 * (x.exp() - 1.0) } else { x };
     let mut cases = vec![
         case("Abs", any, f64::abs, X_DY),
-        case("Acos", unit, f64::acos, X_DY),
-        case("Asin", unit, f64::asin, X_DY),
-        case("Atan", any, f64::atan, X_DY),
-        case("Cbrt", positive, f64::cbrt, DY_Y),
         case("Ceil", any, f64::ceil, NONE),
         case("Clip", any, |x| x.clamp(-0.5, 0.25), Y_DY).key("min", -0.5).key("max", 0.25),
-        case("Cos", any, f64::cos, X_DY),
-        case("Cosh", any, f64::cosh, DY_X),
         case("Cube", any, |x| x.powi(3), DY_X),
         case("Elu", any, elu, Y_DY).key("alpha", 0.7),
         case("Erf", any, libm::erf, X_DY),
@@ -73,7 +60,6 @@ fn floats(shape: &[usize]) -> Vec<Case> {
         case("Log", positive, f64::ln, NONE),
         case("Log1p", positive, f64::ln_1p, X_DY),
         case("Logit", unit, |x| (x / (1.0 - x)).ln(), X_DY),
-        case("Mish", any, mish, X_Y_DY),
         case("Negative", any, |x| -x, NONE),
         case("Reciprocal", positive, f64::recip, Y_DY),
         case("Relu", any, |x| x.max(0.0), Y_DY),
@@ -83,14 +69,11 @@ fn floats(shape: &[usize]) -> Vec<Case> {
         case("Selu", any, move |x| 1.5 * elu(x), Y_DY).key("alpha", 0.7).key("scale", 1.5),
         case("Sigmoid", any, |x| 1.0 / (1.0 + (-x).exp()), Y_DY),
         case("Sign", any, sign, NONE),
-        case("Sin", any, f64::sin, X_DY),
-        case("Sinh", any, f64::sinh, DY_X),
         case("Softplus", any, |x| (1.0 + x.exp()).ln(), Y_DY),
         case("Softsign", any, |x| x / (1.0 + x.abs()), X_DY),
         case("Sqr", any, |x| x * x, NONE),
         case("Sqrt", positive, f64::sqrt, NONE),
         case("Swish", any, |x| x / (1.0 + (-x).exp()), X_Y_DY),
-        case("Tan", unit, f64::tan, X_DY),
         case("Tanh", any, f64::tanh, Y_DY),
         case("ThresholdedRelu", any, |x| if x > -0.5 { x } else { 0.0 }, Y_DY).key("alpha", -0.5),
     ];
@@ -104,8 +87,6 @@ fn floats(shape: &[usize]) -> Vec<Case> {
 fn other_types() -> Vec<Case> {
     let whole = |dtype| converted(&distinct(&[21]), dtype, |x| (x * 16.0).floor());
     let mut cases = vec![
-        case("Not", &whole(DType::Bool), |x| 1.0 - x, NONE),
-        case("Mish", &whole(DType::F64), mish, NONE),
         case("Scale", &whole(DType::F64), |x| 2.5 * x, NONE).key("scale", 2.5),
         case("Sqrt", &converted(&distinct(&[9]), DType::F64, f64::abs), f64::sqrt, NONE),
     ];
@@ -115,16 +96,6 @@ fn other_types() -> Vec<Case> {
             case("Negative", &x, |x| -x, NONE),
             case("Sign", &x, sign, NONE),
         ]);
-    }
-    for (x, divisor) in [(whole(DType::I32), 3), (whole(DType::I64), -4)] {
-        let by = f64::from(divisor);
-        cases.push(case("Mod", &x, move |x| x % by, NONE).key("divisor", divisor));
-        let floored = case("Mod", &x, move |x| x - by * (x / by).floor(), NONE);
-        cases.push(floored.key("divisor", divisor).key("sign_follow_divisor", true));
-    }
-    for x in [DType::F32, DType::F64].map(|dtype| converted(&distinct(&[9]), dtype, f64::sqrt)) {
-        cases.push(separate("IsNaN", &x, |x| x.is_nan().into()));
-        cases.push(case("ReplaceNaN", &x, |x| x.max(-2.0), NONE).key("value", -2));
     }
     cases
 }
