@@ -42,8 +42,15 @@ impl BoundFunction {
         };
         let (schema, implementation) = registry::find(name, device.into())?;
         let callable = (implementation.attach)((schema.parse)(config)?);
-        let (inferred, output_shapes, temporaries) = Default::default();
-        Ok(Self { schema, implementation, device, callable, inferred, output_shapes, temporaries })
+        Ok(Self {
+            schema,
+            implementation,
+            device,
+            callable,
+            inferred: OutputSpecs::default(),
+            output_shapes: Vec::new(),
+            temporaries: Temporaries::default(),
+        })
     }
 
     /// States the shape of an output that the inputs do not determine, such as `Crop`'s, for

@@ -329,7 +329,8 @@ impl<'a> From<&'a Tensor> for BufferArg<'a> {
 impl<'a> From<&'a mut Tensor> for BufferMut<'a> {
     #[inline(always)]
     fn from(tensor: &'a mut Tensor) -> Self {
-        let (dtype, device) = (tensor.dtype(), tensor.device());
+        let dtype = tensor.dtype();
+        let device = tensor.device();
         let (shape, offsets, memory) = tensor.parts_mut();
         Self { spec: tensor_spec(dtype, device, shape, offsets), memory, mode: Mode::Assign }
     }

@@ -62,7 +62,9 @@ impl OutputSpecs {
             );
         }
         for spec in &mut self.0 {
-            (spec.given, spec.sparse_len, spec.starts_from) = (false, None, None);
+            spec.given = false;
+            spec.sparse_len = None;
+            spec.starts_from = None;
         }
     }
 

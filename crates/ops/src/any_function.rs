@@ -32,8 +32,8 @@ mod tests {
 
     #[test]
     fn sequence_offsets_pass_through_a_function() {
-        let (mut x, filter) =
-            (tensor(&[3, 1], [1.0f32, 2.0, 4.0]), tensor(&[2, 1], [1.0f32, 10.0]));
+        let mut x = tensor(&[3, 1], [1.0f32, 2.0, 4.0]);
+        let filter = tensor(&[2, 1], [1.0f32, 10.0]);
         let run = |x| Run::new("Function", [x, filter.clone()]).arg("function", "RowConv");
         assert!(run(x.clone()).error().contains("`x0`: expected a sequence"));
 

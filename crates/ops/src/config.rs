@@ -39,7 +39,8 @@ mod tests {
     #[test]
     fn a_warm_operator_notices_every_change_of_layout() {
         let workspace = Workspace::new();
-        let (x, y) = (workspace.create_blob("x"), workspace.create_blob("y"));
+        let x = workspace.create_blob("x");
+        let y = workspace.create_blob("y");
         let negative = OperatorDef::new("Negative", ["x"], ["y"]);
         workspace.create_net(&NetDef::new("net").with_op(negative)).unwrap();
         let run = || workspace.run_net("net").and_then(|()| workspace.fetch("y")).unwrap();

@@ -167,7 +167,8 @@ impl Operator for FunctionOp {
                 self.call_short(io, [x, x], &[argument(x)])
             }
             (2, 1) if separate(0) && separate(1) => {
-                let (a, b) = (io.input(0)?, io.input(1)?);
+                let a = io.input(0)?;
+                let b = io.input(1)?;
                 self.call_short(io, [a, b], &[argument(a), argument(b)])
             }
             (inputs, outputs) => self.call(io, 0..inputs, outputs),

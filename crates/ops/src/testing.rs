@@ -116,12 +116,14 @@ fn dense(workspace: &Workspace, gradient: &Gradient, of: &Tensor) -> Result<Vec<
             Ok(gradient.data()?.to_vec())
         }
         Gradient::Sparse { indices, values } => {
-            let (indices, values) = (workspace.fetch(indices)?, workspace.fetch(values)?);
+            let indices = workspace.fetch(indices)?;
+            let values = workspace.fetch(values)?;
             let rows: Vec<_> = match indices.data::<i32>() {
                 Ok(rows) => rows.iter().map(|&row| row as usize).collect(),
                 Err(_) => indices.data::<i64>()?.iter().map(|&row| row as usize).collect(),
             };
-            let (mut sums, width) = (vec![0.0; of.len()], of.len() / of.shape()[0]);
+            let mut sums = vec![0.0; of.len()];
+            let width = of.len() / of.shape()[0];
             for (position, value) in values.data::<f32>()?.iter().enumerate() {
                 sums[rows[position / width] * width + position % width] += value;
             }

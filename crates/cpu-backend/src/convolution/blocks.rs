@@ -10,7 +10,8 @@ register_function!(BlockExpand, Cpu, expand);
 register_function!(BlockExpandGrad, Cpu, collapse);
 
 fn expand(keys: &BlockExpand, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (images, blocks) = (inputs[0].data::<f32>()?, outputs[0].data_mut::<f32>()?);
+    let images = inputs[0].data::<f32>()?;
+    let blocks = outputs[0].data_mut::<f32>()?;
     blocks.fill(0.0);
     for_each_line(&keys.0.slide(&inputs[0])?, |image, block, len| {
         blocks[block..][..len].copy_from_slice(&images[image..][..len]);
@@ -20,7 +21,8 @@ fn expand(keys: &BlockExpand, inputs: &[BufferArg], outputs: &mut [BufferMut]) -
 
 fn collapse(keys: &BlockExpandGrad, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
     let geometry = keys.0.slide(&outputs[0])?;
-    let (blocks, images) = (inputs[0].data::<f32>()?, outputs[0].data_mut::<f32>()?);
+    let blocks = inputs[0].data::<f32>()?;
+    let images = outputs[0].data_mut::<f32>()?;
     images.fill(0.0);
     for_each_line(&geometry, |image, block, len| {
         images[image..][..len]
@@ -43,10 +45,10 @@ fn under(axis: &Axis, position: usize) -> (Range<usize>, usize) {
 fn for_each_line(geometry: &Geometry, mut visit: impl FnMut(usize, usize, usize)) {
     let Geometry { batch, in_channels: channels, axes: [_, height, width], .. } = *geometry;
     for block in 0..if channels == 0 { 0 } else { batch * height.output * width.output } {
-        let (image, y) =
-            (block / width.output / height.output, block / width.output % height.output);
-        let ((lines, top), (columns, left)) =
-            (under(&height, y), under(&width, block % width.output));
+        let image = block / width.output / height.output;
+        let y = block / width.output % height.output;
+        let (lines, top) = under(&height, y);
+        let (columns, left) = under(&width, block % width.output);
         for channel in (0..channels).filter(|_| !columns.is_empty()) {
             for (line, row) in lines.clone().zip(top..) {
                 visit(
@@ -75,7 +77,8 @@ mod cases {
             let x = inputs[0].view::<f32>()?;
             let y = outputs[0].resized(&[2, counts[0] * counts[1], 18])?;
             for (index, y) in y.iter_mut().enumerate() {
-                let (block, tap) = (index / 18, [index / 2 % 3, index % 2]);
+                let block = index / 18;
+                let tap = [index / 2 % 3, index % 2];
                 let position = [block / counts[1] % counts[0], block % counts[1]];
                 let [row, column] = [0, 1].map(|axis| {
                     (position[axis] * strides[axis] + tap[axis]).wrapping_sub(paddings[axis])

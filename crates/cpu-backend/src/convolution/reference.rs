@@ -103,7 +103,8 @@ impl Layer {
 
     /// The input pixel under a tap of an output pixel, unless that is padding.
     fn under(&self, output_size: &[usize], mut pixel: usize, mut tap: usize) -> Option<usize> {
-        let (mut under, mut step) = (0, 1);
+        let mut under = 0;
+        let mut step = 1;
         for axis in (0..self.size.len()).rev() {
             let padded = pixel % output_size[axis] * self.stride[axis]
                 + tap % self.kernel[axis] * self.dilation[axis];
@@ -151,7 +152,9 @@ impl Layer {
     ) -> Result<()> {
         let shape = self.shape(self.batch, self.channels[1], &self.output_size());
         *y = self.filled_with(bias, &shape)?;
-        let (x, filter, y) = (x.data::<f32>()?, filter.data::<f32>()?, y.data_mut::<f32>()?);
+        let x = x.data::<f32>()?;
+        let filter = filter.data::<f32>()?;
+        let y = y.data_mut::<f32>()?;
         self.for_each_product(|input, weight, output| y[output] += x[input] * filter[weight]);
         Ok(())
     }
@@ -165,7 +168,9 @@ impl Layer {
         x: &mut Tensor,
     ) -> Result<()> {
         *x = self.filled_with(bias, &self.shape(self.batch, self.channels[0], self.size))?;
-        let (x, filter, y) = (x.data_mut::<f32>()?, filter.data::<f32>()?, y.data::<f32>()?);
+        let x = x.data_mut::<f32>()?;
+        let filter = filter.data::<f32>()?;
+        let y = y.data::<f32>()?;
         self.for_each_product(|input, weight, output| x[input] += y[output] * filter[weight]);
         Ok(())
     }

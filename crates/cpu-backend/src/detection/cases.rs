@@ -35,7 +35,8 @@ fn with_grid(case: Case, channels_last: bool) -> Case {
 
 /// The region, channel and bin of an element of the result.
 fn place(index: usize, channels_last: bool) -> [usize; 3] {
-    let (region, rest) = (index / (6 * CHANNELS), index % (6 * CHANNELS));
+    let region = index / (6 * CHANNELS);
+    let rest = index % (6 * CHANNELS);
     if channels_last {
         [region, rest % CHANNELS, rest / CHANNELS]
     } else {
@@ -65,7 +66,8 @@ fn align<const N: usize>(name: &str, rois: &[[f32; N]], channels_last: bool) -> 
                 if N == 6 { [a, b, c, d] } else { [(a + c) / 2.0, (b + d) / 2.0, c - a, d - b] };
             let (sin, cos) = roi.get(5).map_or(0.0, |angle| angle.to_radians()).sin_cos();
             sum(4 * 30, |term| {
-                let (sample, pixel) = (term / 30, term % 30);
+                let sample = term / 30;
+                let pixel = term % 30;
                 let across = width * (((bin % 3 * 2 + sample % 2) as f64 + 0.5) / 6.0 - 0.5);
                 let down = height * (((bin / 3 * 2 + sample / 2) as f64 + 0.5) / 4.0 - 0.5);
                 tent(center_x + across * cos + down * sin, pixel % 6, 6.0)

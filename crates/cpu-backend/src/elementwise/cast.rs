@@ -64,9 +64,11 @@ impl CastFrom<f16> for f32 {
 type Widen<'a, W> = &'a (dyn Fn(usize, &mut [W]) + Sync);
 
 fn cast(signature: &Cast, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (x, y) = (&inputs[0], &mut outputs[0]);
+    let x = &inputs[0];
+    let y = &mut outputs[0];
     if signature.clip {
-        let (x, limit) = (x.data::<f32>()?, f16::MAX.to_f32());
+        let x = x.data::<f32>()?;
+        let limit = f16::MAX.to_f32();
         let clip = |start, block: &mut [f32]| {
             block
                 .iter_mut()

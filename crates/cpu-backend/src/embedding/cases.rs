@@ -16,7 +16,8 @@ register_cases!(|| {
     let mut cases = vec![weights_gradient()];
     cases.extend(conversions());
     for pooling in ["Sum", "Mean", "WeightedSum"] {
-        let (floats, name) = (uniform(&[ROWS, WIDTH]), format!("SparseLengths{pooling}"));
+        let floats = uniform(&[ROWS, WIDTH]);
+        let name = format!("SparseLengths{pooling}");
         let halves =
             floats.view::<f32>().and_then(|all| Tensor::from_array(&all.mapv(f16::from_f32)));
         cases.push(lookup(&name, floats, integers::<i64>(&[ROWS], ROWS as i32)));
@@ -81,7 +82,8 @@ fn factors(name: &str) -> (Option<Tensor>, Vec<f64>) {
 }
 
 fn lookup(name: &str, table: Tensor, indices: Tensor) -> Case {
-    let ((weights, factors), is_quantized) = (factors(name), name.contains("8Bit"));
+    let (weights, factors) = factors(name);
+    let is_quantized = name.contains("8Bit");
     let [rows] = values(std::slice::from_ref(&indices));
     let indices = name.starts_with("Sparse").then_some(indices);
     let inputs = [Some(table), weights, indices, Some(vector(&LENGTHS))];
@@ -108,7 +110,8 @@ fn gradient(pooling: &str) -> Case {
 }
 
 fn weights_gradient() -> Case {
-    let (dy, table) = (uniform(&[LENGTHS.len(), WIDTH]), uniform(&[9, WIDTH]));
+    let dy = uniform(&[LENGTHS.len(), WIDTH]);
+    let table = uniform(&[9, WIDTH]);
     let inputs = [uniform(&[ROWS]), dy, vector(&LENGTHS), table, integers::<i64>(&[ROWS], 9)];
     Case::new(
         "SparseLengthsIndicesInGradientWeightedSumWithMainInputGradient",

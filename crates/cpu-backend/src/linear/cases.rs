@@ -23,12 +23,14 @@ register_cases!(|| {
 });
 
 fn fully_connected(name: &str, [rows, depth, columns]: [usize; 3]) -> Case {
-    let (transposed, limit) = (name == "FCTransposed", if name == "FusedFC" { 0.5 } else { 1e9 });
+    let transposed = name == "FCTransposed";
+    let limit = if name == "FusedFC" { 0.5 } else { 1e9 };
     let reference = move |inputs: &[Tensor], outputs: &mut [Tensor]| {
         let [x, w, b] = values(inputs);
         let w = |k, j| if transposed { w[k * columns + j] } else { w[j * depth + k] };
         fill(&mut outputs[0], |at| {
-            let (i, j) = (at / columns, at % columns);
+            let i = at / columns;
+            let j = at % columns;
             (b[j] + sum(depth, |k| x[i * depth + k] * w(k, j))).clamp(-limit, limit)
         })
     };
@@ -37,7 +39,8 @@ fn fully_connected(name: &str, [rows, depth, columns]: [usize; 3]) -> Case {
     if name == "FusedFC" {
         return case.key("min", -limit).key("max", limit);
     }
-    let (gradient, roles) = (format!("{name}Gradient"), [Input(0), Input(1), OutputGrad(0)]);
+    let gradient = format!("{name}Gradient");
+    let roles = [Input(0), Input(1), OutputGrad(0)];
     case.backward(&gradient, &roles, &[1, 2, 0]).backward(&gradient, &roles, &[1, 2])
 }
 
@@ -54,7 +57,9 @@ fn product(name: &str, stacks: [&[usize]; 2], transposed: [bool; 2]) -> Case {
     let reference = move |inputs: &[Tensor], outputs: &mut [Tensor]| {
         let [a, b] = values(inputs);
         fill(&mut outputs[0], |at| {
-            let (matrix, i, j) = (at / (ROWS * COLUMNS), at / COLUMNS % ROWS, at % COLUMNS);
+            let matrix = at / (ROWS * COLUMNS);
+            let i = at / COLUMNS % ROWS;
+            let j = at % COLUMNS;
             let a = &a[if last_a == 1 { matrix / last_b } else { matrix } * ROWS * DEPTH..];
             let b = &b[matrix % last_b * DEPTH * COLUMNS..];
             sum(DEPTH, |k| {

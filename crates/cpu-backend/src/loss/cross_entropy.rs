@@ -35,7 +35,8 @@ fn cross_entropy(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let ([_, classes], p) = (CrossEntropy::matrix(&inputs[0]), inputs[0].data()?);
+    let [_, classes] = CrossEntropy::matrix(&inputs[0]);
+    let p = inputs[0].data()?;
     let y = outputs[0].data_mut()?;
     y.fill(0.0);
     for_each_target(kind, &inputs[1], classes, |row, at, target| {
@@ -48,8 +49,10 @@ fn cross_entropy_gradient(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let ([_, classes], p) = (CrossEntropy::matrix(&inputs[0]), inputs[0].data()?);
-    let (dy, dp) = (inputs[2].data::<f32>()?, outputs[0].data_mut()?);
+    let [_, classes] = CrossEntropy::matrix(&inputs[0]);
+    let p = inputs[0].data()?;
+    let dy = inputs[2].data::<f32>()?;
+    let dp = outputs[0].data_mut()?;
     dp.fill(0.0);
     for_each_target(kind, &inputs[1], classes, |row, at, target| {
         dp[at] = -dy[row] * target / above_zero(p[at])

@@ -18,7 +18,8 @@ fn sigmoid(x: f32) -> f32 {
 }
 
 fn sigmoid_loss(loss: &SigmoidLoss, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let ([logits, targets], y) = (floats(inputs)?, outputs[0].data_mut()?);
+    let [logits, targets] = floats(inputs)?;
+    let y = outputs[0].data_mut()?;
     let columns = logits.len() / y.len().max(1);
     for (row, y) in y.iter_mut().enumerate() {
         let pairs = logits[row * columns..][..columns].iter().zip(&targets[row * columns..]);
@@ -40,7 +41,8 @@ fn sigmoid_loss_gradient(
     let [dy, logits, targets] = floats(inputs)?;
     let columns = logits.len() / dy.len().max(1);
     for (at, dx) in outputs[0].data_mut::<f32>()?.iter_mut().enumerate() {
-        let (x, t) = (logits[at], targets[at]);
+        let x = logits[at];
+        let t = targets[at];
         let slope = match loss {
             SigmoidLoss::Plain => sigmoid(x) - t,
             SigmoidLoss::LogD => (1.0 - 2.0 * t) * sigmoid(-x),

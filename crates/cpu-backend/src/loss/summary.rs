@@ -30,10 +30,13 @@ fn accuracy(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let ([rows, classes], scores) = (inputs[0].dims()?, inputs[0].data::<f32>()?);
+    let [rows, classes] = inputs[0].dims()?;
+    let scores = inputs[0].data::<f32>()?;
     let labels = indices_below(&inputs[1], classes, "classes")?;
     let is_right = |&(label, scores): &(usize, &[f32])| {
-        let (earlier, later, own) = (&scores[..label], &scores[label..], scores[label]);
+        let earlier = &scores[..label];
+        let later = &scores[label..];
+        let own = scores[label];
         let ahead = earlier.iter().filter(|&&score| score >= own).count()
             + later.iter().filter(|&&score| score > own).count();
         ahead < top_k && !own.is_nan()

@@ -27,7 +27,8 @@ fn with_table<S: Signature, T: Send + 'static>(calc: TableFunction<S, T>) -> imp
 macro_rules! by_width {
     ($dtype:expr, $copy:ident($($argument:expr),*; $from:expr, $to:expr)) => {{
         use bytemuck::{cast_slice, cast_slice_mut};
-        let (from, to): (&[u8], &mut [u8]) = ($from, $to);
+        let from: &[u8] = $from;
+        let to: &mut [u8] = $to;
         match $dtype.size() {
             1 => $copy::<u8>($($argument,)* from, to),
             2 => $copy::<u16>($($argument,)* cast_slice(from), cast_slice_mut(to)),

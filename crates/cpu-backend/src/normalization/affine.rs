@@ -11,7 +11,8 @@ register_function!(Affine, Cpu, affine, in_place: true);
 register_function!(AffineGradient, Cpu, affine_gradient);
 
 fn affine(Affine(axis): &Affine, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (channels, [scale, bias]) = (whole_batch(axis.planes(&inputs[0])?), floats(&inputs[1..])?);
+    let channels = whole_batch(axis.planes(&inputs[0])?);
+    let [scale, bias] = floats(&inputs[1..])?;
     channels.affine(unless_held(&inputs[0])?, scale, Some(bias), outputs[0].data_mut()?);
     Ok(())
 }
@@ -21,7 +22,8 @@ fn affine_gradient(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (channels, dy) = (whole_batch(axis.planes(&inputs[0])?), inputs[0].data()?);
+    let channels = whole_batch(axis.planes(&inputs[0])?);
+    let dy = inputs[0].data()?;
     let [dx, dscale, dbias] = floats_mut(outputs)?;
     channels.affine(Some(dy), inputs[inputs.len() - 1].data()?, None, dx);
     if let [_, x, _] = inputs {

@@ -117,8 +117,8 @@ impl Images {
     fn batch_norm_training(self) -> Case {
         self.case("SpatialBN", 4, move |inputs, outputs| {
             let [x, _, _, mean, variance] = values(inputs);
-            let (batch, count) =
-                (|c| moments(&x, |at| self.channel(at) == c), (SAMPLES * PIXELS) as f64);
+            let batch = |c| moments(&x, |at| self.channel(at) == c);
+            let count = (SAMPLES * PIXELS) as f64;
             fill(&mut outputs[1], |c| 0.9 * mean[c] + 0.1 * batch(c).0)?;
             fill(&mut outputs[2], |c| {
                 0.9 * variance[c] + 0.1 * batch(c).1 * count / (count - 1.0)
@@ -173,7 +173,8 @@ impl Images {
         self.case(name, 0, move |inputs, outputs| {
             let [x] = values(inputs);
             let denominator = |at: usize| {
-                let (own, step) = (self.channel(at), self.channel_step());
+                let own = self.channel(at);
+                let step = self.channel_step();
                 let window =
                     (0..CHANNELS).filter(|c| (own..own + size).contains(&(c + (size - 1) / 2)));
                 bias + scale * window.map(|c| x[at + c * step - own * step].powi(2)).sum::<f64>()

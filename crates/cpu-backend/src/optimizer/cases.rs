@@ -78,7 +78,8 @@ register_cases!(|| {
 fn adam([w, m, v]: [&mut f64; 3], g: f64, rectified: Option<f64>) -> [f64; 2] {
     let beta = rectified.unwrap_or(0.999);
     (*m, *v) = (0.9 * *m + 0.1 * g, beta * *v + (1.0 - beta) * g * g);
-    let (mean, filled) = (*m / (1.0 - 0.9f64.powi(10)), 1.0 - beta.powi(10));
+    let mean = *m / (1.0 - 0.9f64.powi(10));
+    let filled = 1.0 - beta.powi(10);
     let mut step = mean * filled.sqrt() / (v.sqrt() + EPSILON);
     if rectified.is_some() {
         let end = 2.0 / (1.0 - beta) - 1.0;
@@ -130,13 +131,15 @@ fn case(name: &str, inputs: &'static str, outputs: &'static str, update: Update)
 }
 
 fn row_wise_adagrad() -> Case {
-    let (w, m, g) =
-        (uniform(&[ROWS, WIDTH]), uniform_in(&[ROWS], 0.1, 1.0), uniform(&[ROWS, WIDTH]));
+    let w = uniform(&[ROWS, WIDTH]);
+    let m = uniform_in(&[ROWS], 0.1, 1.0);
+    let g = uniform(&[ROWS, WIDTH]);
     let inputs = [w, m, vector(&INDICES), g, vector(&[RATE as f32]), vector(&[0.0, 1.0, 2.0, 8.0])];
     Case::new("RowWiseSparseAdagrad", inputs, |inputs, outputs| {
         let [mut w, mut m, _, g] = values(inputs);
         for (row, g) in INDICES.map(|row| row as usize).into_iter().zip(g.chunks(WIDTH)) {
-            let (w, decay) = (&mut w[row * WIDTH..][..WIDTH], [0.5, 2.0, 1.0, 0.25][row]);
+            let w = &mut w[row * WIDTH..][..WIDTH];
+            let decay = [0.5, 2.0, 1.0, 0.25][row];
             let g: Vec<_> = g.iter().zip(&*w).map(|(g, w)| g + decay * w).collect();
             m[row] += sum(WIDTH, |column| g[column].powi(2)) / WIDTH as f64;
             w.iter_mut().zip(g).for_each(|(w, g)| *w += RATE * g / (m[row].sqrt() + EPSILON));

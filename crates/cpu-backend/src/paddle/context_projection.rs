@@ -25,7 +25,8 @@ fn forward(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (x, [_, width]) = (inputs[0].data()?, inputs[0].dims()?);
+    let x = inputs[0].data()?;
+    let [_, width] = inputs[0].dims()?;
     let padding =
         inputs.get(1).filter(|padding| !padding.is_empty()).map(BufferArg::data).transpose()?;
     let y = accumulator(&mut outputs[0])?;
@@ -48,9 +49,11 @@ fn backward(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (dy, width) = (inputs[0].data()?, inputs[0].shape()[1] / signature.forward.length);
+    let dy = inputs[0].data()?;
+    let width = inputs[0].shape()[1] / signature.forward.length;
     for (index, output) in outputs.iter_mut().enumerate().filter(|(_, output)| !output.is_empty()) {
-        let (of_data, gradient) = (signature.data_output == Some(index), accumulator(output)?);
+        let of_data = signature.data_output == Some(index);
+        let gradient = accumulator(output)?;
         for (part, source) in sources(signature.forward, &inputs[0])?.enumerate() {
             let target = match source {
                 ContextRow::Data(target) if of_data => target,
@@ -83,7 +86,8 @@ mod cases {
     });
 
     fn case(start: i32, length: i32, padded: bool) -> Case {
-        let (before, after) = ((-start).max(0) as usize, (start + length - 1).max(0) as usize);
+        let before = (-start).max(0) as usize;
+        let after = (start + length - 1).max(0) as usize;
         // Lays each sequence between its padding, and slides a window along that.
         let reference = move |inputs: &[Tensor], outputs: &mut [Tensor]| {
             let zeros = vec![0.0; (before + after) * WIDTH];

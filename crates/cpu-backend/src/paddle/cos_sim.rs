@@ -18,7 +18,8 @@ struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     fn new(input: &BufferArg<'a>) -> Result<Self> {
-        let (values, [count, width]) = (input.data()?, input.dims()?);
+        let values = input.data()?;
+        let [count, width] = input.dims()?;
         match (0..count).find(|&index| row(values, index, width).iter().all(|&value| value == 0.0))
         {
             Some(index) => {
@@ -43,9 +44,11 @@ fn forward(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (a, b) = (Rows::new(&inputs[0])?, Rows::new(&inputs[1])?);
+    let a = Rows::new(&inputs[0])?;
+    let b = Rows::new(&inputs[1])?;
     for (index, y) in accumulator(&mut outputs[0])?.iter_mut().enumerate() {
-        let (a, b) = (a.get(index), b.get(index));
+        let a = a.get(index);
+        let b = b.get(index);
         *y += scale * (dot(a, b) / (dot(a, a) * dot(b, b)).sqrt()) as f32;
     }
     Ok(())
@@ -56,13 +59,16 @@ fn backward(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (dy, y) = (inputs[0].data::<f32>()?, inputs[1].data::<f32>()?);
-    let (a, b) = (Rows::new(&inputs[2])?, Rows::new(&inputs[3])?);
+    let dy = inputs[0].data::<f32>()?;
+    let y = inputs[1].data::<f32>()?;
+    let a = Rows::new(&inputs[2])?;
+    let b = Rows::new(&inputs[3])?;
     for (output, (own, other)) in outputs.iter_mut().zip([(&a, &b), (&b, &a)]) {
         let gradient = accumulator(output)?;
         for (index, (&dy, &y)) in dy.iter().zip(y).enumerate() {
-            let (gradient, own, other) =
-                (row_mut(gradient, index % own.count, own.width), own.get(index), other.get(index));
+            let gradient = row_mut(gradient, index % own.count, own.width);
+            let own = own.get(index);
+            let other = other.get(index);
             let squared_norm = dot(own, own);
             add_scaled(
                 gradient,
@@ -93,7 +99,8 @@ mod cases {
     }
 
     fn reference(inputs: &[Tensor], outputs: &mut [Tensor]) -> Result<()> {
-        let (a, b) = (inputs[0].view::<f32>()?, inputs[1].view::<f32>()?);
+        let a = inputs[0].view::<f32>()?;
+        let b = inputs[1].view::<f32>()?;
         let by_row = |products: ArrayD<f32>| products.sum_axis(Axis(1)).insert_axis(Axis(1));
         outputs[0]
             .assign_array(&(2.0 * by_row(&a * &b) / (by_row(&a * &a) * by_row(&b * &b)).sqrt()))

@@ -10,10 +10,12 @@ use super::accumulator;
 register_function!(Inset, Cpu, inset, adds: true);
 
 fn inset(inset: &Inset, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (from, to) = (inputs[0].dims::<4>()?, outputs[0].dims::<4>()?);
+    let from = inputs[0].dims::<4>()?;
+    let to = outputs[0].dims::<4>()?;
     let x = ArrayView4::from_shape(from, inputs[0].data::<f32>()?)?;
     let mut y = ArrayViewMut4::from_shape(to, accumulator(&mut outputs[0])?)?;
-    let ([c, h, w], sizes) = (inset.corner, if inset.embeds { from } else { to });
+    let [c, h, w] = inset.corner;
+    let sizes = if inset.embeds { from } else { to };
     let region = |AxisDescription { axis: Axis(axis), .. }| {
         let start = [0, c, h, w][axis];
         Slice::from(start..start + sizes[axis])

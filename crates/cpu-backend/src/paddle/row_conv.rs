@@ -22,7 +22,9 @@ fn add_products(sums: &mut [f32], a: &[f32], b: &[f32]) {
 }
 
 fn forward(_: &RowConv, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (x, filter, [_, width]) = (inputs[0].data()?, inputs[1].data()?, inputs[0].dims()?);
+    let x = inputs[0].data()?;
+    let filter = inputs[1].data()?;
+    let [_, width] = inputs[0].dims()?;
     let y = accumulator(&mut outputs[0])?;
     for (at, tap) in taps(&inputs[0], &inputs[1])? {
         add_products(row_mut(y, at, width), row(x, at + tap, width), row(filter, tap, width));
@@ -31,10 +33,13 @@ fn forward(_: &RowConv, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Resu
 }
 
 fn backward(_: &RowConvGrad, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (dy, x, filter, [_, width]) =
-        (inputs[0].data()?, inputs[1].data()?, inputs[2].data()?, inputs[1].dims()?);
+    let dy = inputs[0].data()?;
+    let x = inputs[1].data()?;
+    let filter = inputs[2].data()?;
+    let [_, width] = inputs[1].dims()?;
     let [dx, dfilter] = outputs.get_disjoint_mut([0, 1])?;
-    let (dx, dfilter) = (accumulator(dx)?, accumulator(dfilter)?);
+    let dx = accumulator(dx)?;
+    let dfilter = accumulator(dfilter)?;
     for (at, tap) in taps(&inputs[1], &inputs[2])? {
         if !dx.is_empty() {
             add_products(row_mut(dx, at + tap, width), row(dy, at, width), row(filter, tap, width));
@@ -64,8 +69,9 @@ mod cases {
     }
 
     fn reference(inputs: &[Tensor], outputs: &mut [Tensor]) -> Result<()> {
-        let (x, filter, starts) =
-            (inputs[0].view::<f32>()?, inputs[1].view::<f32>()?, &inputs[0].offsets()[0]);
+        let x = inputs[0].view::<f32>()?;
+        let filter = inputs[1].view::<f32>()?;
+        let starts = &inputs[0].offsets()[0];
         for (at, y) in outputs[0].view_mut::<f32>()?.indexed_iter_mut() {
             let end = starts[starts.partition_point(|&start| start <= at[0])];
             *y = (at[0]..end)

@@ -37,7 +37,8 @@ fn scale_sub_region(
 /// A range that ends before it starts is empty.
 fn ranges(bounds: &[f32; 6], sizes: [usize; 3]) -> Option<[Range<usize>; 3]> {
     let range = |axis: usize| {
-        let (first, last) = (bounds[2 * axis], bounds[2 * axis + 1]);
+        let first = bounds[2 * axis];
+        let last = bounds[2 * axis + 1];
         let inside = first >= 1.0 && last >= 0.0 && last as usize <= sizes[axis];
         inside.then(|| (first as usize - 1).min(last as usize)..last as usize)
     };
@@ -63,7 +64,8 @@ mod cases {
     });
 
     fn reference(inputs: &[Tensor], outputs: &mut [Tensor]) -> Result<()> {
-        let (x, boxes) = (inputs[0].view::<f32>()?, inputs[1].view::<f32>()?);
+        let x = inputs[0].view::<f32>()?;
+        let boxes = inputs[1].view::<f32>()?;
         for (at, y) in outputs[0].view_mut::<f32>()?.indexed_iter_mut() {
             let within = |axis: usize| {
                 (boxes[[at[0], 2 * axis]]..=boxes[[at[0], 2 * axis + 1]])

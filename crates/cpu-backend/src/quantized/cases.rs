@@ -70,12 +70,14 @@ fn case(name: &str, namesake: &str, mut inputs: Vec<Tensor>, keys: &[(&str, Conf
     let encodings = Tensor::from_slice(&[encodings.len(), 2], encodings.as_flattened());
     inputs.insert(0, encodings.expect("cases are small"));
     let config = keys.iter().try_fold(FuncConfig::new(), |all, key| all.with(key.0, key.1.clone()));
-    let (config, namesake) = (config.expect("keys differ"), namesake.to_owned());
+    let config = config.expect("keys differ");
+    let namesake = namesake.to_owned();
     let relu = name.ends_with("Relu") && !namesake.ends_with("Relu");
     let early = if name.contains("Conv") || name.contains("FC") { EARLY_HALF } else { 0.0 };
     let reference = move |inputs: &[Tensor], outputs: &mut [Tensor]| {
         let real = inputs[1..].iter().zip(INPUT_ENCODINGS).map(|(x, encoding)| decode(x, encoding));
-        let (real, mut y) = (real.collect::<Result<Vec<_>>>()?, Tensor::default());
+        let real = real.collect::<Result<Vec<_>>>()?;
+        let mut y = Tensor::default();
         BoundFunction::new(&namesake, Device::Cpu, &config)?
             .calc_into(&Vec::from_iter(real.iter().map(BufferArg::from)), &mut [&mut y])?;
         if outputs[0].dtype() == DType::F32 {

@@ -25,11 +25,13 @@ fn case(
     axes: &[usize],
     summary: Summary,
 ) -> Case {
-    let (dims, axes) = (dims.to_vec(), axes.to_vec());
+    let dims = dims.to_vec();
+    let axes = axes.to_vec();
     Case::new(function, inputs, move |inputs, outputs| {
         let mut groups = vec![Vec::new(); outputs[0].len()];
         for (mut position, &value) in inputs[0].data::<f32>()?.iter().enumerate() {
-            let (mut result, mut stride) = (0, 1);
+            let mut result = 0;
+            let mut stride = 1;
             for (axis, len) in dims.iter().enumerate().rev() {
                 if !axes.contains(&axis) {
                     (result, stride) = (result + position % len * stride, stride * len);
@@ -56,7 +58,8 @@ fn over_axes() -> Vec<Case> {
         ("ReduceL1", MAGNITUDES),
         ("ReduceL2", |group| SQUARES(group).sqrt()),
     ];
-    let (small, mut cases) = ([2, 3, 2, 3], Vec::new());
+    let small = [2, 3, 2, 3];
+    let mut cases = Vec::new();
     for (function, summary) in functions {
         for axes in [&[3][..], &[0], &[0, 2], &[1, 3], &[0, 1, 2, 3]] {
             let backward = format!("{function}Gradient");
@@ -78,11 +81,12 @@ fn over_axes() -> Vec<Case> {
 }
 
 fn over_ends() -> Vec<Case> {
-    let (shape, mut cases) = ([4, 2, 4], Vec::new());
+    let shape = [4, 2, 4];
+    let mut cases = Vec::new();
     for (end, one, two) in [("Front", [0], [0, 1]), ("Back", [2], [1, 2])] {
         for (kind, summary) in [("Sum", SUM), ("Mean", MEAN), ("Max", MAX)] {
-            let (function, backward) =
-                (format!("Reduce{end}{kind}"), format!("Reduce{end}{kind}Gradient"));
+            let function = format!("Reduce{end}{kind}");
+            let backward = format!("Reduce{end}{kind}Gradient");
             let mut operands = vec![OutputGrad(0), Input(0)];
             operands.extend((kind == "Max").then_some(Output(0)));
             let whole = case(&function, vec![distinct(&shape)], &shape, &two, summary);

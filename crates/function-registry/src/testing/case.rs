@@ -67,7 +67,8 @@ impl Case {
         config: FuncConfig,
         inputs: impl Into<Vec<Tensor>>,
     ) -> Self {
-        let (other, other_config) = (other.to_owned(), config.clone());
+        let other = other.to_owned();
+        let other_config = config.clone();
         let reference = move |inputs: &[Tensor], outputs: &mut [Tensor]| {
             let call = Call { name: &other, config: &other_config, inputs, sparse: None };
             outputs.clone_from_slice(&call.run(

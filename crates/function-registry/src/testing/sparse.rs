@@ -41,8 +41,8 @@ impl Sparse {
         let pattern = SparsePattern::new(format, places.shape, &places.starts, &places.indices)?;
         let mut inputs: Vec<_> = placed.iter().map(BufferArg::from).collect();
         if let Self::Input { input, values, .. } = self {
-            let (stored, mut output) =
-                (places.gather(dense)?.to_device(device)?, before.to_device(device)?);
+            let stored = places.gather(dense)?.to_device(device)?;
+            let mut output = before.to_device(device)?;
             inputs[input] = if values {
                 BufferArg::from(&stored).with_pattern(&pattern)?
             } else {
@@ -72,7 +72,8 @@ impl Sparse {
 
 impl Places {
     fn of(dense: &Tensor, format: SparseFormat) -> Result<Self> {
-        let (shape @ [rows, columns], values) = (dense.shape().try_into()?, dense.data::<f32>()?);
+        let shape @ [rows, columns] = dense.shape().try_into()?;
+        let values = dense.data::<f32>()?;
         let [(lines, line_stride), (width, stride)] = if format == SparseFormat::Csr {
             [(rows, columns), (columns, 1)]
         } else {

@@ -31,7 +31,8 @@ fn maker(
     output_grads: &[Option<Gradient>],
 ) -> Result<(Vec<OperatorDef>, Vec<Option<Gradient>>)> {
     let Some(passed @ Gradient::Dense(dy)) = &output_grads[0] else { bail!("sparse") };
-    let (x, y) = (&op.input, &op.output[0]);
+    let x = &op.input;
+    let y = &op.output[0];
     let dx: Vec<_> = x.iter().map(|input| format!("{input}_grad")).collect();
     let line = match op.r#type() {
         "Sum" => return Ok((vec![], vec![Some(passed.clone()); x.len()])),

@@ -54,7 +54,8 @@ fn create<T: Default + Send + Sync + 'static>(io: &mut Io) -> Result<()> {
 
 fn fetch_add<T: Element + Copy>(io: &mut Io, add: fn(T, T) -> Option<T>) -> Result<()> {
     io.input_value::<Mutex>(0)?;
-    let (a, b) = (io.input(1)?.item()?, io.input(2)?.item()?);
+    let a = io.input(1)?.item()?;
+    let b = io.input(2)?.item()?;
     let sum = add(a, b).with_context(|| format!("{a:?} + {b:?} overflows {}", T::DTYPE))?;
     io.output(0).assign(&[], &[sum])?;
     io.output(1).assign(&[], &[a])

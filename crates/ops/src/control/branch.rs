@@ -64,7 +64,8 @@ struct If {
 
 impl If {
     fn new(cx: &OpContext) -> Result<Self> {
-        let (then, otherwise) = (net(cx, "then_net")?, optional_net(cx, "else_net")?);
+        let then = net(cx, "then_net")?;
+        let otherwise = optional_net(cx, "else_net")?;
         Ok(Self { condition: Condition::new(cx), then, otherwise })
     }
 }
@@ -85,7 +86,8 @@ struct While {
 
 impl While {
     fn new(cx: &OpContext) -> Result<Self> {
-        let (body, update) = (net(cx, "loop_net")?, optional_net(cx, "cond_net")?);
+        let body = net(cx, "loop_net")?;
+        let update = optional_net(cx, "cond_net")?;
         Ok(Self { condition: Condition::new(cx), body, update })
     }
 }
@@ -104,13 +106,15 @@ impl ControlOperator for While {
 
 fn conditional(io: &mut Io) -> Result<()> {
     let [condition, if_true, if_false] = io.inputs()?;
-    let ([rows], choices) = (condition.dims()?, condition.data::<bool>()?);
+    let [rows] = condition.dims()?;
+    let choices = condition.data::<bool>()?;
     if if_true.shape().first() != Some(&rows) {
         return Err(if_true.mismatch(format_args!("{rows} rows, as the condition has")));
     }
     if_false.expect_dtype(&[if_true.dtype()])?;
     if_false.expect_shape(if_true.shape())?;
-    let (output, width) = (io.output(0), if_true.len() / rows.max(1));
+    let output = io.output(0);
+    let width = if_true.len() / rows.max(1);
     output.resize_on(if_true.device(), if_true.dtype(), if_true.shape())?;
     choices.iter().enumerate().try_for_each(|(row, &choice)| {
         let source = if choice { &if_true } else { &if_false };

@@ -29,7 +29,8 @@ fn atomic_iter(io: &mut Io) -> Result<()> {
 }
 
 fn increment(io: &mut Io) -> Result<()> {
-    let (name, blob) = (io.output_name(0), io.output_blob(0));
+    let name = io.output_name(0);
+    let blob = io.output_blob(0);
     let mut add_one = || {
         let count = blob.tensor()?.item::<i64>()?;
         ensure!((0..i64::MAX).contains(&count), "cannot count on from {count}");

@@ -45,7 +45,8 @@ impl Print {
 
     fn describe(&self, blob: &Blob) -> Result<String> {
         let Some(tensor) = blob.downcast_ref::<Tensor>() else { return Ok(blob.to_string()) };
-        let (host, shown) = (readable(tensor)?, tensor.len().min(self.limit));
+        let host = readable(tensor)?;
+        let shown = tensor.len().min(self.limit);
         let values: Vec<_> = if host.dtype() == DType::String {
             let strings = host.data::<ByteString>()?[..shown].iter();
             strings.map(|bytes| format!("{:?}", String::from_utf8_lossy(bytes))).collect()

@@ -68,8 +68,8 @@ struct Do {
 impl Do {
     fn new(cx: &OpContext) -> Result<Self> {
         let def = cx.def();
-        let (reuse, copy) =
-            (cx.arg_or("reuse_workspace", false)?, cx.arg_or("copy_external_blobs", false)?);
+        let reuse = cx.arg_or("reuse_workspace", false)?;
+        let copy = cx.arg_or("copy_external_blobs", false)?;
         let mode = match (def.is_gradient_op(), reuse, copy) {
             (true, true, _) => bail!("a gradient operator cannot have `reuse_workspace`"),
             (_, true, true) => {
@@ -80,9 +80,10 @@ impl Do {
             (.., true) => Mode::PushAndCopy,
             _ => Mode::Push,
         };
-        let (inputs, outputs) =
-            (&def.input[..def.input.len() - 1], &def.output[..def.output.len() - 1]);
-        let (stack_in, stack_out) = (&def.input[inputs.len()], &def.output[outputs.len()]);
+        let inputs = &def.input[..def.input.len() - 1];
+        let outputs = &def.output[..def.output.len() - 1];
+        let stack_in = &def.input[inputs.len()];
+        let stack_out = &def.output[outputs.len()];
         ensure!(
             stack_in == stack_out,
             "the last input and output must be one scope, found `{stack_in}` and `{stack_out}`"
@@ -158,7 +159,9 @@ fn bindings(cx: &OpContext, outer: &[String]) -> Result<Vec<(String, String)>> {
         inner.len(),
         positions.len()
     );
-    let (mut inner_seen, mut outer_seen, mut pairs) = (HashSet::new(), HashSet::new(), Vec::new());
+    let mut inner_seen = HashSet::new();
+    let mut outer_seen = HashSet::new();
+    let mut pairs = Vec::new();
     for (name, position) in inner.iter().zip(positions) {
         let source = outer.get(position).with_context(|| {
             format!("`{name}` is bound to blob {position}, but there are {}", outer.len())

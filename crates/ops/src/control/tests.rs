@@ -176,7 +176,8 @@ fn bad_bindings_are_refused() {
 
 #[test]
 fn rows_are_chosen_by_condition() {
-    let (a, b) = (tensor(&[2, 2], [1, 2, 3, 4]), tensor(&[2, 2], [5, 6, 7, 8]));
+    let a = tensor(&[2, 2], [1, 2, 3, 4]);
+    let b = tensor(&[2, 2], [5, 6, 7, 8]);
     let choose = |condition| Run::new("Conditional", [condition, a.clone(), b.clone()]);
     assert_eq!(choose(tensor(&[2], [false, true])).output(), tensor(&[2, 2], [5, 6, 3, 4]));
     assert!(choose(tensor(&[1], [true])).error().contains("expected 1 rows"));

@@ -96,7 +96,8 @@ mod tests {
 
     #[test]
     fn bad_shapes_and_arguments_are_named() {
-        let (x, w): (&[_], &[_]) = (&[1, 4, 3, 3], &[4, 4, 2, 2]);
+        let x: &[_] = &[1, 4, 3, 3];
+        let w: &[_] = &[4, 4, 2, 2];
         let cases = [
             (run("Conv", &[x, &[4, 3, 2, 2]]), "`x1`: expected shape [4, 4, 2, 2], found"),
             (run("Conv", &[x, w, &[3]]), "`x2`: expected 4 elements"),

@@ -43,7 +43,8 @@ impl Format {
         if self.rotated {
             return [a, b, c, d];
         }
-        let (width, height) = (c - a + self.extra, d - b + self.extra);
+        let width = c - a + self.extra;
+        let height = d - b + self.extra;
         [a + 0.5 * width, b + 0.5 * height, width, height]
     }
 }
@@ -96,12 +97,16 @@ impl Decoder {
         // Detectron lets no side grow more than from 16 pixels to 1000.
         const MAX_GROWTH: f32 = 1000.0 / 16.0;
         let [dx, dy, dw, dh] = std::array::from_fn(|index| deltas[index] / self.weights[index]);
-        let ([x, y, width, height], extra) = (self.format.extent(from), self.format.extra);
-        let (x, y) = (dx * width + x, dy * height + y);
-        let (width, height) = (dw.exp().min(MAX_GROWTH) * width, dh.exp().min(MAX_GROWTH) * height);
+        let [x, y, width, height] = self.format.extent(from);
+        let extra = self.format.extra;
+        let x = dx * width + x;
+        let y = dy * height + y;
+        let width = dw.exp().min(MAX_GROWTH) * width;
+        let height = dh.exp().min(MAX_GROWTH) * height;
         let clip = |at: f32, axis: usize| at.min(image[axis] - extra).max(0.0);
         if !self.format.rotated {
-            let (x2, y2) = (x + 0.5 * width - extra, y + 0.5 * height - extra);
+            let x2 = x + 0.5 * width - extra;
+            let y2 = y + 0.5 * height - extra;
             return [
                 clip(x - 0.5 * width, 1),
                 clip(y - 0.5 * height, 0),

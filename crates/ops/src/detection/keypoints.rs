@@ -16,18 +16,22 @@ fn keypoints(cx: &OpContext) -> Result<impl Operator + use<>> {
     let with_probability = cx.arg_or("should_output_softmax", false)?;
     Ok(move |io: &mut Io| {
         let [heatmaps, boxes] = io.inputs()?;
-        let ([count, kinds, side, width], [rows, columns]) = (heatmaps.dims()?, boxes.dims()?);
+        let [count, kinds, side, width] = heatmaps.dims()?;
+        let [rows, columns] = boxes.dims()?;
         if side != width || side < 2 {
             return Err(heatmaps.mismatch("square maps of at least 2 by 2"));
         }
         if rows != count || columns < 4 {
             return Err(boxes.mismatch(format_args!("shape [{count}, 4]")));
         }
-        let (boxes, y) = (boxes.data::<f32>()?, io.output(0).resized(&[count, 4, kinds])?);
+        let boxes = boxes.data::<f32>()?;
+        let y = io.output(0).resized(&[count, 4, kinds])?;
         for (index, map) in heatmaps.data::<f32>()?.chunks(side * side).enumerate() {
-            let (roi, kind) = (index / kinds, index % kinds);
+            let roi = index / kinds;
+            let kind = index % kinds;
             let top = (0..map.len()).fold(0, |top, at| if map[at] > map[top] { at } else { top });
-            let (pixel, frame) = ([top % side, top / side], &boxes[roi * columns..]);
+            let pixel = [top % side, top / side];
+            let frame = &boxes[roi * columns..];
             let (offset, score) = refine(map, side, pixel);
             let [across, down] = [0, 1].map(|axis| {
                 let extent = (frame[axis + 2] - frame[axis]).max(1.0);
@@ -50,9 +54,11 @@ fn refine(map: &[f32], side: usize, pixel: [usize; 2]) -> ([f32; 2], f32) {
     let [[left, x, right], [up, y, down]] =
         pixel.map(|at| [at.abs_diff(1), at, if at + 1 < side { at + 1 } else { at - 1 }]);
     let at = |x: usize, y: usize| map[y * side + x];
-    let (peak, gx, gy) =
-        (at(x, y), (at(right, y) - at(left, y)) / 2.0, (at(x, down) - at(x, up)) / 2.0);
-    let (xx, yy) = (at(left, y) - 2.0 * peak + at(right, y), at(x, up) - 2.0 * peak + at(x, down));
+    let peak = at(x, y);
+    let gx = (at(right, y) - at(left, y)) / 2.0;
+    let gy = (at(x, down) - at(x, up)) / 2.0;
+    let xx = at(left, y) - 2.0 * peak + at(right, y);
+    let yy = at(x, up) - 2.0 * peak + at(x, down);
     let xy = (at(right, down) - at(left, down) - at(right, up) + at(left, up)) / 4.0;
     let determinant = xx * yy - xy * xy;
     if determinant.abs() < FLAT {

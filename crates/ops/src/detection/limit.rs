@@ -122,7 +122,8 @@ impl Detections {
 
     /// Leaves an image's detections in `found`, class by class.
     fn suppress(&mut self, scores: &[f32], boxes: &[f32], rows: Range<usize>, classes: usize) {
-        let (format, boxes_in_row) = (self.suppression.format, self.boxes_in_row(classes));
+        let format = self.suppression.format;
+        let boxes_in_row = self.boxes_in_row(classes);
         let Buffers { ranked, kept, found, .. } = &mut self.buffers;
         found.clear();
         for class in (1..classes).take_while(|_| !rows.is_empty()) {
@@ -162,9 +163,10 @@ impl Detections {
     }
 
     fn write(&self, output: usize, classes: usize, tensor: &mut Tensor) -> Result<()> {
-        let (results, images) = (&self.buffers.results, self.buffers.splits.len());
-        let (len, first_class) =
-            (self.suppression.format.len(), usize::from(!self.output_has_background));
+        let results = &self.buffers.results;
+        let images = self.buffers.splits.len();
+        let len = self.suppression.format.len();
+        let first_class = usize::from(!self.output_has_background);
         match output {
             0 => list(tensor, results, |result| result.candidate.scored.score)?,
             1 => {
@@ -216,7 +218,9 @@ impl Operator for Detections {
         }
         self.read_splits(io.optional_input(2)?, rows)?;
         self.buffers.results.clear();
-        let (scores, boxes, mut start) = (scores.data()?, boxes.data()?, 0);
+        let scores = scores.data()?;
+        let boxes = boxes.data()?;
+        let mut start = 0;
         for image in 0..self.buffers.splits.len() {
             let end = start + self.buffers.splits[image];
             self.suppress(scores, boxes, start..end, classes);

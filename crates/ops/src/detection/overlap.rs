@@ -25,8 +25,8 @@ impl Format {
 
 /// Expresses `a` in the frame of `b`, where `b` is upright and centred, and cuts it along its sides.
 fn rotated_intersection(a: &Coordinates, b: &Coordinates) -> f32 {
-    let ([ax, ay, aw, ah, a_angle], [bx, by, bw, bh, b_angle]) =
-        (a.map(f64::from), b.map(f64::from));
+    let [ax, ay, aw, ah, a_angle] = a.map(f64::from);
+    let [bx, by, bw, bh, b_angle] = b.map(f64::from);
     let reach = (aw.abs() + ah.abs() + bw.abs() + bh.abs()) / 2.0;
     if (ax - bx).abs() > reach || (ay - by).abs() > reach {
         return 0.0;
@@ -61,7 +61,8 @@ fn edges(polygon: &[Point]) -> impl Iterator<Item = (Point, Point)> {
 fn cut(polygon: &[Point], depth: impl Fn(Point) -> f64) -> Polygon {
     let mut kept = Polygon::new();
     for (p, q) in edges(polygon) {
-        let (from, to) = (depth(p), depth(q));
+        let from = depth(p);
+        let to = depth(q);
         if from >= 0.0 {
             kept.push(p);
         }

@@ -32,14 +32,16 @@ fn each_row(
 }
 
 fn forward(io: &mut Io) -> Result<()> {
-    let ([x, indices], y) = (io.inputs()?, io.output(0));
+    let [x, indices] = io.inputs()?;
+    let y = io.output(0);
     y.resize_on(x.device(), x.dtype(), x.shape())?;
     each_row(x, indices, |row, named, len| y.copy_range(row, &x, named, len))
 }
 
 fn backward(io: &mut Io) -> Result<()> {
     let [indices, dy] = io.inputs()?;
-    let (from, dx) = (dy.data::<f32>()?, io.output(0).resized::<f32>(dy.shape())?);
+    let from = dy.data::<f32>()?;
+    let dx = io.output(0).resized::<f32>(dy.shape())?;
     dx.fill(0.0);
     each_row(dy, indices, |row, named, len| {
         dx[named..][..len].iter_mut().zip(&from[row..]).for_each(|(dx, dy)| *dx += dy);

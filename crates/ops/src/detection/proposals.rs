@@ -58,14 +58,18 @@ impl Proposals {
 
     /// Leaves one image's proposals in `kept`.
     fn propose(&mut self, [scores, deltas, anchors]: [&[f32]; 3], map: [usize; 2], info: [f32; 3]) {
-        let (format, pixels, [height, width, scale]) = (self.decoder.format, map[0] * map[1], info);
+        let format = self.decoder.format;
+        let pixels = map[0] * map[1];
+        let [height, width, scale] = info;
         self.ranked.clear();
         self.ranked.extend(scores.iter().enumerate().map(Scored::new));
         keep_best(&mut self.ranked, self.considered);
         let decoded = self.ranked.iter().map(|&scored| {
-            let (anchor, pixel) = (scored.index / pixels * format.len(), scored.index % pixels);
+            let anchor = scored.index / pixels * format.len();
+            let pixel = scored.index % pixels;
             let shift = [pixel % map[1], pixel / map[1]].map(|at| at as f32 * self.stride);
-            let (mut from, mut by) = (format.read(&anchors[anchor..]), [0.0; 5]);
+            let mut from = format.read(&anchors[anchor..]);
+            let mut by = [0.0; 5];
             for index in 0..format.len() {
                 by[index] = deltas[(anchor + index) * pixels + pixel];
                 from[index] += if format.rotated && index >= 2 { 0.0 } else { shift[index % 2] };
@@ -92,7 +96,9 @@ impl Operator for Proposals {
         deltas.expect_shape(&[images, kinds * len, height, width])?;
         self.decoder.format.rotated = len == 5;
         self.decoder.check()?;
-        let (scores, deltas, count) = (scores.data()?, deltas.data()?, kinds * height * width);
+        let scores = scores.data()?;
+        let deltas = deltas.data()?;
+        let count = kinds * height * width;
         self.rois.clear();
         self.scores.clear();
         for (image, &info) in image_info(im_info, Some(images))?.iter().enumerate() {

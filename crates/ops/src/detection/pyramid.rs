@@ -40,7 +40,8 @@ fn collect(cx: &OpContext) -> Result<impl Operator + use<>> {
 }
 
 fn distribute(cx: &OpContext) -> Result<impl Operator + use<>> {
-    let (mut distributor, mut rois) = (Distributor::new(cx, 0)?, Vec::new());
+    let mut distributor = Distributor::new(cx, 0)?;
+    let mut rois = Vec::new();
     Ok(move |io: &mut Io| {
         rois.clear();
         append(io.input(0)?, &mut rois)?;
@@ -49,7 +50,8 @@ fn distribute(cx: &OpContext) -> Result<impl Operator + use<>> {
 }
 
 fn collect_and_distribute(cx: &OpContext) -> Result<impl Operator + use<>> {
-    let (mut collector, mut distributor) = (Collector::new(cx)?, Distributor::new(cx, 1)?);
+    let mut collector = Collector::new(cx)?;
+    let mut distributor = Distributor::new(cx, 1)?;
     Ok(move |io: &mut Io| distributor.run(collector.run(io)?, io))
 }
 
@@ -81,7 +83,8 @@ struct Collector {
 
 impl Collector {
     fn new(cx: &OpContext) -> Result<Self> {
-        let (expected, found) = (2 * levels(cx, "rpn", 6)?.1, cx.inputs().len());
+        let expected = 2 * levels(cx, "rpn", 6)?.1;
+        let found = cx.inputs().len();
         ensure!(
             expected == found as i64,
             "`rpn_min_level` and `rpn_max_level` call for {expected} inputs, found {found}"
@@ -95,7 +98,8 @@ impl Collector {
         self.ranked.clear();
         let levels = io.input_count() / 2;
         for level in 0..levels {
-            let (start, scores) = (self.all.len(), io.input(levels + level)?);
+            let start = self.all.len();
+            let scores = io.input(levels + level)?;
             append(io.input(level)?, &mut self.all)?;
             if start + scores.len() != self.all.len() {
                 return Err(scores.mismatch(format_args!("{} scores", self.all.len() - start)));
@@ -125,7 +129,8 @@ struct Distributor {
 
 impl Distributor {
     fn new(cx: &OpContext, first_output: usize) -> Result<Self> {
-        let ((first, count), found) = (levels(cx, "roi", 5)?, cx.outputs().len());
+        let (first, count) = levels(cx, "roi", 5)?;
+        let found = cx.outputs().len();
         let expected = count + first_output as i64 + 1;
         ensure!(
             expected == found as i64,
@@ -160,7 +165,8 @@ impl Distributor {
             let rows =
                 io.output(self.first_output + level).resized(&[members.clone().count(), 5])?;
             for (row, index) in rows.as_chunks_mut().0.iter_mut().zip(members) {
-                (*row, self.restore[index]) = (rois[index], place);
+                *row = rois[index];
+                self.restore[index] = place;
                 place += 1;
             }
         }

@@ -60,12 +60,16 @@ fn introsort(scores: &mut [Scored], depth: u32) {
 
 /// Hoare's partition around a median of three, which goes first. Returns where the second part starts.
 fn partition(scores: &mut [Scored]) -> usize {
-    let (second, middle, last) = (1, scores.len() / 2, scores.len() - 1);
+    let second = 1;
+    let middle = scores.len() / 2;
+    let last = scores.len() - 1;
     let beats = |a: usize, b: usize| scores[a].beats(scores[b]);
     let (better, worse) = if beats(second, middle) { (second, middle) } else { (middle, second) };
     let median = [worse, better].into_iter().find(|&at| beats(at, last));
     scores.swap(0, median.map_or(better, |at| if at == worse { worse } else { last }));
-    let (pivot, mut low, mut high) = (scores[0], 1, last);
+    let pivot = scores[0];
+    let mut low = 1;
+    let mut high = last;
     loop {
         while scores[low].beats(pivot) {
             low += 1;
@@ -77,7 +81,8 @@ fn partition(scores: &mut [Scored]) -> usize {
             return low;
         }
         scores.swap(low, high);
-        (low, high) = (low + 1, high - 1);
+        low += 1;
+        high -= 1;
     }
 }
 

@@ -52,7 +52,8 @@ impl Suppression {
             .min_by(|&a, &b| candidates[b].scored.score.total_cmp(&candidates[a].scored.score))
         {
             candidates.swap(settled, best);
-            let (best, mut position) = (candidates[settled].coordinates, 0);
+            let best = candidates[settled].coordinates;
+            let mut position = 0;
             settled += 1;
             candidates.retain_mut(|other| {
                 position += 1;

@@ -20,8 +20,8 @@ fn assert_near(found: &Tensor, expected: &[f32]) {
 
 /// One anchor of 20 by 10 pixels, on a map of three pixels that lie 4 apart.
 fn proposals(im_info: Tensor) -> Run {
-    let (scores, anchors) =
-        (floats(&[1, 1, 1, 3], [0.5, 0.9, 0.7]), floats(&[1, 4], [0., 0., 19., 9.]));
+    let scores = floats(&[1, 1, 1, 3], [0.5, 0.9, 0.7]);
+    let anchors = floats(&[1, 4], [0., 0., 19., 9.]);
     Run::new("GenerateProposals", [scores, zeros(&[1, 4, 1, 3]), im_info, anchors])
         .arg("spatial_scale", 0.25)
         .arg("min_size", 1.0)
@@ -134,7 +134,8 @@ fn a_keypoint_is_the_top_of_a_paraboloid() {
 
 #[test]
 fn gradients_match_finite_differences() {
-    let (x, rois) = (distinct(&[2, 2, 4, 5]), floats(&[1, 5], [1.0, 0.4, 1.0, 3.7, 3.0]));
+    let x = distinct(&[2, 2, 4, 5]);
+    let rois = floats(&[1, 5], [1.0, 0.4, 1.0, 3.7, 3.0]);
     let pooled = |name| Run::new(name, [x.clone(), rois.clone()]).arg("pooled_w", 2);
     pooled("RoIAlign").arg("aligned", 1).check_gradient(&[0]);
     pooled("RoIAlignRotated").check_gradient(&[0]);

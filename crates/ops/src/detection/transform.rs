@@ -38,8 +38,10 @@ impl Transform {
 
 impl Operator for Transform {
     fn run(&mut self, io: &mut Io) -> Result<()> {
-        let ([rois, deltas, im_info], format) = (io.inputs()?, self.decoder.format);
-        let ([count, columns], len) = (rois.dims()?, format.len());
+        let [rois, deltas, im_info] = io.inputs()?;
+        let format = self.decoder.format;
+        let [count, columns] = rois.dims()?;
+        let len = format.len();
         if columns != len && columns != len + 1 {
             return Err(rois.mismatch(format_args!("{len} or {} columns", len + 1)));
         }
@@ -50,12 +52,14 @@ impl Operator for Transform {
         let infos = image_info(im_info, (columns == len).then_some(1))?;
         self.splits.clear();
         self.splits.resize(infos.len(), 0.0);
-        let (deltas, boxes) = (deltas.data::<f32>()?, io.output(0).resized(&[count, row_len])?);
+        let deltas = deltas.data::<f32>()?;
+        let boxes = io.output(0).resized(&[count, row_len])?;
         for (row, roi) in rois.data::<f32>()?.chunks(columns).enumerate() {
             let image = if columns > len { roi[0] } else { 0.0 };
             let Some(&[height, width, scale]) = infos.get(image as usize).filter(|_| image >= 0.0)
             else {
-                let (name, images) = (im_info.name(), infos.len());
+                let name = im_info.name();
+                let images = infos.len();
                 let fault =
                     anyhow!("region {row} is in image {image}, but `{name}` lists {images}");
                 return Err(rois.error(fault));

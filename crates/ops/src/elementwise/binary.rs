@@ -50,7 +50,9 @@ fn power(def: &OperatorDef) -> Result<Option<FunctionCall>> {
 fn fixed_power_gradient(backward: &mut Backward) -> Result<()> {
     let exponent: f32 =
         backward.forward().get_arg("exponent")?.context("argument `exponent` is missing")?;
-    let (x, dy, dx) = (backward.input(0), backward.output_grad(0)?, backward.input_grad(0));
+    let x = backward.input(0);
+    let dy = backward.output_grad(0)?;
+    let dx = backward.input_grad(0);
     let in_place = x == backward.output(0);
     let slope = if dx == dy { format!("{dx}_autogen_slope") } else { dx.clone() };
     // A constant has no slope, even at 0. In place, `x` holds the power.
@@ -67,9 +69,12 @@ fn fixed_power_gradient(backward: &mut Backward) -> Result<()> {
 
 /// `da = b aᵇ⁻¹ dy` and `db = y ln(a) dy`.
 fn power_gradient(backward: &mut Backward) -> Result<()> {
-    let (a, b, y, dy) =
-        (backward.input(0), backward.input(1), backward.output(0), backward.output_grad(0)?);
-    let (da, db) = (&*backward.input_grad(0), &*backward.input_grad(1));
+    let a = backward.input(0);
+    let b = backward.input(1);
+    let y = backward.output(0);
+    let dy = backward.output_grad(0)?;
+    let da = &*backward.input_grad(0);
+    let db = &*backward.input_grad(1);
     let terms = &*format!("{db}_autogen_pre_red");
     backward.call_without_args("ConstantFill", &[b], &[db]).set_arg("value", 1.0);
     backward.call_without_args("Sub", &[b, db], &[db]);

@@ -49,7 +49,8 @@ fn cast_back(backward: &mut Backward) -> Result<()> {
     let forward = backward.forward();
     let renamed = |old, new: &str| Some(Argument::new(new, forward.find_arg(old)?.clone()));
     let to = renamed("from_type", "to").context("argument `from_type` is missing")?;
-    let (dy, dx) = (backward.output_grad(0)?, backward.input_grad(0));
+    let dy = backward.output_grad(0)?;
+    let dx = backward.input_grad(0);
     backward.call_without_args("Cast", &[dy], &[dx]).arg =
         [to].into_iter().chain(renamed("to", "from_type")).collect();
     Ok(())

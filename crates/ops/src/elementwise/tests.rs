@@ -151,7 +151,8 @@ fn bad_input_is_named() {
 #[test]
 fn strings_are_chosen_passed_on_and_made() {
     let strings = |values: [&str; 4]| tensor(&[2, 2], values.map(ByteString::from));
-    let (a, b) = (strings(["a", "b", "c", "d"]), strings(["A", "B", "C", "D"]));
+    let a = strings(["a", "b", "c", "d"]);
+    let b = strings(["A", "B", "C", "D"]);
     let each =
         Run::new("Where", [tensor(&[2, 2], [true, false, false, true]), a.clone(), b.clone()]);
     assert_eq!(each.output(), strings(["a", "B", "C", "d"]));

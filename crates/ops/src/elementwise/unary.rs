@@ -59,14 +59,16 @@ pub(super) fn linear(backward: &mut Backward) -> Result<()> {
 /// Caffe2 doubles `dy` in place, which spoils it for any other operator that shares it.
 fn square_gradient(backward: &mut Backward) -> Result<()> {
     inputs_survive(backward)?;
-    let (dy, dx) = (backward.output_grad(0)?, backward.input_grad(0));
+    let dy = backward.output_grad(0)?;
+    let dx = backward.input_grad(0);
     backward.call_without_args("Mul", &[dy, backward.input(0)], &[&dx]);
     backward.call_without_args("Scale", &[&dx], &[&dx]).set_arg("scale", 2.0);
     Ok(())
 }
 
 fn root_gradient(backward: &mut Backward) -> Result<()> {
-    let (dy, dx) = (backward.output_grad(0)?, backward.input_grad(0));
+    let dy = backward.output_grad(0)?;
+    let dx = backward.input_grad(0);
     backward.call_without_args("Scale", &[dy], &[&dx]).set_arg("scale", 0.5);
     backward.call_without_args("Div", &[&dx, backward.output(0)], &[&dx]);
     Ok(())

@@ -77,13 +77,15 @@ fn dense_gradient(backward: &mut Backward, pooling: &str) -> Result<()> {
 
 fn sparse_gradient(backward: &mut Backward, pooling: &str) -> Result<()> {
     let forward = backward.forward();
-    let (table, last) = (backward.input(0), forward.input.len() - 1);
-    let (indices, values) = (backward.input(last - 1), format!("{table}_grad_values"));
+    let table = backward.input(0);
+    let last = forward.input.len() - 1;
+    let indices = backward.input(last - 1);
+    let values = format!("{table}_grad_values");
     let weights = (last == 3).then(|| backward.input(1));
     let mut inputs = Vec::from_iter(weights);
     inputs.extend([backward.output_grad(0)?, backward.input(last)]);
-    let (mut op_type, mut outputs) =
-        (format!("SparseLengthsIndicesInGradient{pooling}"), vec![values.clone()]);
+    let mut op_type = format!("SparseLengthsIndicesInGradient{pooling}");
+    let mut outputs = vec![values.clone()];
     if weights.is_some() && forward.get_arg("grad_on_weights")? == Some(true) {
         op_type += "WithMainInput";
         inputs.push(table);

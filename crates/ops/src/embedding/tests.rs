@@ -13,7 +13,8 @@ fn lookup(op_type: &str, indices: &[i64], lengths: &[i32]) -> Run {
 
 #[test]
 fn lookups_differentiate_with_repeated_rows_and_empty_segments() {
-    let (indices, lengths) = ([3, 0, 3, 1, 3], [2, 0, 3]);
+    let indices = [3, 0, 3, 1, 3];
+    let lengths = [2, 0, 3];
     for op_type in ["SparseLengthsSum", "SparseLengthsMean", "SparseLengthsWeightedSum"] {
         lookup(op_type, &indices, &lengths).check_gradient(&[0]);
     }

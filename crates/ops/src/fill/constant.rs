@@ -59,7 +59,8 @@ fn repeat(value: &Tensor, shape: &[usize], output: &mut Tensor) -> Result<()> {
 
 impl Operator for ConstantFill {
     fn run(&mut self, io: &mut Io) -> Result<()> {
-        let (shape, device) = (self.shape.get(io)?, io.device());
+        let shape = self.shape.get(io)?;
+        let device = io.device();
         if io.input_count() == 2 {
             let given = io.peek(1)?;
             given.expect_dtype(&[self.value.dtype()])?;

@@ -52,7 +52,8 @@ impl GivenFill {
 impl Operator for GivenFill {
     fn run(&mut self, io: &mut Io) -> Result<()> {
         let shape = self.shape.get(io)?;
-        let (expected, found) = (element_count(shape)?, self.values.len());
+        let expected = element_count(shape)?;
+        let found = self.values.len();
         ensure!(expected == found, "shape {shape:?} needs {expected} values, found {found}");
         self.values.reshape(shape)?;
         let device = if self.values.dtype() == DType::String { Device::Cpu } else { io.device() };

@@ -45,7 +45,8 @@ fn drawing<D: Distribution<f32>, F: Fn(&[usize]) -> Result<D> + Send + 'static>(
     cx: &OpContext,
     choose: F,
 ) -> Result<impl Operator + use<D, F>> {
-    let (mut shape, mut rng) = (FillShape::new(cx)?, generator(cx));
+    let mut shape = FillShape::new(cx)?;
+    let mut rng = generator(cx);
     Ok(move |io: &mut Io| {
         let shape = shape.get(io)?;
         let distribution = choose(shape)?;
@@ -64,7 +65,8 @@ fn draw<T: Scalar>(
 }
 
 fn gaussian(cx: &OpContext) -> Result<impl Operator + use<>> {
-    let (mean, std) = (cx.arg_or("mean", 0f32)?, cx.arg_or("std", 1f32)?);
+    let mean = cx.arg_or("mean", 0f32)?;
+    let std = cx.arg_or("std", 1f32)?;
     let normal = Normal::new(mean, std).with_context(|| format!("argument `std` is {std}"))?;
     drawing(cx, move |_| Ok(normal))
 }
@@ -95,14 +97,17 @@ fn uniform<T>(cx: &OpContext) -> Result<impl Operator + use<T>>
 where
     T: Scalar + SampleUniform + FromArgument + From<bool> + Display,
 {
-    let (min, max) = (cx.arg::<T>("min")?, cx.arg::<T>("max")?);
+    let min = cx.arg::<T>("min")?;
+    let max = cx.arg::<T>("max")?;
     let from_inputs = cx.inputs().len() == 3;
     ensure!(cx.inputs().len() != 2, "expected both limits as inputs, or neither");
     ensure!(!from_inputs || min.or(max).is_none(), "limits cannot be both arguments and inputs");
-    let (min, max) = (min.unwrap_or(false.into()), max.unwrap_or(true.into()));
+    let min = min.unwrap_or(false.into());
+    let max = max.unwrap_or(true.into());
     ensure!(min < max, "expected `min` below `max`, found {min} and {max}");
 
-    let (mut shape, mut rng) = (FillShape::new(cx)?, generator(cx));
+    let mut shape = FillShape::new(cx)?;
+    let mut rng = generator(cx);
     Ok(move |io: &mut Io| {
         let shape = shape.get(io)?;
         let (min, max) =

@@ -18,8 +18,10 @@ register_operator! {
 }
 
 fn one_hot(io: &mut Io) -> Result<()> {
-    let (indices, size) = (io.input(0)?, count(io.input(1)?)?);
-    let ([rows], indices) = (indices.dims()?, positions(indices, size)?);
+    let indices = io.input(0)?;
+    let size = count(io.input(1)?)?;
+    let [rows] = indices.dims()?;
+    let indices = positions(indices, size)?;
     let y = io.output(0).resized::<f32>(&[rows, size])?;
     y.fill(0.0);
     indices.enumerate().for_each(|(row, index)| y[row * size + index] = 1.0);

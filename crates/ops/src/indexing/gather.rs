@@ -25,7 +25,8 @@ fn gather_gradient(backward: &mut Backward) -> Result<()> {
     if dense == Some(true) {
         return backward.call_by_roles("SparseToDense", &[Input(1), OutputGrad(0), Input(0)], &[0]);
     }
-    let (indices, values) = (backward.input(1).to_owned(), backward.output_grad(0)?.to_owned());
+    let indices = backward.input(1).to_owned();
+    let values = backward.output_grad(0)?.to_owned();
     backward.set_input_grad(0, Gradient::Sparse { indices, values });
     Ok(())
 }

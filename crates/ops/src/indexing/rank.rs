@@ -59,17 +59,20 @@ fn with_len(x: Input, axis: usize, len: usize) -> Shape {
 }
 
 fn arg_extreme(cx: &OpContext, wanted: Ordering) -> Result<impl Operator + use<>> {
-    let (axis, keep) = (cx.arg_or("axis", -1)?, cx.arg_or("keepdims", true)?);
+    let axis = cx.arg_or("axis", -1)?;
+    let keep = cx.arg_or("keepdims", true)?;
     Ok(move |io: &mut Io| {
         let x = io.input(0)?;
         let axis = x.axis(axis)?;
-        let (lines, mut shape) = (Lines::along(axis, x.shape()), with_len(x, axis, 1));
+        let lines = Lines::along(axis, x.shape());
+        let mut shape = with_len(x, axis, 1);
         if !keep {
             shape.remove(axis);
         }
         x.expect_dtype(&[DType::F32, DType::F64, DType::I32, DType::I64])?;
         with_dtype!(x.dtype(), T in [f32, f64, i32, i64] => {
-            let (x, y) = (x.data::<T>()?, io.output(0).resized::<i64>(&shape)?);
+            let x = x.data::<T>()?;
+            let y = io.output(0).resized::<i64>(&shape)?;
             for (line, y) in y.iter_mut().enumerate() {
                 let elements = lines.positions(line).map(|at| x[at]).zip(0..);
                 let best = match wanted {
@@ -84,7 +87,8 @@ fn arg_extreme(cx: &OpContext, wanted: Ordering) -> Result<impl Operator + use<>
 }
 
 fn top_k(cx: &OpContext) -> Result<impl Operator + use<>> {
-    let (fixed, axis) = (cx.arg::<i64>("k")?, cx.arg_or("axis", -1)?);
+    let fixed = cx.arg::<i64>("k")?;
+    let axis = cx.arg_or("axis", -1)?;
     let mut best = Vec::new();
     Ok(move |io: &mut Io| {
         let k = match io.optional_input(1)? {
@@ -94,11 +98,14 @@ fn top_k(cx: &OpContext) -> Result<impl Operator + use<>> {
         ensure!(k > 0, "`k` must be at least 1");
         let x = io.input(0)?;
         let axis = x.axis(axis)?;
-        let (shape, from) = (with_len(x, axis, k), Lines::along(axis, x.shape()));
-        let (x, to) = (x.data::<f32>()?, Lines { len: k, ..from });
+        let shape = with_len(x, axis, k);
+        let from = Lines::along(axis, x.shape());
+        let x = x.data::<f32>()?;
+        let to = Lines { len: k, ..from };
 
         let [values, indices] = io.outputs();
-        let (values, indices) = (values.resized::<f32>(&shape)?, indices.resized::<i64>(&shape)?);
+        let values = values.resized::<f32>(&shape)?;
+        let indices = indices.resized::<i64>(&shape)?;
         let len = values.len();
         for line in 0..len / k {
             select_largest(from.positions(line).map(|at| x[at]), k, &mut best);
@@ -110,7 +117,8 @@ fn top_k(cx: &OpContext) -> Result<impl Operator + use<>> {
 
         if io.output_count() > 2 {
             let [_, indices, flat] = io.outputs();
-            let (indices, flat) = (indices.data::<i64>()?, flat.resized::<i64>(&[len])?);
+            let indices = indices.data::<i64>()?;
+            let flat = flat.resized::<i64>(&[len])?;
             for (line, at) in
                 (0..len / k).flat_map(|line| to.positions(line).map(move |at| (line, at)))
             {
@@ -151,11 +159,14 @@ fn top_k_gradient(cx: &OpContext) -> Result<impl Operator + use<>> {
     let axis = cx.arg_or("axis", -1)?;
     Ok(move |io: &mut Io| {
         let [dy, indices, x] = io.inputs()?;
-        let (k, axis) = (dy.shape()[dy.axis(axis)?], x.axis(axis)?);
+        let k = dy.shape()[dy.axis(axis)?];
+        let axis = x.axis(axis)?;
         dy.expect_shape(&with_len(x, axis, k))?;
         indices.expect_shape(dy.shape())?;
-        let (from, to) = (Lines::along(axis, x.shape()), Lines::along(axis, dy.shape()));
-        let (dy, picked) = (dy.data::<f32>()?, indices.indices()?);
+        let from = Lines::along(axis, x.shape());
+        let to = Lines::along(axis, dy.shape());
+        let dy = dy.data::<f32>()?;
+        let picked = indices.indices()?;
         let dx = io.output(0).resized::<f32>(x.shape())?;
         dx.fill(0.0);
         for line in 0..dy.len() / k.max(1) {

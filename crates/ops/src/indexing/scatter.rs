@@ -60,10 +60,13 @@ fn scatter<T: Element + Copy>(
 }
 
 fn scatter_assign(io: &mut Io) -> Result<()> {
-    let (x, indices, rows) = (io.peek(0)?, io.input(1)?, io.input(2)?);
+    let x = io.peek(0)?;
+    let indices = io.input(1)?;
+    let rows = io.input(2)?;
     let (len, width) = as_matrix(x)?;
     expect_rows(rows, x.dtype(), indices.len(), width)?;
-    let (indices, x) = (positions(indices, len)?, io.update(0, 0)?);
+    let indices = positions(indices, len)?;
+    let x = io.update(0, 0)?;
     indices
         .enumerate()
         .try_for_each(|(row, to)| x.copy_range(to * width, &rows, row * width, width))
@@ -72,8 +75,11 @@ fn scatter_assign(io: &mut Io) -> Result<()> {
 fn scatter_weighted_sum(cx: &OpContext) -> Result<impl Operator + use<>> {
     ensure!(cx.inputs().len() % 2 == 1, "each tensor of rows needs a weight after it");
     Ok(|io: &mut Io| {
-        let (x, own_weight, indices) = (io.peek(0)?, io.input(1)?.item::<f32>()?, io.input(2)?);
-        let ((len, width), dtype) = (as_matrix(x)?, x.dtype());
+        let x = io.peek(0)?;
+        let own_weight = io.input(1)?.item::<f32>()?;
+        let indices = io.input(2)?;
+        let (len, width) = as_matrix(x)?;
+        let dtype = x.dtype();
         x.expect_dtype(&[DType::F32, DType::F64])?;
         if x.is_empty() {
             return Ok(());
@@ -84,7 +90,8 @@ fn scatter_weighted_sum(cx: &OpContext) -> Result<impl Operator + use<>> {
             expect_rows(rows, dtype, indices.len(), width)?;
             terms.push((rows, io.input(input + 1)?.item::<f32>()?));
         }
-        let (indices, x) = (positions(indices, len)?, io.update(0, 0)?);
+        let indices = positions(indices, len)?;
+        let x = io.update(0, 0)?;
         with_dtype!(dtype, T in [f32, f64] => {
             let values = x.data_mut::<T>()?;
             for index in indices.clone().filter(|_| own_weight != 1.0) {
@@ -126,7 +133,8 @@ fn sum_rows(indices: Input, rows: Input, len: Option<usize>, y: &mut Tensor) -> 
         Some(len) => len,
         None => indices.indices()?.iter().max().map_or(0, |last| last.max(0) as usize + 1),
     };
-    let (indices, width) = (positions(indices, len)?, row.iter().product());
+    let indices = positions(indices, len)?;
+    let width = row.iter().product();
     rows.expect_dtype(&[DType::F32, DType::F64, DType::I32, DType::I64])?;
     y.resize(rows.dtype(), &Shape::from_iter([len].iter().chain(row).copied()))?;
     y.bytes_mut().unwrap_or_default().fill(0);

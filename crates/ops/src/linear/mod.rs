@@ -52,11 +52,13 @@ fn product_gradient(backward: &mut Backward) -> Result<()> {
     );
     let operand = |index: usize| -> Result<Factor> {
         let [transposed, axis] = SIDES[index];
-        let (transposed, axis) = (forward.get_arg(transposed)?, forward.get_arg(axis)?);
+        let transposed = forward.get_arg(transposed)?;
+        let axis = forward.get_arg(axis)?;
         let axis = flattens.then_some(axis.unwrap_or(1));
         Ok(Factor { name: &forward.input[index], transposed: transposed.unwrap_or(false), axis })
     };
-    let (a, b) = (operand(0)?, operand(1)?);
+    let a = operand(0)?;
+    let b = operand(1)?;
     let dy = Factor { name: backward.output_grad(0)?, transposed: false, axis: None };
     for (index, (of, [left, right])) in [(a, [dy, b.t()]), (b, [a.t(), dy])].into_iter().enumerate()
     {

@@ -40,8 +40,8 @@ fn products_differentiate_with_any_transposes_and_axes() {
 
 #[test]
 fn vectors_multiply_as_in_numpy() {
-    let (vector, matrix) =
-        (tensor(&[2], [1.0f32, 10.0]), tensor(&[1, 2, 3], [1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0]));
+    let vector = tensor(&[2], [1.0f32, 10.0]);
+    let matrix = tensor(&[1, 2, 3], [1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0]);
     let product = |a: &_, b: &_| Run::new("BatchMatMul", [Clone::clone(a), Clone::clone(b)]);
     let expected = tensor(&[1, 3], [41.0f32, 52.0, 63.0]);
     assert_eq!(product(&vector, &matrix).output(), expected);

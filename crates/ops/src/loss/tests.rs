@@ -13,7 +13,8 @@ fn loss(run: &Run) -> f32 {
 
 #[test]
 fn losses_differentiate() {
-    let (p, labels) = (uniform_in(&[2, 3], 0.2, 1.0), tensor(&[2], [2, 0]));
+    let p = uniform_in(&[2, 3], 0.2, 1.0);
+    let labels = tensor(&[2], [2, 0]);
     softmax_loss([p.clone(), labels.clone()]).check_gradient_of(1, &[0]);
     softmax_loss([p.clone(), labels.clone(), uniform_in(&[2], 1.0, 2.0)])
         .check_gradient_of(1, &[0]);
@@ -30,7 +31,8 @@ fn losses_differentiate() {
 
 #[test]
 fn extreme_logits_give_their_true_loss() {
-    let (logits, label) = (tensor(&[1, 2], [300.0f32, -200.0]), tensor(&[1], [1]));
+    let logits = tensor(&[1, 2], [300.0f32, -200.0]);
+    let label = tensor(&[1], [1]);
     assert_eq!(loss(&softmax_loss([logits.clone(), label.clone()])), 500.0);
     assert_eq!(loss(&softmax_loss([logits.clone(), label.clone(), tensor(&[1], [0.0f32])])), 0.0);
     assert!(loss(&softmax_loss([tensor(&[1, 2], [f32::NAN, 0.0]), label])).is_nan());

@@ -45,7 +45,9 @@ fn batch_norm_gradient(backward: &mut Backward) -> Result<()> {
     ensure!(backward.forward().output.len() == 5, "without `is_test` it must have 5 outputs");
     backward.needs_value(0, &[0, 1]);
     let gradients = [0, 1, 2].map(|input| backward.input_grad(input));
-    let (dy, mean, inverse) = (backward.output_grad(0)?, backward.output(3), backward.output(4));
+    let dy = backward.output_grad(0)?;
+    let mean = backward.output(3);
+    let inverse = backward.output(4);
     let mut inputs = vec![backward.input(0), backward.input(1), dy, mean, inverse];
     if backward.forward().get_arg::<i64>("num_batches")? > Some(1) {
         // Whoever splits the batch leaves the sums where the results go.

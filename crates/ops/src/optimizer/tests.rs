@@ -93,7 +93,8 @@ fn bad_policies_and_shapes_are_named() {
 
 #[test]
 fn a_stray_index_leaves_every_row_as_it_was() {
-    let (workspace, ones) = (Workspace::new(), tensor(&[2], [1.0f32; 2]));
+    let workspace = Workspace::new();
+    let ones = tensor(&[2], [1.0f32; 2]);
     for name in ["w", "m", "g"] {
         workspace.feed(name, ones.clone());
     }

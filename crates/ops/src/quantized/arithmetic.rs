@@ -108,9 +108,11 @@ impl Operator for Arithmetic {
     fn run(&mut self, io: &mut Io) -> Result<()> {
         let (x, first) =
             if self.takes_floats { operand::any(io, 0)? } else { operand::quantized(io, 0)? };
-        let (count, output) = (io.input_count(), self.requested.or(self.default.unwrap_or(first)));
+        let count = io.input_count();
+        let output = self.requested.or(self.default.unwrap_or(first));
         let table = self.encodings.resized(&[count + 1, 2])?.as_chunks_mut().0;
-        (table[0], table[count]) = (first.row(), output.row());
+        table[0] = first.row();
+        table[count] = output.row();
         let mut arguments: SmallVec<[BufferArg; 8]> = smallvec![x];
         for (index, entry) in table[..count].iter_mut().enumerate().skip(1) {
             let (argument, encoding) = operand::any(io, index)?;

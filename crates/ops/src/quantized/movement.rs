@@ -77,7 +77,8 @@ fn bind(cx: &OpContext) -> Result<BoundFunction> {
 }
 
 fn namesake(cx: &OpContext) -> Result<impl Operator + use<>> {
-    let (mut function, requested) = (bind(cx)?, Requested::new(cx)?);
+    let mut function = bind(cx)?;
+    let requested = Requested::new(cx)?;
     Ok(move |io: &mut Io| {
         let (x, encoding) = kept(io, 0, requested)?;
         operand::write(io, encoding, |y| function.calc_into(&[x], &mut [y]))
@@ -85,9 +86,11 @@ fn namesake(cx: &OpContext) -> Result<impl Operator + use<>> {
 }
 
 fn gather(cx: &OpContext) -> Result<impl Operator + use<>> {
-    let (mut function, requested) = (bind(cx)?, Requested::new(cx)?);
+    let mut function = bind(cx)?;
+    let requested = Requested::new(cx)?;
     Ok(move |io: &mut Io| {
-        let ((x, encoding), indices) = (kept(io, 0, requested)?, io.input(1)?);
+        let (x, encoding) = kept(io, 0, requested)?;
+        let indices = io.input(1)?;
         let indices = BufferArg::from(indices.tensor()).named(indices.name());
         operand::write(io, encoding, |y| function.calc_into(&[x, indices], &mut [y]))
     })
@@ -101,10 +104,12 @@ fn concat(cx: &OpContext) -> Result<impl Operator + use<>> {
     };
     let config = FuncConfig::new().with("axis", cx.arg_or::<i64>("axis", channels)?)?;
     let config = config.with("add_axis", cx.arg_or("add_axis", 0i64)?)?;
-    let (joint, requested) = (Joint::new(&config)?, Requested::new(cx)?);
+    let joint = Joint::new(&config)?;
+    let requested = Requested::new(cx)?;
     let mut function = BoundFunction::new("Concat", Device::Cpu, &config)?;
     Ok(move |io: &mut Io| {
-        let (encoding, mut parts) = (kept(io, 0, requested)?.1, SmallVec::<[BufferArg; 8]>::new());
+        let encoding = kept(io, 0, requested)?.1;
+        let mut parts = SmallVec::<[BufferArg; 8]>::new();
         for index in 0..io.input_count() {
             let (part, found) = operand::quantized(io, index)?;
             expect_encoding(&part, found, encoding)?;
@@ -179,7 +184,8 @@ fn copy_as(io: &mut Io, shape: &[usize]) -> Result<()> {
 }
 
 fn reshape(cx: &OpContext) -> Result<impl Operator + use<>> {
-    let (target, requested) = (Target::new(cx)?, Requested::new(cx)?);
+    let target = Target::new(cx)?;
+    let requested = Requested::new(cx)?;
     Ok(move |io: &mut Io| {
         let (x, _) = kept(io, 0, requested)?;
         let (shape, dtype) = target.resolve(io, x.shape())?;
@@ -189,7 +195,8 @@ fn reshape(cx: &OpContext) -> Result<impl Operator + use<>> {
 }
 
 fn flatten(cx: &OpContext) -> Result<impl Operator + use<>> {
-    let (axis, requested) = (cx.arg_or("axis", 1i64)?, Requested::new(cx)?);
+    let axis = cx.arg_or("axis", 1i64)?;
+    let requested = Requested::new(cx)?;
     Ok(move |io: &mut Io| {
         let (x, _) = kept(io, 0, requested)?;
         let (rows, columns) =

@@ -29,7 +29,8 @@ fn means(mean: Input) -> Result<[f32; 3]> {
 }
 
 fn unpack(cx: &OpContext) -> Result<impl Operator + use<>> {
-    let (size, spread) = (cx.arg_or("noise_size", 491)?, cx.arg_or("noise_std", 10.0f32)?);
+    let size = cx.arg_or("noise_size", 491)?;
+    let spread = cx.arg_or("noise_std", 10.0f32)?;
     ensure!(
         (1..=MAX_NOISE_SIZE).contains(&size),
         "`noise_size`: expected 1 to {MAX_NOISE_SIZE}, found {size}"
@@ -44,10 +45,12 @@ fn unpack(cx: &OpContext) -> Result<impl Operator + use<>> {
         let ([batch, height, width, 4], means) = (pixels.dims()?, means(mean)?) else {
             return Err(pixels.mismatch("shape [n, height, width, 4]"));
         };
-        let (pixels, area) = (pixels.data::<u8>()?.as_chunks::<4>().0, height * width);
+        let pixels = pixels.data::<u8>()?.as_chunks::<4>().0;
+        let area = height * width;
         let planes = io.output(0).resized::<f32>(&[batch, 3, height, width])?;
         for (index, plane) in planes.chunks_mut(area.max(1)).enumerate() {
-            let (image, channel) = (&pixels[index / 3 * area..], index % 3);
+            let image = &pixels[index / 3 * area..];
+            let channel = index % 3;
             for (run, pixels) in plane.chunks_mut(size).zip(image.chunks(size)) {
                 for ((value, &pixel), noise) in run.iter_mut().zip(pixels).zip(&noise[channel]) {
                     let byte = (u32::from_le_bytes(pixel) >> (8 * channel)) as u8;
@@ -64,7 +67,8 @@ fn pack(io: &mut Io) -> Result<()> {
     let ([batch, 3, height, width], means) = (x.dims()?, means(mean)?) else {
         return Err(x.mismatch("shape [n, 3, height, width]"));
     };
-    let (planes, area) = (x.data::<f32>()?, height * width);
+    let planes = x.data::<f32>()?;
+    let area = height * width;
     let pixels = io.output(0).resized::<u8>(&[batch, height, width, 4])?.as_chunks_mut().0;
     for (index, image) in pixels.chunks_mut(area.max(1)).enumerate() {
         let [blue, green, red] = [0, 1, 2].map(|channel| &planes[(3 * index + channel) * area..]);

@@ -126,8 +126,8 @@ fn results_are_within_one_step_of_caffe2s() {
 #[test]
 fn tanh_defaults_to_an_encoding_of_its_whole_range() {
     let workspace = workspace();
-    let (x, y) =
-        (run(&workspace, &plain("Flatten x")).unwrap(), run(&workspace, &plain("Tanh x")).unwrap());
+    let y = run(&workspace, &plain("Tanh x")).unwrap();
+    let x = run(&workspace, &plain("Flatten x")).unwrap();
     let level =
         |&byte: &u8| (((f32::from(byte) - 120.0) * 0.03).tanh() * 127.0 + 128.0).round() as u8;
     let expected = Vec::from_iter(x.data().data::<u8>().unwrap().iter().map(level));
@@ -186,7 +186,8 @@ fn an_empty_batch_passes_through() {
 
 #[test]
 fn a_filter_that_changes_is_packed_again() {
-    let (workspace, conv) = (workspace(), scaled("Conv x w kernel=2"));
+    let workspace = workspace();
+    let conv = scaled("Conv x w kernel=2");
     assert_ne!(run(&workspace, &conv).unwrap().data().data::<u8>().unwrap(), [100; 4]);
     let mut flatten = encoded(plain("Sum w"), 1e3, 130);
     flatten.output = vec!["w".into()];
@@ -228,8 +229,8 @@ fn quantized_tensors_are_stored_and_checked_when_loaded() {
 
 #[test]
 fn the_stylizers_convert_pixels_and_repeat_their_noise() {
-    let (pixels, mean) =
-        (tensor(&[1, 1, 2, 4], [1u8, 2, 3, 0, 40, 50, 60, 0]), tensor(&[3], [1.0f32, 0.0, 10.0]));
+    let pixels = tensor(&[1, 1, 2, 4], [1u8, 2, 3, 0, 40, 50, 60, 0]);
+    let mean = tensor(&[3], [1.0f32, 0.0, 10.0]);
     let unpack = Run::new("PackedInt8BGRANHWCToNCHWCStylizerPreprocess", [pixels, mean.clone()]);
     let clean = [0.0f32, 39.0, 2.0, 50.0, -7.0, 50.0];
     assert_eq!(unpack.clone().arg("noise_std", 0.0).output(), tensor(&[1, 3, 1, 2], clean));

@@ -44,7 +44,8 @@ struct ThroughFloats {
 
 impl ThroughFloats {
     fn new(cx: &OpContext) -> Result<Self> {
-        let (name, mut config) = (cx.def().r#type(), config_from_args(cx.def())?);
+        let name = cx.def().r#type();
+        let mut config = config_from_args(cx.def())?;
         let namesake = name.trim_start_matches("Int8").trim_end_matches("Relu");
         if !config.contains("is_test") {
             config.set("is_test", true)?;

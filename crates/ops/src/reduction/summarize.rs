@@ -33,7 +33,8 @@ fn summarize(cx: &OpContext) -> Result<impl Operator + use<>> {
 fn statistics(values: &[f32]) -> Option<[f32; 4]> {
     let min = values.iter().copied().reduce(f32::min)?;
     let max = values.iter().copied().reduce(f32::max)?;
-    let (wide, count) = (values.iter().map(|&value| f64::from(value)), values.len() as f64);
+    let wide = values.iter().map(|&value| f64::from(value));
+    let count = values.len() as f64;
     let mean = wide.clone().sum::<f64>() / count;
     let variance = wide.map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0).max(1.0);
     Some([min, max, mean as f32, variance.sqrt() as f32])

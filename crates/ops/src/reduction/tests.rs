@@ -23,7 +23,8 @@ fn gradients_match_finite_differences() {
 
 #[test]
 fn integers_are_exact_and_empty_groups_have_a_result() {
-    let (large, empty) = (tensor(&[2], [1i64 << 60, 1]), uniform(&[0, 1]));
+    let large = tensor(&[2], [1i64 << 60, 1]);
+    let empty = uniform(&[0, 1]);
     let table = [
         (Run::new("ReduceSum", [large]), tensor(&[1], [(1i64 << 60) + 1])),
         (Run::new("ReduceBackMean", [tensor(&[2], [3, 4])]), Tensor::scalar(3)),

@@ -84,7 +84,8 @@ fn dense_gradient(backward: &mut Backward) -> Result<()> {
     let Some(Gradient::Sparse { indices, values }) = backward.find_output_grad(0) else {
         return identity(backward);
     };
-    let (x, dx) = (backward.input(0), backward.input_grad(0));
+    let x = backward.input(0);
+    let dx = backward.input_grad(0);
     backward.call("SparseToDense", &[indices, values, x], &[dx]);
     Ok(())
 }

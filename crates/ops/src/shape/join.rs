@@ -68,7 +68,8 @@ fn split_gradient(backward: &mut Backward) -> Result<()> {
         if backward.find_output_grad(part).is_some() {
             return backward.output_grad(part).map(str::to_owned);
         }
-        let (unused, zeros) = (backward.output(part), format!("_{}_zeros", backward.output(part)));
+        let unused = backward.output(part);
+        let zeros = format!("_{}_zeros", backward.output(part));
         backward.call_without_args("ConstantFill", &[unused], &[&zeros]);
         Ok(zeros)
     };

@@ -112,7 +112,8 @@ fn move_strings(
 ) -> Result<()> {
     // Zero is what a function writes where no element goes.
     let blank = ByteString::new();
-    let (mut strings, mut stand_ins) = (vec![&blank], Vec::new());
+    let mut strings = vec![&blank];
+    let mut stand_ins = Vec::new();
     for input in inputs {
         let first = strings.len() as u64;
         stand_ins.push(if input.dtype() == DType::String {

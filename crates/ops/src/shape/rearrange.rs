@@ -38,7 +38,8 @@ register_function_operator! {
 
 fn transpose_gradient(backward: &mut Backward) -> Result<()> {
     let axes: Option<Vec<usize>> = backward.forward().get_arg("axes")?;
-    let (dy, dx) = (backward.output_grad(0)?, backward.input_grad(0));
+    let dy = backward.output_grad(0)?;
+    let dx = backward.input_grad(0);
     let op = backward.call("Transpose", &[dy], &[dx]);
     if let Some(axes) = axes {
         let mut inverse = Vec::from_iter(0..axes.len() as i64);

@@ -80,7 +80,9 @@ impl Target {
 
 fn resolve_shape(old: &[usize], wanted: &[i64]) -> Result<Shape> {
     let refuse = |why| anyhow!("cannot reshape {old:?} to {wanted:?}: {why}");
-    let (len, mut shape, mut unknown) = (element_count(old)?, Shape::new(), None);
+    let len = element_count(old)?;
+    let mut shape = Shape::new();
+    let mut unknown = None;
     for (axis, &size) in wanted.iter().enumerate() {
         shape.push(match size {
             -1 if unknown.replace(axis).is_none() => 1,
@@ -108,8 +110,9 @@ pub(crate) fn write_sizes(io: &mut Io, output: usize, dtype: DType, sizes: &[usi
 }
 
 fn reshape_gradient(backward: &mut Backward) -> Result<()> {
-    let (dy, old_shape, dx) =
-        (backward.output_grad(0)?, backward.output(1), backward.input_grad(0));
+    let dy = backward.output_grad(0)?;
+    let old_shape = backward.output(1);
+    let dx = backward.input_grad(0);
     backward.call_without_args("Reshape", &[dy, old_shape], &[&dx, &unused_dims(&dx)]);
     Ok(())
 }
@@ -164,7 +167,8 @@ fn squeeze(cx: &OpContext) -> Result<impl Operator + use<>> {
 }
 
 fn resize_like(io: &mut Io) -> Result<()> {
-    let (x, like) = (io.peek(0)?, io.input(1)?);
+    let x = io.peek(0)?;
+    let like = io.input(1)?;
     if x.len() != like.len() {
         return Err(x.mismatch(format_args!("{} elements, like `{}`", like.len(), like.name())));
     }

@@ -70,7 +70,8 @@ impl ConvGradInput {
 
     /// The forward convolution, from an input of the shape `dx` if that is known.
     pub fn geometry(&self, inputs: &[BufferArg], dx: Option<&[usize]>) -> Result<Geometry> {
-        let (dy, shape) = (&inputs[0], self.forward_filter_shape(&inputs[1])?);
+        let dy = &inputs[0];
+        let shape = self.forward_filter_shape(&inputs[1])?;
         let reshaped = BufferArg::shape_only(DType::F32, &shape)?.named(inputs[1].name());
         let Some(dx) = dx else { return self.keys.transposed_geometry(dy, &reshaped) };
         let geometry = self.keys.geometry(&*given(dx)?, &reshaped)?;

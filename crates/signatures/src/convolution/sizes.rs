@@ -27,7 +27,8 @@ impl Sizes {
 
     /// Reads `names`, `name`, or `name_h` with `name_w`.
     pub(super) fn find(config: &FuncConfig, name: &str) -> Result<Option<Self>> {
-        let (plural, pair) = (format!("{name}s"), ["h", "w"].map(|axis| format!("{name}_{axis}")));
+        let plural = format!("{name}s");
+        let pair = ["h", "w"].map(|axis| format!("{name}_{axis}"));
         match find_list(config, &plural, &pair, name)? {
             Some(list) => Self::each(&list, &plural).map(Some),
             None => Ok(config.find(name)?.map(Self::all)),

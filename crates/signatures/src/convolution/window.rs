@@ -159,7 +159,8 @@ impl Window {
         complete: fn(&Self, Axis, usize) -> Result<Axis>,
     ) -> Result<Geometry> {
         let (batch, channels, spatial) = self.order.split(images)?;
-        let (rank, mut axes) = (spatial.len(), [Axis::UNIT; 3]);
+        let rank = spatial.len();
+        let mut axes = [Axis::UNIT; 3];
         let kernel = if self.global { Some(Sizes::each(spatial, "kernel")?) } else { self.kernel };
         let kernel = kernel.context("`kernel` is missing")?;
         for sizes in [kernel, self.stride, self.dilation, self.pads[0], self.adj] {
@@ -182,7 +183,9 @@ impl Window {
                 images.error(anyhow!("{cause} on spatial axis {index} of {images}"))
             })?;
         }
-        let (in_channels, out_channels, groups) = (channels, channels, channels.max(1));
+        let in_channels = channels;
+        let out_channels = channels;
+        let groups = channels.max(1);
         Ok(Geometry { order: self.order, batch, in_channels, out_channels, groups, rank, axes })
     }
 

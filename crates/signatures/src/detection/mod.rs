@@ -80,7 +80,8 @@ impl Grid {
     /// An empty `rois` may have any shape.
     pub fn output_shape(&self, x: &ArgSpec, rois: &ArgSpec) -> Result<Shape> {
         rois.expect_dtype(&[DType::F32])?;
-        let (least, most) = (self.coordinates(), self.coordinates() + 1);
+        let least = self.coordinates();
+        let most = self.coordinates() + 1;
         let count = match *rois.shape() {
             _ if rois.is_empty() => 0,
             [count, columns] if columns == least || columns == most => count,
@@ -90,7 +91,8 @@ impl Grid {
     }
 
     fn infer_gradient(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
-        let (x, shape) = (&inputs[0], self.output_shape(&inputs[0], &inputs[1])?);
+        let x = &inputs[0];
+        let shape = self.output_shape(&inputs[0], &inputs[1])?;
         x.expect_dtype(&[DType::F32])?;
         inputs[inputs.len() - 1].expect_dtype(&[DType::F32])?;
         inputs[2..].iter().try_for_each(|input| input.expect_shape(&shape))?;

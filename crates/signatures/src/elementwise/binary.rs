@@ -133,7 +133,8 @@ fn infer_result(
     dtype: DType,
     outputs: &mut OutputSpecs,
 ) -> Result<()> {
-    let (a, b) = (&inputs[0], &inputs[1]);
+    let a = &inputs[0];
+    let b = &inputs[1];
     b.expect_dtype(&[a.dtype()])?;
     if broadcast.is_trivial(a, b) {
         outputs.set(0, dtype, a.shape());

@@ -125,8 +125,10 @@ impl Layout {
         element_count(&shape).ok()?;
 
         // From the inside out, joining neighbours along which the same operands repeat.
-        let (mut dims, mut strides) = (Shape::new(), [Shape::new(), Shape::new()]);
-        let (mut steps, mut previous) = ([1, 1], None);
+        let mut dims = Shape::new();
+        let mut strides = [Shape::new(), Shape::new()];
+        let mut steps = [1, 1];
+        let mut previous = None;
         for axis in (0..shape.len()).rev().filter(|&axis| shape[axis] != 1) {
             let sizes = [a[axis], b[axis]];
             let repeats = sizes.map(|size| size == 1);
@@ -176,14 +178,19 @@ impl Layout {
         if elements.is_empty() {
             return;
         }
-        let (dims, [a, b]) = (&self.dims[..], [&self.strides[0][..], &self.strides[1][..]]);
+        let dims = &self.dims[..];
+        let [a, b] = [&self.strides[0][..], &self.strides[1][..]];
         let mut index = Shape::from_elem(0, dims.len());
-        let (index, mut rest, mut at) = (&mut index[..], elements.start, [0, 0]);
+        let index = &mut index[..];
+        let mut rest = elements.start;
+        let mut at = [0, 0];
         for axis in (0..dims.len()).rev() {
-            (index[axis], rest) = (rest % dims[axis], rest / dims[axis]);
+            index[axis] = rest % dims[axis];
+            rest /= dims[axis];
             at = [at[0] + index[axis] * a[axis], at[1] + index[axis] * b[axis]];
         }
-        let (last, mut start) = (dims.len() - 1, elements.start);
+        let last = dims.len() - 1;
+        let mut start = elements.start;
         while start < elements.end {
             let end = elements.end.min(start + dims[last] - index[last]);
             visit(start..end, at);

@@ -102,7 +102,8 @@ impl Signature for NaryGradient {
                 (inputs.len() / 2, if of_weights { inputs.len() / 2 } else { 0 })
             }
         };
-        let (expected, found) = (tensors + weights, outputs.count());
+        let expected = tensors + weights;
+        let found = outputs.count();
         ensure!(expected == found, "expected {expected} outputs, found {found}");
         (0..tensors).for_each(|output| outputs.set_like(output, first));
         (tensors..expected).for_each(|output| outputs.set(output, first.dtype(), &[1]));

@@ -92,7 +92,8 @@ fn vector_len(argument: &ArgSpec, types: &[DType]) -> Result<usize> {
 
 impl Signature for Lookup {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
-        let (table, last) = (&inputs[0], inputs.len() - 1);
+        let table = &inputs[0];
+        let last = inputs.len() - 1;
         let mut shape = Shape::from_slice(table.shape());
         if self.quantized {
             table.dims::<2>()?;
@@ -122,8 +123,9 @@ impl Signature for Lookup {
 impl Signature for LookupGradient {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
         expect_floats(&inputs[..=self.dy()])?;
-        let (dy, lengths, indices) =
-            (&inputs[self.dy()], &inputs[self.dy() + 1], &inputs[inputs.len() - 1]);
+        let dy = &inputs[self.dy()];
+        let lengths = &inputs[self.dy() + 1];
+        let indices = &inputs[inputs.len() - 1];
         let segments = vector_len(lengths, &[DType::I32])?;
         if row_count(dy)? != segments {
             return Err(dy.mismatch(format_args!("a row for each of {segments} segments")));

@@ -66,7 +66,8 @@ impl FullyConnected {
 impl Signature for FullyConnected {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
         expect_floats(inputs)?;
-        let (columns, x) = (self.product(inputs)?.columns, &inputs[0]);
+        let columns = self.product(inputs)?.columns;
+        let x = &inputs[0];
         inputs[2].expect_len(columns)?;
         let mut shape = Shape::from_slice(&x.shape()[..x.axis(self.axes[0])?]);
         shape.push(columns);

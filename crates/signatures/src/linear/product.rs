@@ -138,7 +138,8 @@ impl BatchMatMul {
 
     /// A vector is a row on the left and a column on the right, and is never transposed.
     pub fn batches(&self, inputs: &[BufferArg]) -> Result<Batches> {
-        let (a, b) = (&*inputs[0], &*inputs[1]);
+        let a = &*inputs[0];
+        let b = &*inputs[1];
         let split = |operand: usize| match *inputs[operand].shape() {
             [] => Err(inputs[operand].mismatch("at least one dimension")),
             [len] => Ok((&[][..], [1, len], operand == 1)),
@@ -146,13 +147,15 @@ impl BatchMatMul {
                 Ok((stack, [rows, columns], self.transposed[operand]))
             }
         };
-        let ((stack_a, stored_a, trans_a), (stack_b, stored_b, trans_b)) = (split(0)?, split(1)?);
+        let (stack_a, stored_a, trans_a) = split(0)?;
+        let (stack_b, stored_b, trans_b) = split(1)?;
         let product = Product::new([stored_a, stored_b], [trans_a, trans_b], [a, b])?;
 
         let rank = stack_a.len().max(stack_b.len());
         let broadcasts = self.broadcast || a.rank() == 1 || b.rank() == 1;
         let mut shape = Shape::from_elem(1, rank);
-        let (mut steps, mut matrices) = ([shape.clone(), shape.clone()], [1; 2]);
+        let mut steps = [shape.clone(), shape.clone()];
+        let mut matrices = [1; 2];
         for axis in (0..rank).rev() {
             let sizes = [stack_a, stack_b]
                 .map(|stack| (axis + stack.len()).checked_sub(rank).map_or(1, |axis| stack[axis]));

@@ -56,7 +56,9 @@ impl Gather {
     pub fn lookup(&self, x: &ArgSpec, indices: &ArgSpec) -> Result<(Shape, Lookup)> {
         indices.expect_dtype(&[DType::I32, DType::I64])?;
         let axis = x.axis(self.axis)?;
-        let (outer, len, inner) = (&x.shape()[..axis], x.shape()[axis], &x.shape()[axis + 1..]);
+        let outer = &x.shape()[..axis];
+        let len = x.shape()[axis];
+        let inner = &x.shape()[axis + 1..];
         let list = indices.shape().strip_prefix(if self.match_outer { outer } else { &[] });
         let list =
             list.ok_or_else(|| indices.mismatch(format_args!("a shape that starts {outer:?}")))?;
@@ -87,7 +89,8 @@ impl Signature for Gather {
 
 impl Signature for GatherGradient {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
-        let (x, dy) = (&inputs[0], &inputs[2]);
+        let x = &inputs[0];
+        let dy = &inputs[2];
         dy.expect_dtype(&[DType::F32])?;
         dy.expect_len(doppio_tensor::element_count(&self.0.lookup(x, &inputs[1])?.0)?)?;
         outputs.set(0, DType::F32, x.shape());

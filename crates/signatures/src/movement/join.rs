@@ -58,7 +58,8 @@ impl Joint {
 
 impl Signature for Concat {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
-        let (first, Joint { axis, stacked }) = (&*inputs[0], self.0);
+        let first = &*inputs[0];
+        let Joint { axis, stacked } = self.0;
         let rank = first.rank() + usize::from(stacked);
         let axis = resolve_axis(axis, rank).map_err(|error| first.error(error))?;
         let mut shape = Shape::from_slice(first.shape());
@@ -89,7 +90,9 @@ impl Signature for Concat {
 
 impl Signature for Split {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
-        let (whole, parts, sizes) = (&*inputs[0], outputs.count(), &self.sizes);
+        let whole = &*inputs[0];
+        let parts = outputs.count();
+        let sizes = &self.sizes;
         let axis = whole.axis(self.joint.axis)?;
         let mut shape = Shape::from_slice(whole.shape());
         let len = shape[axis];

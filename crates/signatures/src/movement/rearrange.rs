@@ -78,14 +78,16 @@ impl Rearrange {
     }
 
     fn slice(config: &FuncConfig) -> Result<Self> {
-        let (starts, ends): (Vec<_>, Vec<_>) = (config.get("starts")?, config.get("ends")?);
+        let starts: Vec<_> = config.get("starts")?;
+        let ends: Vec<_> = config.get("ends")?;
         ensure!(starts.len() == ends.len(), "starts {starts:?} and ends {ends:?} differ in length");
         Ok(Self::Slice(starts.into_iter().zip(ends).map(Into::into).collect()))
     }
 
     /// The output's shape, and where in `x` its elements are.
     pub fn view(&self, x: &ArgSpec) -> Result<(Shape, Strided)> {
-        let (mut axes, mut start) = (Axis::of(x.shape()), 0);
+        let mut axes = Axis::of(x.shape());
+        let mut start = 0;
         match *self {
             Self::Transpose(ref order) if order.is_empty() => axes.reverse(),
             Self::Transpose(ref order) if order.len() == x.rank() => {
@@ -113,7 +115,8 @@ impl Rearrange {
             }
             Self::Slice(ref bounds) => start = narrow(&mut axes, bounds).map_err(|e| x.error(e))?,
             Self::Tile { tiles, axis } => {
-                let (axis, mut shape) = (x.axis(axis)?, Shape::from_slice(x.shape()));
+                let axis = x.axis(axis)?;
+                let mut shape = Shape::from_slice(x.shape());
                 shape[axis] = shape[axis].checked_mul(tiles).context("`tiles` is too large")?;
                 axes.insert(axis, Axis::repeat(tiles));
                 return Ok((shape, axes.into_iter().collect()));
@@ -163,7 +166,8 @@ impl Signature for Rearrange {
 
 impl Signature for SliceGradient {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
-        let (x, dy) = (&inputs[0], &inputs[1]);
+        let x = &inputs[0];
+        let dy = &inputs[1];
         dy.expect_len(self.0.view(x)?.1.count())?;
         outputs.set(0, dy.dtype(), x.shape());
         Ok(())

@@ -103,7 +103,8 @@ impl Sampling {
         let last = from.checked_sub(1)?;
         let low = match self {
             Self::Pad { before, mode, .. } => {
-                let (source, last) = (at as i64 - before, last as i64);
+                let source = at as i64 - before;
+                let last = last as i64;
                 (match mode {
                     Padding::Constant => (0..=last).contains(&source).then_some(source)?,
                     Padding::Edge => source.clamp(0, last),

@@ -59,11 +59,15 @@ impl Strided {
     #[inline]
     pub fn positions(&self, skipped: usize) -> impl Iterator<Item = usize> {
         let axes = &self.axes[..];
-        let (mut counters, mut next, mut rest) = (Shape::new(), self.start, skipped);
+        let mut counters = Shape::new();
+        let mut next = self.start;
+        let mut rest = skipped;
         for axis in axes.iter().rev() {
-            let (laps, counter) = (rest / axis.len.max(1), rest % axis.len.max(1));
+            let laps = rest / axis.len.max(1);
+            let counter = rest % axis.len.max(1);
             counters.push(counter);
-            (next, rest) = (next + counter * axis.stride, laps);
+            next += counter * axis.stride;
+            rest = laps;
         }
         (skipped..self.count()).map(move |_| {
             let position = next;

@@ -44,7 +44,8 @@ impl Signature for AffineGradient {
             counts.1
         );
         expect_floats(inputs)?;
-        let (dy, scale) = (&inputs[0], &inputs[inputs.len() - 1]);
+        let dy = &inputs[0];
+        let scale = &inputs[inputs.len() - 1];
         inputs[inputs.len() - 2].expect_like(dy)?;
         scale.expect_len(self.0.planes(dy)?.channels)?;
         map_first_input(inputs, outputs);

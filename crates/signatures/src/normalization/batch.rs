@@ -46,8 +46,8 @@ impl BatchNorm {
     ];
 
     fn new(config: &FuncConfig) -> Result<Self> {
-        let (is_test, momentum) =
-            (config.get_or("is_test", false)?, config.get_or("momentum", 0.9)?);
+        let is_test = config.get_or("is_test", false)?;
+        let momentum = config.get_or("momentum", 0.9)?;
         ensure!((0.0..=1.0).contains(&momentum), "`momentum`: expected 0 to 1, found {momentum}");
         let batches = if is_test { 1 } else { config.get_or("num_batches", 1)?.max(1) };
         Ok(Self {

@@ -87,7 +87,8 @@ impl Signature for GroupNorm {
 impl Signature for GroupNormGradient {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
         expect_floats(inputs)?;
-        let (x, scale) = (&inputs[self.x], &inputs[self.scale]);
+        let x = &inputs[self.x];
+        let scale = &inputs[self.scale];
         let (planes, groups) = self.forward.groups(x)?;
         scale.expect_len(planes.channels)?;
         inputs[self.dy].expect_like(x)?;

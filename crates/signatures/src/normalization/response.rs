@@ -58,7 +58,8 @@ impl ResponseNorm {
     }
 
     fn paddle(config: &FuncConfig) -> Result<Self> {
-        let (scale, power) = (config.get("scale")?, config.get("pow")?);
+        let scale = config.get("scale")?;
+        let power = config.get("pow")?;
         Ok(Self { axis: ChannelAxis::Second, reach: reach(config)?, bias: 1.0, scale, power })
     }
 }

@@ -99,7 +99,8 @@ impl Keys<'_> {
     }
 
     fn policy(&self) -> Result<Policy> {
-        let (gamma, power) = (self.number("gamma", 0.0)?, self.number("power", 0.0)?);
+        let gamma = self.number("gamma", 0.0)?;
+        let power = self.number("power", 0.0)?;
         let until = self.number("num_iter", 0.0)?;
         let inverse = move |i: f64| (1.0 + gamma * i).powf(-power);
         Ok(match self.get::<String>("policy")?.as_str() {
@@ -116,15 +117,15 @@ impl Keys<'_> {
             }
             "alter" => self.alternating()?,
             "gate" => {
-                let (before, after) =
-                    (self.number("multiplier_1", 1.0)?, self.number("multiplier_2", 1.0)?);
+                let before = self.number("multiplier_1", 1.0)?;
+                let after = self.number("multiplier_2", 1.0)?;
                 switch(constant(before), until, constant(after))
             }
             "slope" => {
-                let (start, high) =
-                    (self.number("num_iter_1", 0.0)?, self.number("multiplier_1", 0.0)?);
-                let (end, low) =
-                    (self.number("num_iter_2", 0.0)?, self.number("multiplier_2", 0.0)?);
+                let start = self.number("num_iter_1", 0.0)?;
+                let high = self.number("multiplier_1", 0.0)?;
+                let end = self.number("num_iter_2", 0.0)?;
+                let low = self.number("multiplier_2", 0.0)?;
                 switch(
                     constant(high),
                     start,
@@ -132,8 +133,8 @@ impl Keys<'_> {
                 )
             }
             "hill" => {
-                let (start, floor) =
-                    (self.number("start_multiplier", 0.0)?, self.number("end_multiplier", 0.0)?);
+                let start = self.number("start_multiplier", 0.0)?;
+                let floor = self.number("end_multiplier", 0.0)?;
                 switch(ramp(start, until), until, Box::new(move |i| floor.max(inverse(i))))
             }
             "linearWarmup" => {
@@ -145,7 +146,8 @@ impl Keys<'_> {
             "pieceWarmup" => {
                 let [first, second, third] =
                     ["m1", "m2", "m3"].map(|key| self.number(key, 0.5).map(constant));
-                let (n1, n2) = (self.number("n1", 0.0)?, self.number("n2", 0.0)?);
+                let n1 = self.number("n1", 0.0)?;
+                let n2 = self.number("n2", 0.0)?;
                 switch(first?, n1, switch(second?, n2 - n1, third?))
             }
             "cyclical" => self.cyclical(0.005, self.period("stepsize", None)?)?,
@@ -163,10 +165,10 @@ impl Keys<'_> {
     }
 
     fn alternating(&self) -> Result<Policy> {
-        let (active, inactive): (usize, usize) =
-            (self.get("active_period")?, self.get("inactive_period")?);
-        let (active_first, period) =
-            (self.get_or("active_first", true)?, active as f64 + inactive as f64);
+        let active: usize = self.get("active_period")?;
+        let inactive: usize = self.get("inactive_period")?;
+        let active_first = self.get_or("active_first", true)?;
+        let period = active as f64 + inactive as f64;
         ensure!(period > 0.0, "`active_period` and `inactive_period` cannot both be 0");
         let first = if active_first { active } else { inactive } as f64;
         Ok(Box::new(move |i| f64::from((i % period < first) == active_first)))
@@ -185,8 +187,10 @@ impl Keys<'_> {
 
     /// Half waves from `max_lr` down to `min_lr`, each longer by `t_mult` and lower by `lr_shrink`.
     fn cosine(&self) -> Result<Policy> {
-        let (low, high) = (self.number("min_lr", 0.1)?, self.number("max_lr", 0.5)?);
-        let (period, growth) = (self.period("period", Some(50.0))?, self.number("t_mult", 1.0)?);
+        let low = self.number("min_lr", 0.1)?;
+        let high = self.number("max_lr", 0.5)?;
+        let period = self.period("period", Some(50.0))?;
+        let growth = self.number("t_mult", 1.0)?;
         let shrink = self.number("lr_shrink", 0.99)?;
         Ok(Box::new(move |i| {
             let (waves, phase) = if growth == 1.0 {
@@ -210,7 +214,8 @@ impl Keys<'_> {
     /// The first part is in force up to and including its last iteration, and the last for good.
     /// Unlike in a [`switch`], each part sees the whole count.
     fn composite(&self) -> Result<Policy> {
-        let (mut parts, mut end) = (Vec::new(), 0.0);
+        let mut parts = Vec::new();
+        let mut end = 0.0;
         for (index, length) in
             self.get::<Vec<usize>>("sub_policy_num_iters")?.into_iter().enumerate()
         {

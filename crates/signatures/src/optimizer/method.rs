@@ -68,8 +68,8 @@ impl Method {
     }
 
     pub(super) fn adagrad(config: &FuncConfig) -> Result<Self> {
-        let (decay, weight_decay) =
-            (config.get_or("decay", 1.0)?, config.get_or(WEIGHT_DECAY.0, 0.0)?);
+        let decay = config.get_or("decay", 1.0)?;
+        let weight_decay = config.get_or(WEIGHT_DECAY.0, 0.0)?;
         Ok(Self::Adagrad { epsilon: epsilon(config)?, decay, weight_decay })
     }
 
@@ -98,14 +98,16 @@ impl Method {
     }
 
     pub(super) fn rms_prop(config: &FuncConfig) -> Result<Self> {
-        let (decay, momentum) = (config.get_or("decay", 0.9)?, config.get_or(MOMENTUM.0, 0.0)?);
+        let decay = config.get_or("decay", 0.9)?;
+        let momentum = config.get_or(MOMENTUM.0, 0.0)?;
         Ok(Self::RmsProp { epsilon: epsilon(config)?, decay, momentum })
     }
 
     /// The factor of Adam's first moment after `finished` iterations, and whether the step is also
     /// divided by the root of the second.
     pub fn adam_correction(betas: [f32; 2], rectified: bool, finished: i64) -> (f32, bool) {
-        let (step, [beta1, beta2]) = (finished as f64 + 1.0, betas.map(f64::from));
+        let step = finished as f64 + 1.0;
+        let [beta1, beta2] = betas.map(f64::from);
         let [filled1, filled2] = [beta1, beta2].map(|beta| 1.0 - beta.powf(step));
         let correction = filled2.sqrt() / filled1;
         if !rectified {

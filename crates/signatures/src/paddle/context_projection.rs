@@ -57,8 +57,8 @@ pub struct ContextProjectionBackward {
 
 impl ContextProjection {
     fn new(config: &FuncConfig) -> Result<Self> {
-        let (length, start) =
-            (config.get::<i32>("context_length")?, config.get::<i32>("context_start")?);
+        let length = config.get::<i32>("context_length")?;
+        let start = config.get::<i32>("context_start")?;
         let length = usize::try_from(length).ok().filter(|&length| length > 0);
         Ok(Self {
             length: length.context("`context_length` must be positive")?,
@@ -93,8 +93,8 @@ impl Signature for ContextProjection {
         let [rows, width] = float_dims(&inputs[0])?;
         inputs[0].starts()?;
         if let Some(padding) = inputs.get(1).filter(|padding| !padding.is_empty()) {
-            let ([padding_rows, padding_width], needed) =
-                (float_dims(padding)?, self.padding_rows());
+            let [padding_rows, padding_width] = float_dims(padding)?;
+            let needed = self.padding_rows();
             if padding_rows < needed || padding_width != width {
                 return Err(padding.mismatch(format_args!("at least {needed} rows of {width}")));
             }
@@ -108,7 +108,8 @@ impl Signature for ContextProjection {
 impl ContextProjectionBackward {
     fn new(config: &FuncConfig, data_output: Option<usize>, padding_output: usize) -> Result<Self> {
         let forward = ContextProjection::new(config)?;
-        let (uses_padding, needed) = (config.get_or("is_padding", true)?, forward.padding_rows());
+        let uses_padding = config.get_or("is_padding", true)?;
+        let needed = forward.padding_rows();
         let total_pad = config.get_or("total_pad", needed)?;
         ensure!(
             !uses_padding || total_pad >= needed,
@@ -120,7 +121,8 @@ impl ContextProjectionBackward {
 
 impl Signature for ContextProjectionBackward {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
-        let ([rows, joined], length) = (float_dims(&inputs[0])?, self.forward.length);
+        let [rows, joined] = float_dims(&inputs[0])?;
+        let length = self.forward.length;
         inputs[0].starts()?;
         if joined % length != 0 {
             return Err(inputs[0].mismatch(format_args!("a width that is a multiple of {length}")));

@@ -29,7 +29,8 @@ impl CosSim {
 }
 
 fn rows(a: &BufferArg, b: &BufferArg) -> Result<usize> {
-    let ([rows, width], [b_rows, b_width]) = (float_dims(a)?, float_dims(b)?);
+    let [rows, width] = float_dims(a)?;
+    let [b_rows, b_width] = float_dims(b)?;
     if b_width == width && (b_rows == rows || b_rows == 1) {
         return Ok(rows);
     }

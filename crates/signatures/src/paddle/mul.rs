@@ -23,8 +23,8 @@ pub struct MulOp {
 
 impl MulOp {
     fn new(config: &FuncConfig) -> Result<Self> {
-        let (transpose_a, transpose_b) =
-            (config.get_or("aTrans", false)?, config.get_or("bTrans", false)?);
+        let transpose_a = config.get_or("aTrans", false)?;
+        let transpose_b = config.get_or("bTrans", false)?;
         ensure!(!(transpose_a && transpose_b), "`aTrans` and `bTrans` cannot both be set");
         Ok(Self { transpose_a, transpose_b })
     }
@@ -34,8 +34,8 @@ impl MulOp {
         let oriented = |input, transposed| {
             float_dims(input).map(|[r, c]| if transposed { [c, r] } else { [r, c] })
         };
-        let ([m, k], [depth, n]) =
-            (oriented(&inputs[0], self.transpose_a)?, oriented(&inputs[1], self.transpose_b)?);
+        let [m, k] = oriented(&inputs[0], self.transpose_a)?;
+        let [depth, n] = oriented(&inputs[1], self.transpose_b)?;
         if depth != k {
             let axis = if self.transpose_b { "columns" } else { "rows" };
             return Err(inputs[1].mismatch(format_args!("{k} {axis}, to multiply {}", *inputs[0])));

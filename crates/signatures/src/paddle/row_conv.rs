@@ -18,7 +18,8 @@ pub struct RowConv;
 pub struct RowConvGrad;
 
 fn check(x: &BufferArg, filter: &BufferArg) -> Result<()> {
-    let ([_, width], [_, filter_width]) = (float_dims(x)?, float_dims(filter)?);
+    let [_, width] = float_dims(x)?;
+    let [_, filter_width] = float_dims(filter)?;
     x.starts()?;
     if filter_width == width {
         Ok(())

@@ -142,7 +142,8 @@ fn expect_nhwc(order: Order) -> Result<()> {
 
 /// The geometry of a convolution, or of the one that a transposed convolution reverses.
 pub fn conv_geometry(keys: &ConvKeys, transposed: bool, inputs: &[BufferArg]) -> Result<Geometry> {
-    let (x, filter) = (&inputs[0], &inputs[1]);
+    let x = &inputs[0];
+    let filter = &inputs[1];
     let geometry =
         if transposed { keys.transposed_geometry(x, filter) } else { keys.geometry(x, filter) };
     planar(geometry?, x)
@@ -185,7 +186,8 @@ impl Signature for Quantized {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
         inputs[0].expect_dtype(&[DType::F32])?;
         inputs[0].expect_shape(&[inputs.len(), 2])?;
-        let (x, inputs) = (&inputs[1], &inputs[1..]);
+        let x = &inputs[1];
+        let inputs = &inputs[1..];
         let [from, to] = match self.operation {
             Operation::Quantize => [DType::F32, DType::U8],
             Operation::Dequantize => [DType::U8, DType::F32],

@@ -92,7 +92,8 @@ impl Grouping {
 impl Reduce {
     /// The grouping for these inputs, of which `x` is the first.
     pub fn grouping(&self, inputs: &[BufferArg]) -> Result<Grouping> {
-        let (x, rank) = (&*inputs[0], inputs[0].rank());
+        let x = &*inputs[0];
+        let rank = inputs[0].rank();
         let mut dims = Shape::from_slice(x.shape());
         let mut reduced: SmallVec<[bool; 6]> = smallvec![false; rank];
         let mut shape = None;
@@ -190,7 +191,8 @@ impl Signature for Reduce {
 
 impl Signature for ReduceGradient {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
-        let (x, dy) = (&inputs[self.x], &inputs[self.dy]);
+        let x = &inputs[self.x];
+        let dy = &inputs[self.dy];
         let shape = self.forward.grouping(&[*x])?.shape;
         self.forward.check(dy, self.lengths(inputs), &shape)?;
         dy.expect_len(shape.iter().product())?;

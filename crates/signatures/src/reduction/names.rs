@@ -87,7 +87,8 @@ fn sum(over: Over) -> Reduce {
 }
 
 fn axes(config: &FuncConfig, reducer: Reducer, mean: bool) -> Result<Reduce> {
-    let (axes, keep) = (config.get_or("axes", Vec::new())?, config.get_or("keepdims", true)?);
+    let axes = config.get_or("axes", Vec::new())?;
+    let keep = config.get_or("keepdims", true)?;
     Ok(Reduce { reducer, mean, over: Over::Axes { axes, keep } })
 }
 

@@ -19,8 +19,8 @@ const ARITHMETIC: [(&str, Formula); 4] =
 fn case(name: &str, formula: Formula, inputs: [Tensor; 2], aligned: &[usize]) -> Case {
     let aligned = aligned.to_vec();
     let compute = move |inputs: &[ArrayD<f64>]| {
-        let (a, b) =
-            (&inputs[0], inputs[1].to_shape(&aligned[..]).expect("the shapes have one size"));
+        let a = &inputs[0];
+        let b = inputs[1].to_shape(&aligned[..]).expect("the shapes have one size");
         Zip::from(&(a + &b))
             .and_broadcast(a)
             .and_broadcast(&b)

@@ -34,7 +34,8 @@ fn nary(count: usize, len: usize) -> [Case; 5] {
     let inputs = (0..count).map(row).collect::<Result<Vec<_>, _>>().expect("the rows are floats");
     let roles =
         |first: &[Role], count| Vec::from_iter(first.iter().copied().chain((0..count).map(Input)));
-    let (each, choice) = (&Vec::from_iter(0..count), &roles(&[Output(0), OutputGrad(0)], count));
+    let each = &Vec::from_iter(0..count);
+    let choice = &roles(&[Output(0), OutputGrad(0)], count);
 
     let weighted = Vec::from_iter(inputs.iter().flat_map(|x| [x.clone(), uniform(&[1])]));
     let terms_then_weights = Vec::from_iter((0..2).flat_map(|first| (first..2 * count).step_by(2)));

@@ -41,8 +41,9 @@ fn fast_gelu(x: f64) -> f64 {
 }
 
 fn floats(shape: &[usize]) -> Vec<Case> {
-    let (any, unit, positive) =
-        (&distinct(shape), &uniform_in(shape, 0.2, 0.8), &uniform_in(shape, 0.5, 4.0));
+    let any = &distinct(shape);
+    let unit = &uniform_in(shape, 0.2, 0.8);
+    let positive = &uniform_in(shape, 0.5, 4.0);
     let elu = |x: f64| if x < 0.0 { 0.7 * (x.exp() - 1.0) } else { x };
     let mut cases = vec![
         case("Abs", any, f64::abs, X_DY),
