@@ -9,8 +9,9 @@ use doppio_tensor::DType;
 use super::{ORDER, channels_last};
 
 const SIDES: [&str; 4] = ["pad_t", "pad_l", "pad_b", "pad_r"];
-const PAD_KEYS: [(&str, &str); 5] = [
+const PAD_KEYS: [(&str, &str); 6] = [
     ("pads", "The top, left, bottom and right margins; a negative one crops. Default: 0."),
+    ("pad_t", "With all of `pad_l`, `pad_b` and `pad_r`: the same margins, one by one."),
     ("pad", "The margin on every side."),
     ("mode", "`constant` (the default), `reflect` or `edge`."),
     ("value", "The constant. Default: 0."),

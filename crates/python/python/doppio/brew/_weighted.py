@@ -113,7 +113,9 @@ def _any_rank(kernel: int | Sequence[int]) -> dict[str, Any]:
 conv = _convolution("conv", "A convolution; `kernel` is a size, or [height, width].", _planar)
 group_conv = _convolution("group_conv", "The same as `conv`, which takes `group` too.", _planar)
 conv_nd = _convolution("conv_nd", "A convolution; `kernel` has a size for each axis.", _any_rank)
-conv_transpose = _convolution("conv_transpose", "A transposed convolution, always with a bias.", _planar)
+conv_transpose = _convolution(
+    "conv_transpose", "A transposed convolution, always with a bias.", _planar
+)
 
 
 @Register
