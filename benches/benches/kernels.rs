@@ -5,7 +5,9 @@ use std::hint::black_box;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use doppio_kernels::conv::{Conv2d, Filter, Layout, Window, conv2d_nchw, conv2d_nhwc};
-use doppio_kernels::gemm::{Epilogue, Matrix, gemm_batched, gemm_packed, pack, packed_len};
+use doppio_kernels::gemm::{
+    Epilogue, Finiteness, Matrix, gemm_batched, gemm_packed, pack, packed_len,
+};
 use doppio_kernels::pool::{Pool2d, Reduction, pool2d_nhwc};
 use doppio_kernels::threads::parallel_for;
 use doppio_kernels::transpose::transpose;
@@ -77,7 +79,9 @@ fn products(c: &mut Criterion) {
             let ((a, b), mut packed) = (operands(0), Buffer::new(packed_len(k, n)));
             pack(b, packed.get());
             group.bench_function(format!("{name}, packed"), |bench| {
-                bench.iter(|| gemm_packed(a, packed.get(), n, out, n, &Epilogue::ASSIGN));
+                bench.iter(|| {
+                    gemm_packed(a, packed.get(), Finiteness::Finite, n, out, n, &Epilogue::ASSIGN)
+                });
             });
         }
     }
@@ -105,7 +109,15 @@ fn convolutions(c: &mut Criterion) {
         shape.pack(raw.get(), Layout::Nchw, packed);
         group.throughput(flops(pixels * weights));
         group.bench_function(format!("{name}, NCHW"), |b| {
-            b.iter(|| conv2d_nchw(&conv, x, Filter::Packed(packed), y, &Epilogue::ASSIGN));
+            b.iter(|| {
+                conv2d_nchw(
+                    &conv,
+                    x,
+                    Filter::Packed(packed, Finiteness::Finite),
+                    y,
+                    &Epilogue::ASSIGN,
+                )
+            });
         });
         let mut time = |name: String, filter| {
             group.bench_function(name, |b| {
@@ -114,7 +126,7 @@ fn convolutions(c: &mut Criterion) {
         };
         let mut transformed =
             Buffer::new(conv.winograd().map_or(0, |form| form.filter_len(&shape)));
-        time(name.into(), Filter::Packed(packed));
+        time(name.into(), Filter::Packed(packed, Finiteness::Finite));
         if let Some(form) = conv.winograd() {
             form.transform_filter(&shape, packed, transformed.get());
             time(format!("{name}, {form:?}"), Filter::Winograd(form, transformed.get()));

@@ -7,7 +7,7 @@
 use std::time::{Duration, Instant};
 
 use doppio_kernels::conv::{Conv2d, Filter, Layout, Window, Winograd, conv2d_nhwc};
-use doppio_kernels::gemm::{Bias, Epilogue};
+use doppio_kernels::gemm::{Bias, Epilogue, Finiteness};
 use doppio_kernels::{num_threads, peak_loop, simd};
 
 /// Input size, input channels, output channels, kernel, stride and groups.
@@ -117,7 +117,7 @@ impl Layer {
             Layout::Nchw,
             packed,
         );
-        let filter = form.map_or(Filter::Packed(packed), |form| {
+        let filter = form.map_or(Filter::Packed(packed, Finiteness::Finite), |form| {
             let transformed = aligned(form.filter_len(&conv.filter()));
             form.transform_filter(&conv.filter(), packed, transformed);
             Filter::Winograd(form, transformed)

@@ -36,7 +36,9 @@ KERNEL(pool, Window w, Pooling kind, Floats x, Floats y) {
         Index plane = line / w.height.output, row = line % w.height.output;
         Range planes = under(w.depth, plane), rows = under(w.height, row),
               columns = under(w.width, column);
-        float total = kind == Pooling::Max ? -INFINITY : 0;
+        // A window of only padding gives the lowest finite float, as on the CPU.
+        bool is_empty = planes.len() == 0 || rows.len() == 0 || columns.len() == 0;
+        float total = kind != Pooling::Max ? 0 : is_empty ? -FLT_MAX : -INFINITY;
         FOR_RANGE(d, planes.start, planes.end)
             FOR_RANGE(h, rows.start, rows.end)
                 FOR_RANGE(c, columns.start, columns.end) {

@@ -1,15 +1,15 @@
 //! The size of the cache that blocks are fitted to.
 
-use std::sync::LazyLock;
+use crate::once::OnceNumber;
 
 /// How many `f32` a cache line holds.
 pub(crate) const LINE_FLOATS: usize = 16;
 
 /// How many `f32` the second-level cache of one core holds.
 pub(crate) fn l2_floats() -> usize {
-    static BYTES: LazyLock<usize> =
-        LazyLock::new(|| l2_bytes().unwrap_or(512 << 10).clamp(256 << 10, 2 << 20));
-    *BYTES / size_of::<f32>()
+    static BYTES: OnceNumber = OnceNumber::new();
+    BYTES.get_or_init(|| l2_bytes().unwrap_or(512 << 10).clamp(256 << 10, 2 << 20))
+        / size_of::<f32>()
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -10,6 +10,7 @@ pub mod embedding;
 mod environment;
 pub mod gemm;
 pub mod normalization;
+mod once;
 pub mod optimizer;
 mod peak;
 pub mod pool;

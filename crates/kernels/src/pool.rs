@@ -23,13 +23,19 @@ pub struct Pool2d {
 /// What a window's pixels become.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reduction {
-    /// The largest that is not NaN, and at least `f32::MIN`.
+    /// The largest, NaN if any is NaN, or `f32::MIN` where the window holds only padding.
     Max,
     /// The mean, or zero where the window holds only padding.
     Average {
         /// Whether to divide by the size of the kernel, not by the pixels inside the image.
         count_padding: bool,
     },
+}
+
+/// What the search for the maximum of a window starts from.
+#[inline(always)]
+pub(crate) fn initial_maximum(window_is_empty: bool) -> f32 {
+    if window_is_empty { f32::MIN } else { f32::NEG_INFINITY }
 }
 
 /// Pools the dense NHWC images `x` into `y`, whose pixels lie `y_stride` apart.
@@ -90,6 +96,7 @@ fn pool_lines<S: Simd, const MAX: bool>(
                     .wrapping_add(window.pixel(1, column, columns.start).wrapping_mul(channels)),
                 counts: [lines.len(), columns.len()],
                 steps,
+                initial: if MAX { initial_maximum(counted == 0) } else { 0.0 },
                 divisor: counted.max(1) as f32,
             };
             // SAFETY: only the taps inside the image are counted, and `x` was measured.
@@ -103,6 +110,7 @@ struct Pixels {
     first: *const f32,
     counts: [usize; 2],
     steps: [usize; 2],
+    initial: f32,
     divisor: f32,
 }
 
@@ -137,7 +145,7 @@ impl Pixels {
         count: usize,
         y: &mut [f32],
     ) {
-        let mut totals = [s.splat(if MAX { f32::MIN } else { 0.0 }); V];
+        let mut totals = [s.splat(self.initial); V];
         let mut line = self.first.wrapping_add(channel);
         for _ in 0..self.counts[0] {
             let mut pixel = line;
@@ -145,7 +153,7 @@ impl Pixels {
                 for (v, total) in totals.iter_mut().enumerate() {
                     // SAFETY: the caller vouches for these channels.
                     let value = unsafe { s.read_up_to(pixel.add(v * S::LANES), count) };
-                    *total = if MAX { value.max(*total) } else { value + *total };
+                    *total = if MAX { value.maximum(*total) } else { value + *total };
                 }
                 pixel = pixel.wrapping_add(self.steps[1]);
             }
@@ -163,7 +171,7 @@ mod tests {
     use super::*;
     use crate::conv::tests::{random_window, tapped};
     use crate::simd::for_each_isa;
-    use crate::testing::{Cases, assert_close};
+    use crate::testing::{Cases, assert_close, window_maximum};
 
     #[test]
     fn pooling_matches_the_reference() {
@@ -177,7 +185,9 @@ mod tests {
             let reduction = cases.pick(&[Reduction::Max, Reduction::Average { count_padding }]);
             let (pool, stride) =
                 (Pool2d { batch, input, channels, window }, channels + cases.pick(&[0, 3]));
-            let x = cases.values(batch * volume(&input) * channels);
+            let mut x = cases.values(batch * volume(&input) * channels);
+            let rarity = cases.pick(&[1, 10, usize::MAX]);
+            cases.sprinkle(&mut x, rarity);
             let old = cases.values(batch * volume(&window.output(input)) * stride);
             let mut expected = old.clone();
             for (pixel, expected) in expected.chunks_mut(stride).enumerate() {
@@ -187,7 +197,7 @@ mod tests {
                 for (channel, expected) in expected[..channels].iter_mut().enumerate() {
                     let values = taps.iter().map(|&(_, under)| x[under * channels + channel]);
                     *expected = match reduction {
-                        Reduction::Max => values.fold(f32::MIN, f32::max),
+                        Reduction::Max => window_maximum(values),
                         Reduction::Average { .. } => values.sum::<f32>() / counted as f32,
                     };
                 }

@@ -18,6 +18,15 @@ impl Cases {
         (0..len).map(|_| self.0.random_range(-1.0..1.0)).collect()
     }
 
+    /// Replaces about one in `rarity` of the values with an infinity or NaN.
+    pub(crate) fn sprinkle(&mut self, values: &mut [f32], rarity: usize) {
+        for value in values {
+            if self.size(1..=rarity) == 1 {
+                *value = self.pick(&[f32::INFINITY, f32::NEG_INFINITY, f32::NAN, -f32::NAN]);
+            }
+        }
+    }
+
     pub(crate) fn size(&mut self, range: std::ops::RangeInclusive<usize>) -> usize {
         self.0.random_range(range)
     }
@@ -31,7 +40,7 @@ impl Cases {
     }
 }
 
-/// Asserts that each element is within `tolerance` of the one expected.
+/// Asserts that each element is within `tolerance` of the one expected, or is NaN as expected.
 #[track_caller]
 pub(crate) fn assert_close(
     found: &[f32],
@@ -42,11 +51,18 @@ pub(crate) fn assert_close(
     assert_eq!(found.len(), expected.len(), "{case:?}");
     for (index, (found, expected)) in found.iter().zip(expected).enumerate() {
         assert!(
-            found == expected || (found - expected).abs() <= tolerance,
+            found == expected
+                || (found.is_nan() && expected.is_nan())
+                || (found - expected).abs() <= tolerance,
             "element {index} is {found}, not {expected}, on {} in {case:?}",
             crate::simd::instruction_set(),
         );
     }
+}
+
+/// What max pooling makes of a window.
+pub(crate) fn window_maximum(values: impl Iterator<Item = f32>) -> f32 {
+    values.reduce(|a, b| if a > b || a.is_nan() { a } else { b }).unwrap_or(f32::MIN)
 }
 
 /// A random [`Epilogue`] that owns its terms, and its plain meaning.

@@ -6,6 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use anyhow::{Result, ensure};
 use doppio_function_registry::BufferArg;
 use doppio_kernels::conv::FilterShape;
+use doppio_kernels::gemm::Finiteness;
 use doppio_kernels::with_scratch;
 use doppio_tensor::__private::Derived;
 use doppio_tensor::Tensor;
@@ -24,6 +25,13 @@ struct Form(Tensor);
 impl<'a> Weights<'a> {
     pub(super) fn of(filter: &BufferArg<'a>) -> Result<Self> {
         Ok(Self { data: filter.data()?, derived: filter.derived() })
+    }
+
+    /// Looks only at a filter that stays the same, and only once.
+    pub(super) fn finiteness(self) -> Finiteness {
+        let scan = |known: &mut Finiteness| *known = Finiteness::of(self.data);
+        let known = self.derived.and_then(|derived| derived.get_if_stable(0, scan));
+        known.map_or(Finiteness::Unknown, |known| *known)
     }
 
     /// Calls `work` with the `len` elements that `fill` makes of the filter. Together with `shape`,

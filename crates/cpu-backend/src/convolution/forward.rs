@@ -70,7 +70,10 @@ fn convolve_flat(
         }),
     };
     filter.with_form(&shape, (layout == Layout::Nchw, winograd), len, prepare, |form| {
-        let form = winograd.map_or(Filter::Packed(form), |kind| Filter::Winograd(kind, form));
+        let form = match winograd {
+            Some(kind) => Filter::Winograd(kind, form),
+            None => Filter::Packed(form, filter.finiteness()),
+        };
         match layout {
             Layout::Nchw => conv2d_nchw(conv, x, form, y, epilogue),
             Layout::Nhwc => conv2d_nhwc(conv, x, form, y, conv.out_channels, epilogue),

@@ -64,7 +64,7 @@ impl Function<PackedConv> for Folded {
         let (shape, weights) = (conv.filter(), Weights::of(&inputs[1])?);
         let packed = &weights.data[..shape.packed_len()];
         let Some(winograd) = conv.winograd() else {
-            convolve(Filter::Packed(packed));
+            convolve(Filter::Packed(packed, weights.finiteness()));
             return Ok(());
         };
         weights.with_form(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use doppio_function_registry::{BufferArg, BufferMut, Mode, register_function};
 use doppio_kernels::gemm::{
-    Bias, Epilogue, Matrix, gemm, gemm_batched, gemm_packed, pack, packed_len,
+    Bias, Epilogue, Finiteness, Matrix, gemm, gemm_batched, gemm_packed, pack, packed_len,
 };
 use doppio_signatures::linear::{
     BatchMatMul, FullyConnected, FullyConnectedGradient, MatMul, Product,
@@ -109,14 +109,14 @@ fn multiply(
     let (a, b) = operands(product, inputs[0].data()?, inputs[1].data()?);
     let (y, columns) = (output.data_mut()?, product.columns);
     match packed(product, &inputs[1], b) {
-        Some(packed) => gemm_packed(a, packed.0.data()?, columns, y, columns, epilogue),
+        Some(packed) => gemm_packed(a, packed.0.data()?, packed.1, columns, y, columns, epilogue),
         None => gemm(a, b, y, columns, epilogue),
     }
     Ok(())
 }
 
 #[derive(Default)]
-struct Packed(Tensor);
+struct Packed(Tensor, Finiteness);
 
 /// The packed copy that the right operand keeps, if it stays the same between calls and the copy
 /// is worth its memory.
@@ -124,13 +124,18 @@ fn packed(product: Product, operand: &BufferArg, matrix: Matrix) -> Option<Arc<P
     let Product { rows, depth, columns, transposed } = product;
     let (cache, len) =
         (operand.derived().filter(|_| rows.min(columns) > THIN)?, packed_len(depth, columns));
-    let packed =
-        cache.get_if_stable(2 * depth as u64 + u64::from(transposed[1]), |Packed(copy)| {
+    let packed = cache.get_if_stable(
+        2 * depth as u64 + u64::from(transposed[1]),
+        |Packed(copy, finiteness)| {
             match copy.resized(&[len]) {
-                Ok(copy) => pack(matrix, copy),
+                Ok(copy) => {
+                    pack(matrix, copy);
+                    *finiteness = Finiteness::of(copy);
+                }
                 // Without memory for a copy, the product goes on unpacked.
                 Err(_) => *copy = Tensor::default(),
             }
-        });
+        },
+    );
     packed.filter(|packed| packed.0.len() == len)
 }

@@ -10,26 +10,27 @@ use crate::cache::l2_floats;
 use crate::gemm::schedule::{Packing, for_parts, multiply_packed, pieces};
 use crate::gemm::skipping::{self, Source};
 use crate::gemm::tile::{Left, TILE_ROWS};
-use crate::gemm::{Matrix, Target};
+use crate::gemm::{Finiteness, Matrix, Target};
 use crate::scratch::with_scratch;
 
 /// What a product does with the zeros of the image.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Zeros {
     Multiply,
-    Skip,
+    /// Wherever the filter is finite.
+    Skip(Finiteness),
 }
 
 impl Zeros {
     /// The faster way for these images.
-    pub(super) fn for_images(conv: &Conv2d, x: &[f32]) -> Self {
+    pub(super) fn for_images(conv: &Conv2d, x: &[f32], filter: Finiteness) -> Self {
         let (channels, [depth, columns]) = (conv.in_channels, conv.filter().group_matrix());
         let pays = conv.groups == 1
             && !x.is_empty()
             && columns.is_multiple_of(skipping::block_width())
             && skipping::suits_shape([volume(&conv.output()), depth, columns], channels)
             && skipping::has_enough_zeros(Matrix::new(x, x.len() / channels, channels));
-        if pays { Self::Skip } else { Self::Multiply }
+        if pays { Self::Skip(filter) } else { Self::Multiply }
     }
 }
 
@@ -68,7 +69,7 @@ pub(super) unsafe fn convolve(
     let shape = [conv.batch * pixels, columns];
     match zeros {
         Zeros::Multiply => for_parts(shape, depth * conv.groups, Packing::Done, &task),
-        Zeros::Skip => skipping::for_parts(shape, &task),
+        Zeros::Skip(_) => skipping::for_parts(shape, &task),
     }
 }
 
@@ -218,9 +219,9 @@ impl Part<'_> {
                             Zeros::Multiply => {
                                 multiply_packed(left, packed, rows, columns, &target)
                             }
-                            Zeros::Skip => skipping::multiply_part(
+                            Zeros::Skip(finiteness) => skipping::multiply_part(
                                 left,
-                                Source::Packed(packed),
+                                Source::Packed(packed, finiteness),
                                 rows,
                                 columns,
                                 &target,

@@ -6,7 +6,7 @@
 use super::shape::volume;
 use super::winograd::Winograd;
 use crate::gemm::tile::Widths;
-use crate::gemm::{Matrix, pack, packed_len};
+use crate::gemm::{Finiteness, Matrix, pack, packed_len};
 use crate::scratch::with_scratch;
 use crate::transpose::transpose;
 
@@ -23,7 +23,7 @@ pub enum Layout {
 #[derive(Clone, Copy, Debug)]
 pub enum Filter<'a> {
     /// From [`FilterShape::pack`].
-    Packed(&'a [f32]),
+    Packed(&'a [f32], Finiteness),
     /// From [`Winograd::transform_filter`].
     Winograd(Winograd, &'a [f32]),
 }

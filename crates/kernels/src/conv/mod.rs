@@ -34,7 +34,7 @@ pub fn conv2d_nhwc(
         conv.groups == 1 && conv.window.is_pointwise() && !matches!(epilogue.bias, Bias::Rows(_));
     match filter {
         // A product may skip the zeros that a rectifier left.
-        Filter::Packed(packed) if is_one_product => {
+        Filter::Packed(packed, finiteness) if is_one_product => {
             let pixels = volume(&conv.input).saturating_mul(conv.batch);
             assert_eq!(
                 x.len(),
@@ -42,10 +42,10 @@ pub fn conv2d_nhwc(
                 "wrong length for the input"
             );
             let x = Matrix::new(x, pixels, conv.in_channels);
-            gemm_packed(x, packed, conv.out_channels, y, y_stride, epilogue);
+            gemm_packed(x, packed, finiteness, conv.out_channels, y, y_stride, epilogue);
         }
-        Filter::Packed(_) => {
-            convolve(conv, x, filter, Zeros::for_images(conv, x), y, y_stride, epilogue)
+        Filter::Packed(_, finiteness) => {
+            convolve(conv, x, filter, Zeros::for_images(conv, x, finiteness), y, y_stride, epilogue)
         }
         Filter::Winograd(..) => convolve(conv, x, filter, Zeros::Multiply, y, y_stride, epilogue),
     }
@@ -66,7 +66,7 @@ fn convolve(
     assert_eq!(x.len(), conv.batch.saturating_mul(conv.image_len()), "wrong length for the input");
     assert!(!matches!(epilogue.bias, Bias::Rows(_)), "a convolution's bias is by channel");
     match filter {
-        Filter::Packed(packed) => assert_eq!(packed.len(), conv.filter().packed_len()),
+        Filter::Packed(packed, _) => assert_eq!(packed.len(), conv.filter().packed_len()),
         Filter::Winograd(form, transformed) => {
             assert!(conv.admits_winograd(), "Winograd needs a stride and dilation of one");
             assert_eq!(transformed.len(), form.filter_len(&conv.filter()));
@@ -77,10 +77,10 @@ fn convolve(
     unsafe {
         match filter {
             _ if x.is_empty() || shape.contains(&0) => store_zeros(shape, &target),
-            Filter::Packed(packed) if conv.filter().is_depthwise() => {
+            Filter::Packed(packed, _) if conv.filter().is_depthwise() => {
                 depthwise::convolve(conv, x, packed, &target)
             }
-            Filter::Packed(packed) => direct::convolve(conv, x, packed, zeros, &target),
+            Filter::Packed(packed, _) => direct::convolve(conv, x, packed, zeros, &target),
             Filter::Winograd(form, transformed) => form.convolve(conv, x, transformed, &target),
         }
     }

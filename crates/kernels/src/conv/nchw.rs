@@ -19,7 +19,7 @@ pub fn conv2d_nchw(conv: &Conv2d, x: &[f32], filter: Filter, y: &mut [f32], epil
         return;
     }
     // Images go in batches that fit the cache, or that repay fetching a filter that does not.
-    let (Filter::Packed(weights) | Filter::Winograd(_, weights)) = filter;
+    let (Filter::Packed(weights, _) | Filter::Winograd(_, weights)) = filter;
     let together = (l2_floats() / 2).max(weights.len()) / (in_len + out_len);
     let threads = free_threads();
     let min_images = if conv.batch.is_multiple_of(threads) || conv.batch >= 4 * threads {

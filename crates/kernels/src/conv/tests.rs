@@ -1,5 +1,5 @@
 use super::*;
-use crate::gemm::extent;
+use crate::gemm::{Finiteness, extent};
 use crate::simd::for_each_isa;
 use crate::testing::{Cases, Terms, assert_close};
 
@@ -64,7 +64,7 @@ fn with_filter(
     let shape = conv.filter();
     let mut packed = vec![f32::NAN; shape.packed_len()];
     shape.pack(raw, layout, &mut packed);
-    let Some(form) = form else { return work(Filter::Packed(&packed)) };
+    let Some(form) = form else { return work(Filter::Packed(&packed, Finiteness::of(raw))) };
     let mut transformed = vec![f32::NAN; form.filter_len(&shape)];
     form.transform_filter(&shape, &packed, &mut transformed);
     work(Filter::Winograd(form, &transformed));
@@ -221,10 +221,72 @@ fn convolutions_that_skip_zeros_match_the_reference_on_any_number_of_threads() {
                 y
             };
             let skips = crate::gemm::tile::Widths::current().lanes == 8;
-            assert_eq!(Zeros::for_images(&conv, &x) == Zeros::Skip, skips, "{conv:?}");
+            let zeros = Zeros::for_images(&conv, &x, Finiteness::Finite);
+            assert_eq!(zeros != Zeros::Multiply, skips, "{conv:?}");
             let (shared, tolerance) = (run(), 3e-7 * (depth + 8) as f32);
             assert_close(&shared, &terms.apply(&product, &old, columns), tolerance, conv);
             crate::threads::parallel_for(2, |_| assert!(run() == shared, "{conv:?}"));
+        });
+    }
+}
+
+#[test]
+fn zero_times_an_infinite_weight_is_nan_where_zeros_are_skipped() {
+    let mut cases = Cases::new(9);
+    for kernel in [[1, 1], [3, 2]] {
+        let conv = plain(1, [19, 20], [64, 128], Window { kernel, pads: [0; 4], ..SAME_3X3 });
+        let x = Vec::from_iter(cases.values(conv.image_len()).iter().map(|value| value.max(0.0)));
+        let mut raw = cases.values(volume(&conv.filter().group_matrix()));
+        cases.sprinkle(&mut raw, 1000);
+        let expected = reference(&conv, &x, &raw);
+        for_each_isa(|| {
+            with_filter(&conv, &raw, Layout::Nhwc, None, |filter| {
+                let mut y = vec![0.0; expected.len()];
+                conv2d_nhwc(&conv, &x, filter, &mut y, 128, &Epilogue::ASSIGN);
+                assert_close(&y, &expected, 1e-4, conv);
+            });
+        });
+    }
+}
+
+/// The special values come in through the bias, which every method adds exactly.
+#[test]
+fn every_method_clamps_nan_and_infinities_as_clip_does() {
+    use crate::elementwise::{Operand, clip};
+    const INFINITY: f32 = f32::INFINITY;
+    let dense = plain(1, [9, 10], [64, 64], SAME_3X3);
+    let depthwise = Conv2d { groups: 67, ..plain(1, [9, 10], [67, 67], SAME_3X3) };
+    let methods = [
+        (dense, None),
+        (dense, Some(Winograd::F2)),
+        (dense, Some(Winograd::F4)),
+        (Conv2d { out_channels: 67, ..dense }, None),
+        (Conv2d { window: Window { kernel: [1, 1], pads: [0; 4], ..SAME_3X3 }, ..dense }, None),
+        (depthwise, None),
+        (Conv2d { window: Window { kernel: [5, 5], ..SAME_3X3 }, ..depthwise }, None),
+    ];
+    let limits = [[-INFINITY, INFINITY], [0.0, INFINITY], [0.0, 6.0], [f32::MIN, f32::MAX]];
+    let mut cases = Cases::new(10);
+    for (conv, form) in methods {
+        let channels = conv.out_channels;
+        let x = Vec::from_iter(cases.values(conv.image_len()).iter().map(|value| value.max(0.0)));
+        let raw = cases.values(channels * conv.filter().group_matrix()[0]);
+        let mut bias = cases.values(channels);
+        cases.sprinkle(&mut bias, 2);
+        let mut sums = reference(&conv, &x, &raw);
+        sums.iter_mut().zip(bias.iter().cycle()).for_each(|(sum, bias)| *sum += bias);
+        for_each_isa(|| {
+            with_filter(&conv, &raw, Layout::Nhwc, form, |filter| {
+                for [min, max] in limits {
+                    let mut expected = sums.clone();
+                    clip(&[Operand::Output], &mut expected, min, max);
+                    let epilogue =
+                        Epilogue { bias: Bias::Columns(&bias), min, max, ..Epilogue::ASSIGN };
+                    let mut y = vec![0.0; expected.len()];
+                    conv2d_nhwc(&conv, &x, filter, &mut y, channels, &epilogue);
+                    assert_close(&y, &expected, 1e-3, (conv, form, min, max));
+                }
+            });
         });
     }
 }

@@ -10,7 +10,7 @@ use crate::conv::{Conv2d, Layout};
 use crate::conv_planar::pointwise;
 use crate::gemm::schedule::{MIN_TASK_PRODUCTS, pieces};
 use crate::gemm::tile::{Block, Left, Right, Widths};
-use crate::gemm::{Epilogue, Matrix, Target, extent, gemm, skipping};
+use crate::gemm::{Epilogue, Finiteness, Matrix, Target, extent, gemm, skipping};
 use crate::scratch::with_scratch;
 use crate::simd::dispatch;
 use crate::threads::{free_threads, parallel_chunks, share};
@@ -52,7 +52,7 @@ pub fn filter_gradient(conv: &Conv2d, layout: Layout, x: &[f32], dy: &[f32], dw:
                 });
             });
         }
-        let sparse = sizes.skips_zeros(dy);
+        let sparse = sizes.skips_zeros(dy) && Finiteness::of(x) == Finiteness::Finite;
         let add = |pixels, sums: &mut [f32]| add_products(sizes, sparse, [x, dy], pixels, sums);
         let stride = sizes.stride(sparse);
         sum_over_pixels(sizes, conv.out_channels * stride, &add, |sums| {
@@ -124,7 +124,7 @@ fn add_products(
                     Matrix::strided(patches, depth, columns, stride, 1),
                 );
                 if sparse {
-                    skipping::gemm_in_place(a, b, sums, stride, &Epilogue::ADD);
+                    skipping::gemm_in_place(a, b, Finiteness::Finite, sums, stride, &Epilogue::ADD);
                 } else if rows <= MAX_UNPACKED_ROWS {
                     add_without_packing(left, patches, [rows, depth, columns], stride, sums);
                 } else {

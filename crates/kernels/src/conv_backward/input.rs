@@ -9,7 +9,7 @@ use crate::cache::l2_floats;
 use crate::conv::{Conv2d, Filter, Layout, Window, Winograd, conv2d_nchw, conv2d_nhwc};
 use crate::conv_planar;
 use crate::gemm::schedule::MIN_TASK_PRODUCTS;
-use crate::gemm::{Bias, Epilogue, Matrix, gemm_packed, pack, skipping};
+use crate::gemm::{Bias, Epilogue, Finiteness, Matrix, gemm_packed, pack, skipping};
 use crate::scratch::with_scratch;
 use crate::simd::dispatch;
 use crate::threads::parallel_chunks;
@@ -120,7 +120,9 @@ impl InputGradient {
             Method::Forward(winograd) => {
                 let turned = self.forward_conv();
                 let filter = winograd
-                    .map_or(Filter::Packed(prepared), |form| Filter::Winograd(form, prepared));
+                    .map_or(Filter::Packed(prepared, Finiteness::Unknown), |form| {
+                        Filter::Winograd(form, prepared)
+                    });
                 let epilogue =
                     Epilogue { bias: bias.map_or(Bias::None, Bias::Columns), ..Epilogue::ASSIGN };
                 match layout {
@@ -186,6 +188,11 @@ impl InputGradient {
             .min(sizes.conv.window.span(0).saturating_mul(8))
             .max(min_pixels.saturating_mul(height) / sizes.out_pixels);
         let line_len = width * sizes.conv.in_channels;
+        let finiteness = if self.method == Method::Sparse {
+            Finiteness::of(prepared)
+        } else {
+            Finiteness::Unknown
+        };
         parallel_chunks(dx, line_len, min_lines, |first, dx| {
             fill_channels(Layout::Nhwc, sizes.in_pixels, bias, dx);
             let lines = first..first + dx.len() / line_len;
@@ -200,7 +207,7 @@ impl InputGradient {
                     dx
                 ));
             } else {
-                self.add_patches([prepared, dy], pixels, lines, dx);
+                self.add_patches([prepared, dy], finiteness, pixels, lines, dx);
             }
         });
     }
@@ -220,6 +227,7 @@ impl InputGradient {
     fn add_patches(
         &self,
         [prepared, dy]: [&[f32]; 2],
+        finiteness: Finiteness,
         pixels: Range<usize>,
         lines: Range<usize>,
         dx: &mut [f32],
@@ -239,9 +247,24 @@ impl InputGradient {
                     let left = Matrix::strided(left, rows, depth, left_stride, 1);
                     if sparse {
                         let filter = Matrix::strided(filter, depth, columns, stride, 1);
-                        skipping::gemm_in_place(left, filter, patches, stride, &Epilogue::ASSIGN);
+                        skipping::gemm_in_place(
+                            left,
+                            filter,
+                            finiteness,
+                            patches,
+                            stride,
+                            &Epilogue::ASSIGN,
+                        );
                     } else {
-                        gemm_packed(left, filter, columns, patches, stride, &Epilogue::ASSIGN);
+                        gemm_packed(
+                            left,
+                            filter,
+                            finiteness,
+                            columns,
+                            patches,
+                            stride,
+                            &Epilogue::ASSIGN,
+                        );
                     }
                     let block = Patches { sizes, group, pixels: pixels.clone(), stride };
                     block.scatter(patches, lines.clone(), dx);

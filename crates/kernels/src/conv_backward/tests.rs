@@ -168,3 +168,25 @@ fn gradients_of_large_layers_match_the_reference_on_any_number_of_threads() {
     }
     assert!(methods.iter().any(|method| matches!(method, Method::Forward(Some(_)))), "{methods:?}");
 }
+
+#[test]
+fn a_gradient_of_zero_times_an_infinity_is_nan() {
+    let window = Window { kernel: [5, 5], pads: [0; 4], ..SAME_3X3 };
+    let conv =
+        Conv2d { batch: 2, input: [12, 12], in_channels: 11, out_channels: 7, groups: 1, window };
+    let mut cases = Cases::new(3);
+    for layout in [Layout::Nchw, Layout::Nhwc] {
+        let mut example = Example::new(&mut cases, &conv, layout, 0.1);
+        example.dy.fill(0.0);
+        example.x[0] = f32::INFINITY;
+        example.filter[0] = f32::INFINITY;
+        for_each_isa(|| {
+            let ([dx, dw, _], method) = example.gradients();
+            let count_nan = |values: &[f32]| values.iter().filter(|value| value.is_nan()).count();
+            assert_eq!(method, Method::Sparse);
+            // The first weight meets one input for each output pixel, and the first input one
+            // weight for each output channel.
+            assert_eq!([count_nan(&dx), count_nan(&dw)], [2 * 8 * 8, 7]);
+        });
+    }
+}

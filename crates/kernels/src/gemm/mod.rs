@@ -2,6 +2,7 @@
 
 mod dot;
 mod epilogue;
+mod finiteness;
 mod lean_tile;
 mod matrix;
 mod operands;
@@ -14,6 +15,7 @@ pub(crate) mod tile;
 
 pub(crate) use epilogue::Target;
 pub use epilogue::{Bias, Epilogue};
+pub use finiteness::Finiteness;
 pub use matrix::Matrix;
 pub(crate) use matrix::extent;
 pub use pack::{pack, packed_len};
@@ -37,6 +39,7 @@ pub fn gemm(a: Matrix, b: Matrix, c: &mut [f32], c_stride: usize, epilogue: &Epi
 pub fn gemm_packed(
     a: Matrix,
     packed: &[f32],
+    finiteness: Finiteness,
     columns: usize,
     c: &mut [f32],
     c_stride: usize,
@@ -52,7 +55,8 @@ pub fn gemm_packed(
     let mut done = 0;
     if skipping::suits(a, columns) {
         // SAFETY: operands and target were measured, and `c` is borrowed mutably.
-        done = unsafe { skipping::multiply(a, Source::Packed(packed), columns, &target) };
+        done =
+            unsafe { skipping::multiply(a, Source::Packed(packed, finiteness), columns, &target) };
     }
     if done == columns {
         return;

@@ -30,7 +30,7 @@ fn check(cases: &mut Cases, [m, k, n]: [usize; 3]) {
 
         let (mut c, mut packed) = (old.clone(), vec![f32::NAN; packed_len(k, n)]);
         pack(b, &mut packed);
-        gemm_packed(a, &packed, n, &mut c, stride, &terms.epilogue());
+        gemm_packed(a, &packed, Finiteness::Unknown, n, &mut c, stride, &terms.epilogue());
         assert_close(&c, &expected, tolerance, ("packed", case));
     });
 }

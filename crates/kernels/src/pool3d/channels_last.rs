@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Pool3d;
 use crate::conv::volume;
-use crate::pool::Reduction;
+use crate::pool::{Reduction, initial_maximum};
 use crate::simd::{Floats, Simd};
 
 /// The pixels under one window, as offsets into a batch of images.
@@ -62,13 +62,14 @@ pub(super) fn forward<S: Simd>(s: S, pool: &Pool3d, x: &[f32], y: &mut [f32]) {
         y.len(),
         #[inline(always)]
         |output, under| {
+            let is_empty = under.ranges.iter().any(Range::is_empty);
             for (index, y) in y[output..][..pool.channels].chunks_mut(S::LANES).enumerate() {
-                let mut total = s.splat(if is_max { f32::MIN } else { 0.0 });
+                let mut total = s.splat(if is_max { initial_maximum(is_empty) } else { 0.0 });
                 under.for_each(
                     #[inline(always)]
                     |input| {
                         let value = s.load_partial(&x[input + index * S::LANES..][..y.len()]);
-                        total = if is_max { value.max(total) } else { value + total };
+                        total = if is_max { value.maximum(total) } else { value + total };
                     },
                 );
                 if is_max { total } else { total / s.splat(under.divisor()) }.store_partial(y);

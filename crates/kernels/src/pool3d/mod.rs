@@ -97,6 +97,7 @@ impl Pool3d {
     }
 
     /// Writes the gradient of `x`. All pixels that tie for a maximum get its whole gradient.
+    /// NaN equals nothing, so a window that holds one passes no gradient.
     pub fn backward(&self, x: &[f32], y: &[f32], dy: &[f32], dx: &mut [f32]) {
         let [inputs, outputs] = self.checked_pixels(x, y);
         assert!(dx.len() == x.len() && dy.len() == y.len(), "wrong length for a gradient");

@@ -10,14 +10,25 @@ use crate::simd::{Floats, Simd};
 pub(super) fn reduce<S: Simd>(s: S, reduction: Reduction, x: &[f32], y: &mut [f32]) {
     for (plane, y) in x.chunks_exact(x.len() / y.len()).zip(y) {
         let is_max = reduction == Reduction::Max;
-        let neutral = if is_max { f32::MIN } else { 0.0 };
+        let neutral = if is_max { f32::NEG_INFINITY } else { 0.0 };
         let mut total = s.splat(neutral);
         for values in plane.chunks(S::LANES) {
             let values = s.load_or(values, neutral);
-            total = if is_max { values.max(total) } else { values + total };
+            total = if is_max { values.maximum(total) } else { values + total };
         }
-        *y = if is_max { total.max_lane() } else { total.sum() / plane.len() as f32 };
+        *y = if is_max {
+            total.to_array()[..S::LANES].iter().copied().fold(neutral, maximum)
+        } else {
+            total.sum() / plane.len() as f32
+        };
     }
+}
+
+/// [`Floats::maximum`] of two numbers.
+#[inline(always)]
+fn maximum(a: f32, b: f32) -> f32 {
+    let larger = if a > b { a } else { b };
+    if a.is_nan() { a } else { larger }
 }
 
 /// The gradient of [`reduce`].
@@ -80,15 +91,15 @@ impl Halving {
                     len,
                     #[inline(always)]
                     |part| {
-                        let upper = s.load_partial(&top[part.clone()]).max(s.splat(f32::MIN));
-                        let largest = s.load_partial(&bottom[part.clone()]).max(upper);
+                        let upper = s.load_partial(&top[part.clone()]);
+                        let largest = s.load_partial(&bottom[part.clone()]).maximum(upper);
                         largest.store_partial(&mut line[part]);
                     },
                 );
                 at = self.advance(at);
             }
             for (y, &[left, right]) in y.iter_mut().zip(columns.as_chunks().0) {
-                *y = if left > right { left } else { right };
+                *y = maximum(left, right);
             }
         }
     }

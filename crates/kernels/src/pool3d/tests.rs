@@ -1,6 +1,6 @@
 use super::*;
 use crate::simd::for_each_isa;
-use crate::testing::{Cases, assert_close};
+use crate::testing::{Cases, assert_close, window_maximum};
 
 const UNIT: Axis = Axis { input: 1, output: 1, kernel: 1, stride: 1, start: 0 };
 
@@ -63,7 +63,12 @@ fn pooling_and_its_gradient_match_the_reference() {
         };
         // Few distinct values make many ties.
         let x = cases.values(pool.batch * pool.channels * pool.pixels()[0]);
-        let x: Vec<_> = x.iter().map(|value| (value * 8.0).round()).collect();
+        let mut x: Vec<_> = x.iter().map(|value| (value * 8.0).round()).collect();
+        match cases.size(0..=3) {
+            0 => cases.sprinkle(&mut x, 10),
+            1 => x.fill(f32::NEG_INFINITY),
+            _ => {}
+        }
         let windows = windows(&pool);
         let (dy, mut y, mut dx) = (cases.values(windows.len()), Vec::new(), vec![0.0; x.len()]);
         for (window, dy) in windows.iter().zip(&dy) {
@@ -71,11 +76,8 @@ fn pooling_and_its_gradient_match_the_reference() {
             let kernel = volume(&pool.axes.map(|axis| axis.kernel));
             let divisor = if count_padding { kernel } else { window.len().max(1) } as f32;
             let is_max = pool.reduction == Reduction::Max;
-            let result = if is_max {
-                values.fold(f32::MIN, f32::max)
-            } else {
-                values.sum::<f32>() / divisor
-            };
+            let result =
+                if is_max { window_maximum(values) } else { values.sum::<f32>() / divisor };
             for &input in window {
                 dx[input] += if is_max { dy * f32::from(x[input] == result) } else { dy / divisor };
             }

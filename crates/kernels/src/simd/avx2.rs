@@ -133,6 +133,9 @@ impl Floats<Avx2> for F32 {
         fn simd(self) -> Avx2 = Avx2::assume();
         fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm256_fmadd_ps(self.0, factor.0, addend.0));
         fn max(self, other: Self) -> Self = Self(_mm256_max_ps(self.0, other.0));
+        // A lane of all ones is NaN.
+        fn maximum(self, other: Self) -> Self =
+            Self(_mm256_or_ps(_mm256_max_ps(self.0, other.0), _mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0)));
         fn min(self, other: Self) -> Self = Self(_mm256_min_ps(self.0, other.0));
         fn sqrt(self) -> Self = Self(_mm256_sqrt_ps(self.0));
         fn round(self) -> Self = Self(_mm256_round_ps::<NEAREST>(self.0));

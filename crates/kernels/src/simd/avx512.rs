@@ -27,6 +27,14 @@ impl Avx512 {
             && is_x86_feature_detected!("avx512vl");
         Avx2::detect().filter(|_| present).map(Self)
     }
+
+    /// # Safety
+    /// The processor must have all that [`Self::detect`] asks for.
+    #[inline(always)]
+    pub(super) unsafe fn assume() -> Self {
+        // SAFETY: that includes AVX2.
+        Self(unsafe { Avx2::assume() })
+    }
 }
 
 #[inline(always)]

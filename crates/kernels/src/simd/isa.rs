@@ -1,12 +1,11 @@
 //! The choice of an instruction set at run time.
 
-use std::sync::LazyLock;
-
 #[cfg(target_arch = "aarch64")]
 use super::neon::Neon;
 use super::portable::Portable;
 #[cfg(target_arch = "x86_64")]
 use super::{avx2::Avx2, avx512::Avx512};
+use crate::once::OnceNumber;
 
 /// An instruction set that this processor has.
 #[derive(Clone, Copy, Debug)]
@@ -32,16 +31,34 @@ impl Isa {
     /// packed for it stays valid.
     #[inline]
     pub(crate) fn current() -> Self {
-        static CHOSEN: LazyLock<Isa> = LazyLock::new(|| {
-            let (available, wanted) = (Isa::available(), crate::environment::instruction_set());
-            let named = available.iter().find(|isa| wanted == Ok(Some(isa.name())));
-            *named.unwrap_or(&available[0])
-        });
+        static CHOSEN: OnceNumber = OnceNumber::new();
         #[cfg(test)]
         if let Some(isa) = FORCED.get() {
             return isa;
         }
-        *CHOSEN
+        match CHOSEN.get_or_init(Self::choose) {
+            // SAFETY: the number is that of an instruction set that was detected.
+            #[cfg(target_arch = "x86_64")]
+            4 => Self::Avx512(unsafe { Avx512::assume() }),
+            // SAFETY: as above.
+            #[cfg(target_arch = "x86_64")]
+            3 => Self::Avx2(unsafe { Avx2::assume() }),
+            #[cfg(target_arch = "aarch64")]
+            2 => Neon::detect().map_or(Self::Portable(Portable), Self::Neon),
+            _ => Self::Portable(Portable),
+        }
+    }
+
+    fn choose() -> usize {
+        let available = Self::available();
+        let wanted = crate::environment::instruction_set();
+        let named = available.iter().find(|isa| wanted == Ok(Some(isa.name())));
+        match named.unwrap_or(&available[0]).name() {
+            "avx512" => 4,
+            "avx2" => 3,
+            "neon" => 2,
+            _ => 1,
+        }
     }
 
     /// Best first.

@@ -219,6 +219,11 @@ pub trait Floats<S: Simd<F32 = Self>>:
     fn max(self, other: Self) -> Self;
     /// `if self < other { self } else { other }`, so `other` wherever either is NaN.
     fn min(self, other: Self) -> Self;
+    /// The larger of each two lanes, or NaN if either is: IEEE 754's `maximum`, but for the sign of zero.
+    #[inline(always)]
+    fn maximum(self, other: Self) -> Self {
+        self.simd().select(self.eq(self), self.max(other), self)
+    }
     /// The square root.
     fn sqrt(self) -> Self;
     /// The nearest integer, ties to even.

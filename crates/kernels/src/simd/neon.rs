@@ -95,6 +95,7 @@ impl Floats<Neon> for F32 {
     intrinsics! {
         fn mul_add(self, factor: Self, addend: Self) -> Self = Self(vfmaq_f32(addend.0, self.0, factor.0));
         fn max(self, other: Self) -> Self = Self(vbslq_f32(vcgtq_f32(self.0, other.0), self.0, other.0));
+        fn maximum(self, other: Self) -> Self = Self(vmaxq_f32(self.0, other.0));
         fn min(self, other: Self) -> Self = Self(vbslq_f32(vcltq_f32(self.0, other.0), self.0, other.0));
         fn sqrt(self) -> Self = Self(vsqrtq_f32(self.0));
         fn round(self) -> Self = Self(vrndnq_f32(self.0));

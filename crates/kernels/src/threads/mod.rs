@@ -50,9 +50,11 @@ pub fn side_by_side<T>(work: impl FnOnce() -> T) -> T {
     struct Leave;
     impl Drop for Leave {
         fn drop(&mut self) {
-            CALLERS.fetch_sub(1, Relaxed);
+            // The count is zero already if this thread has forked since it came in.
+            let _ = CALLERS.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
         }
     }
+    pool::reset_after_fork();
     CALLERS.fetch_add(1, Relaxed);
     let _leave = Leave;
     work()

@@ -73,7 +73,7 @@ impl Pool {
 
     pub(super) fn global() -> &'static Self {
         if POOL.load(Acquire).is_null() {
-            forget_pool_after_fork();
+            reset_after_fork();
             let seats = (0..MAX_THREADS).map(|_| CachePadded::default()).collect();
             let pool = Self { taken: Default::default(), board: Default::default(), seats };
             let fresh = Box::into_raw(Box::new(pool));
@@ -207,16 +207,20 @@ fn spin_until(ready: impl Fn() -> bool) -> bool {
     })
 }
 
-fn forget_pool_after_fork() {
+/// Has the child of a fork forget the threads that it does not inherit. Racing threads may each
+/// register the handler, which is harmless, whereas a lock could be inherited while it is held.
+pub(super) fn reset_after_fork() {
     #[cfg(unix)]
     {
         static REGISTERED: AtomicBool = AtomicBool::new(false);
         extern "C" fn forget() {
             POOL.store(ptr::null_mut(), Relaxed);
+            super::CALLERS.store(0, Relaxed);
         }
-        if !REGISTERED.swap(true, Relaxed) {
-            // SAFETY: the handler only stores to an atomic, which the child of a fork may do.
+        if !REGISTERED.load(Acquire) {
+            // SAFETY: the handler only stores to atomics, which the child of a fork may do.
             unsafe { libc::pthread_atfork(None, None, Some(forget)) };
+            REGISTERED.store(true, Release);
         }
     }
 }

@@ -70,18 +70,33 @@ fn chunks_are_whole_rows_and_cover_the_slices() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn the_child_of_a_fork_starts_its_own_workers() {
+fn the_child_of_a_fork_gets_every_thread_while_others_are_inside_loops() {
+    use std::sync::Barrier;
     set_num_threads(3);
-    check_every_task_runs_once(8);
-    let mut status = -1;
-    // SAFETY: the child runs only the pool, and leaves without returning into the test harness.
-    unsafe {
-        let child = libc::fork();
-        if child == 0 {
-            libc::alarm(100);
-            libc::_exit(i32::from(!tasks_overlap()));
+    let inside = Barrier::new(3);
+    let forked = Barrier::new(3);
+    let stay_inside = |index| {
+        if index == 0 {
+            inside.wait();
+            forked.wait();
         }
-        libc::waitpid(child, &mut status, 0);
-    }
+    };
+    let mut status = -1;
+    std::thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| side_by_side(|| parallel_for(2, stay_inside)));
+        }
+        inside.wait();
+        // SAFETY: the child runs only the pool, and leaves without returning into the test harness.
+        unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                libc::alarm(100);
+                libc::_exit(i32::from(!(free_threads() == 3 && tasks_overlap())));
+            }
+            forked.wait();
+            libc::waitpid(child, &mut status, 0);
+        }
+    });
     assert_eq!(status, 0);
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Source;
 use crate::cache::LINE_FLOATS;
+use crate::gemm::finiteness::{Finiteness, are_finite};
 use crate::gemm::pack::pack_here;
 use crate::gemm::tile::{Left, Widths, panel_vectors};
 use crate::gemm::{Matrix, Target};
@@ -61,26 +62,29 @@ unsafe fn multiply_blocks(
     target: &Target,
 ) {
     let (depth, width, panel) = (left.depth(), block_width(), Widths::current().panel);
+    let is_finite =
+        matches!(b, Source::Packed(_, Finiteness::Finite) | Source::InPlace(_, Finiteness::Finite));
     with_scratch(DEPTH * width, |copy: &mut [f32]| {
         for column in columns.step_by(width) {
             for ((offset, Range { start: top, end: bottom }), masks) in
                 depth_blocks(left).zip(masks.chunks_exact(starts.len() - 1))
             {
                 let (right, panel_step, right_step) = match b {
-                    Source::Packed(packed) => {
+                    Source::Packed(packed, _) => {
                         (&packed[column * depth + top * panel..], depth * panel, panel)
                     }
                     Source::Plain(b) => {
                         pack_here(b.part(top..bottom, column..column + width), copy);
                         (&*copy, (bottom - top) * panel, panel)
                     }
-                    Source::InPlace(b) => {
+                    Source::InPlace(b, _) => {
                         (&b.data[top * b.row_stride + column..], panel, b.row_stride)
                     }
                 };
                 let next = if bottom < depth { [bottom, column] } else { [0, column + width] };
                 let block = Block {
                     masks,
+                    unskippable: if is_finite { 0 } else { u64::MAX >> (DEPTH - (bottom - top)) },
                     left: left.start.wrapping_add(offset),
                     starts,
                     right: right.as_ptr(),
@@ -92,7 +96,7 @@ unsafe fn multiply_blocks(
                 // SAFETY: the block is a part of the product.
                 unsafe {
                     match b {
-                        Source::InPlace(_) => dispatch!(|s| block.multiply::<_, false>(s)),
+                        Source::InPlace(..) => dispatch!(|s| block.multiply::<_, false>(s)),
                         _ => dispatch!(|s| block.multiply::<_, true>(s)),
                     }
                 }
@@ -124,11 +128,11 @@ struct Upcoming {
 impl Upcoming {
     fn new(b: Source, [row, column]: [usize; 2], [depth, panel]: [usize; 2]) -> Self {
         let (data, offset, run_bits, run_step) = match b {
-            Source::Packed(packed) => {
+            Source::Packed(packed, _) => {
                 (packed, column * depth + row * panel, panel.ilog2(), depth * panel)
             }
             Source::Plain(Matrix { data, row_stride, column_stride, .. })
-            | Source::InPlace(Matrix { data, row_stride, column_stride, .. }) => {
+            | Source::InPlace(Matrix { data, row_stride, column_stride, .. }, _) => {
                 (data, row * row_stride + column * column_stride, 0, row_stride.max(column_stride))
             }
         };
@@ -146,6 +150,8 @@ impl Upcoming {
 struct Block<'a> {
     /// Which elements of each row are not zero.
     masks: &'a [u64],
+    /// The rows of the right operand that are not known to be finite.
+    unskippable: u64,
     left: *const f32,
     /// Where each row starts from `left`, and then the row after the last.
     starts: &'a [usize],
@@ -168,6 +174,7 @@ impl Block<'_> {
         };
         let (rows, factors) =
             (self.masks.len(), |row: usize| self.left.wrapping_add(self.starts[row]));
+        let mut unskippable = self.unskippable;
         // SAFETY: the operands and the target cover the block, and a mask has no bit past its depth.
         unsafe {
             for (row, mut mask) in self.masks.iter().copied().enumerate() {
@@ -180,6 +187,7 @@ impl Block<'_> {
                     }
                 }
                 let (factors, mut sums) = (factors(row), [s.zero(); VECTORS]);
+                mask |= unskippable;
                 while mask != 0 {
                     let index = mask.trailing_zeros() as usize;
                     mask &= mask - 1;
@@ -189,6 +197,9 @@ impl Block<'_> {
                         let terms = s.read(panel.add(index * right_step + v % in_panel * S::LANES));
                         *sum = factor.mul_add(terms, *sum);
                     }
+                }
+                if unskippable != 0 && are_finite(s, &sums) {
+                    unskippable = 0;
                 }
                 target.store_tile(s, row, 0, [sums]);
             }

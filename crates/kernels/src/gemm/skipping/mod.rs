@@ -3,7 +3,11 @@
 //!
 //! One row of the result stays in registers, and each element of the left operand that is not zero
 //! adds a row of the right. That takes a load for every multiply-add, so it needs a block of the
-//! right operand in the first-level cache. A zero that is skipped cannot turn an infinity into NaN.
+//! right operand in the first-level cache.
+//!
+//! Zero times an infinity or NaN is NaN, so a zero is skipped only where the right operand is finite.
+//! Unless that is known, the first row of each block multiplies its zeros too. Its sums are then
+//! finite only if the whole block is, and otherwise the other rows skip nothing either.
 
 mod blocks;
 
@@ -12,6 +16,7 @@ use std::ops::Range;
 pub(crate) use blocks::{DEPTH, block_width};
 
 use super::epilogue::{Epilogue, Target};
+use super::finiteness::Finiteness;
 use super::matrix::Matrix;
 use super::schedule::{piece, pieces, with_contiguous_rows};
 use super::tile::{Left, Widths};
@@ -29,9 +34,9 @@ const MIN_ZEROS: usize = SAMPLES * 3 / 8;
 #[derive(Clone, Copy)]
 pub(crate) enum Source<'a> {
     Plain(Matrix<'a>),
-    Packed(&'a [f32]),
+    Packed(&'a [f32], Finiteness),
     /// Contiguous rows, read where they lie.
-    InPlace(Matrix<'a>),
+    InPlace(Matrix<'a>, Finiteness),
 }
 
 /// Whether [`multiply`] beats the dense product. Only the operands decide, never the threads.
@@ -64,6 +69,7 @@ pub(crate) fn has_enough_zeros(a: Matrix) -> bool {
 pub(crate) fn gemm_in_place(
     a: Matrix,
     b: Matrix,
+    finiteness: Finiteness,
     c: &mut [f32],
     stride: usize,
     epilogue: &Epilogue,
@@ -74,7 +80,15 @@ pub(crate) fn gemm_in_place(
     with_contiguous_rows(a, &mut |left, rows| {
         let target = target.at(rows.start, 0);
         // SAFETY: the operands and the target were measured, and `c` is borrowed mutably.
-        unsafe { multiply_part(left, Source::InPlace(b), 0..rows.len(), 0..b.columns, &target) };
+        unsafe {
+            multiply_part(
+                left,
+                Source::InPlace(b, finiteness),
+                0..rows.len(),
+                0..b.columns,
+                &target,
+            )
+        };
     });
 }
 
@@ -163,8 +177,42 @@ mod tests {
                 gemm(a, b, &mut plain, n + 3, &terms.epilogue());
                 let mut packed = vec![f32::NAN; packed_len(k, n)];
                 pack(b, &mut packed);
-                gemm_packed(a, &packed, n, &mut prepared, n + 3, &terms.epilogue());
+                gemm_packed(
+                    a,
+                    &packed,
+                    Finiteness::of(&packed),
+                    n,
+                    &mut prepared,
+                    n + 3,
+                    &terms.epilogue(),
+                );
                 assert_close(&[plain, prepared].concat(), &expected.repeat(2), 1e-4, (m, k, n));
+            });
+        }
+    }
+
+    #[test]
+    fn zero_times_an_infinity_or_nan_is_nan() {
+        let mut cases = Cases::new(5);
+        let [m, k, n] = [70, 200, 200];
+        for special in [f32::INFINITY, f32::NEG_INFINITY, f32::NAN].repeat(4) {
+            let a = rectified(&mut cases, m * k);
+            let mut b = cases.values(k * n);
+            let row = cases.size(0..=k - 1);
+            let column = cases.size(0..=n - 1);
+            b[row * n + column] = special;
+            let a = Matrix::new(&a, m, k);
+            let b = Matrix::new(&b, k, n);
+            let dot = |at: usize| (0..k).map(|i| a.at(at / n, i) * b.at(i, at % n)).sum::<f32>();
+            let expected = Vec::from_iter((0..m * n).map(dot));
+            for_each_isa(|| {
+                let mut c = vec![0.0; m * n];
+                gemm(a, b, &mut c, n, &Epilogue::ASSIGN);
+                assert_close(&c, &expected, 1e-4, (special, row, column));
+                let mut packed = vec![0.0; packed_len(k, n)];
+                pack(b, &mut packed);
+                gemm_packed(a, &packed, Finiteness::of(&packed), n, &mut c, n, &Epilogue::ASSIGN);
+                assert_close(&c, &expected, 1e-4, ("packed", special, row, column));
             });
         }
     }
