@@ -36,6 +36,8 @@ pub mod storage;
 mod testing;
 
 pub use config::config_from_args;
+#[doc(inline)]
+pub use doppio_storage::register_storable;
 pub use function_op::FunctionOp;
 pub use function_operator::{FunctionCall, FunctionOperatorOptions};
 #[cfg(feature = "quantized")]
@@ -47,5 +49,4 @@ pub mod __private {
     pub use inventory;
 
     pub use crate::function_operator::{FunctionOperatorEntry, function_call};
-    pub use crate::storage::serializer::Serializer;
 }

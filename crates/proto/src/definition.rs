@@ -4,8 +4,8 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
+use doppio_file::write_atomically;
 
-use crate::atomic_file::write_atomically;
 use crate::schema::Described;
 use crate::whole_file::read_file;
 use crate::{decode, sniff, text};

@@ -15,7 +15,6 @@
 #![forbid(unsafe_code)]
 
 mod argument;
-mod atomic_file;
 mod builders;
 mod decode;
 mod definition;
@@ -41,7 +40,6 @@ pub use limits::{MAX_FILE_BYTES, MAX_MESSAGE_DEPTH, MAX_MESSAGES};
 /// For doppio's other crates only. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::atomic_file::{AtomicFile, write_atomically};
     pub use crate::sniff::{decode_text, foreign_format};
     pub use crate::whole_file::{read_file, read_within_limit};
 }

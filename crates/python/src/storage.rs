@@ -56,8 +56,9 @@ pub(crate) struct DbCursor(Mutex<storage::DbCursor>);
 #[pymethods]
 impl DbCursor {
     #[new]
-    fn new(db_type: &str, path: PathBuf) -> Result<Self> {
-        Ok(Self(storage::DbCursor::open(path, db_type.parse()?)?.into()))
+    fn new(py: Python, db_type: &str, path: PathBuf) -> Result<Self> {
+        let db_type = db_type.parse()?;
+        Ok(Self(py.detach(|| storage::DbCursor::open(path, db_type))?.into()))
     }
 
     fn __iter__(this: Py<Self>) -> Py<Self> {
@@ -69,7 +70,7 @@ impl DbCursor {
     }
 }
 
-/// Writes a database, which appears whole when it is committed.
+/// Writes records, which appear all at once when they are committed.
 #[pyclass(module = "doppio._doppio", frozen)]
 pub(crate) struct DbWriter(Mutex<Option<storage::DbWriter>>);
 

@@ -1,23 +1,20 @@
 //! What each fuzz target does with its input: parse it, and check that what loads can be written
 //! and read again.
 //!
-//! The readers of the program and of the operator library are compiled from their sources, so that
-//! no operator or kernel has to be built.
+//! The program's readers are compiled from their sources, so that no operator or kernel has to be built.
 
 extern crate self as doppio;
 
 mod files;
 pub mod seeds;
-mod storage;
 
 use std::io::Cursor;
 use std::sync::LazyLock;
 
 use doppio_proto::{BlobProto, Definition, NetDef, PlanDef, TensorProto, TensorProtos};
+use doppio_storage::{DbCursor, DbType, DbWriter, Record};
 use doppio_tensor as tensor;
 use tempfile::NamedTempFile;
-
-use crate::storage::db::{DbCursor, DbType, Record};
 
 /// Leaves any large allocation to a fault, which libFuzzer then reports.
 pub fn lower_limits() {
@@ -62,16 +59,21 @@ fn assert_same(a: &tensor::Tensor, b: &tensor::Tensor) {
     assert!(a.bytes().is_some() || a == b);
 }
 
+static FILE: LazyLock<NamedTempFile> = LazyLock::new(|| NamedTempFile::new().unwrap());
+
 pub fn minidb(bytes: &[u8]) {
     database(bytes, DbType::MiniDb);
 }
 
 pub fn lmdb(bytes: &[u8]) {
     database(bytes, DbType::Lmdb);
+    // Appending is what hands the file to the C library.
+    let mut writer = DbWriter::append(&*FILE, DbType::Lmdb);
+    _ = writer.iter_mut().try_for_each(|writer| writer.put("record", [0; 100]));
+    _ = writer.and_then(DbWriter::commit);
 }
 
 fn database(bytes: &[u8], db_type: DbType) {
-    static FILE: LazyLock<NamedTempFile> = LazyLock::new(|| NamedTempFile::new().unwrap());
     std::fs::write(&*FILE, bytes).unwrap();
     let Ok(mut cursor) = DbCursor::open(&*FILE, db_type) else { return };
     let records: Vec<Record> = cursor.by_ref().map_while(Result::ok).collect();

@@ -8,10 +8,10 @@ use anyhow::Result;
 use doppio_proto::{
     BlobProto, Definition, ExecutionStep, NetDef, OperatorDef, PlanDef, TensorProto, TensorProtos,
 };
+use doppio_storage::{DbType, DbWriter};
 use doppio_tensor::{DType, Tensor};
 
 use crate::files;
-use crate::storage::db::{DbType, DbWriter};
 
 /// Fills one folder in `corpus` for each target.
 pub fn write(corpus: &Path) -> Result<()> {

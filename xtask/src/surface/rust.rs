@@ -10,7 +10,8 @@ use crate::build::target_dir;
 use crate::packages::{self, NEED_SYSTEM_LIBRARIES, Package};
 
 /// Published only because other crates build on them.
-const INTERNAL: [&str; 5] = [
+const INTERNAL: [&str; 6] = [
+    "doppio-file",
     "doppio-kernels",
     "doppio-portable",
     "doppio-process",

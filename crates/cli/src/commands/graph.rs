@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use doppio::graph::Graph as Picture;
-use doppio::proto::__private::write_atomically;
+use doppio_file::write_atomically;
 
 use crate::files::{self, NetOrPlan};
 use crate::model::{FileAccess, ModelFiles};

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use doppio::prelude::*;
 use doppio::profile::{Profiler, Report, Row};
-use doppio::proto::__private::write_atomically;
+use doppio_file::write_atomically;
 use serde_json::{Value, json};
 
 use super::plan::PlanRunner;

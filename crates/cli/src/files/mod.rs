@@ -12,7 +12,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use doppio::ops::storage::{self, DbType};
 use doppio::prelude::*;
-use doppio::proto::__private::{read_file, write_atomically};
+use doppio::proto::__private::read_file;
+use doppio_file::write_atomically;
 
 pub(crate) type NamedTensors = Vec<(String, Tensor)>;
 
@@ -41,7 +42,9 @@ pub(crate) enum NetOrPlan {
 
 impl File {
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let (bytes, kind) = if path.join("data.mdb").is_file() {
+        let is_lmdb =
+            path.join("data.mdb").is_file() || path.is_file() && DbType::of(path) == DbType::Lmdb;
+        let (bytes, kind) = if is_lmdb {
             (Vec::new(), Kind::Checkpoint)
         } else {
             let bytes = read_file(path).with_context(|| cannot_read(path))?;

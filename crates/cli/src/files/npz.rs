@@ -1,6 +1,6 @@
 //! NumPy's `.npz` format: a zip archive of `.npy` files.
 
-use std::io::{self, Cursor, Seek, Write};
+use std::io::{self, Cursor, Seek, SeekFrom, Write};
 
 use anyhow::{Context, Result};
 use doppio::tensor::Tensor;
@@ -28,13 +28,56 @@ pub(super) fn read(bytes: &[u8]) -> Result<NamedTensors> {
 }
 
 pub(super) fn write(writer: impl Write + Seek, tensors: &[(String, Tensor)]) -> Result<()> {
-    let mut archive = ZipWriter::new(writer);
+    let mut archive = ZipWriter::new(DeferredErrors { inner: Ok(writer), position: 0, length: 0 });
     let options =
         SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
     for (name, tensor) in tensors {
         archive.start_file(format!("{name}.npy"), options)?;
         npy::write(&mut archive, tensor).with_context(|| format!("tensor `{name}`"))?;
     }
-    archive.finish()?;
+    archive.finish()?.inner?;
     Ok(())
+}
+
+/// A new file that keeps its first error to itself, and from then on only pretends to write.
+///
+/// A `ZipWriter` that has met an error tries again when it is dropped, and prints that failure.
+struct DeferredErrors<W> {
+    inner: io::Result<W>,
+    position: u64,
+    length: u64,
+}
+
+impl<W> DeferredErrors<W> {
+    fn attempt<T>(&mut self, action: impl FnOnce(&mut W) -> io::Result<T>) {
+        if let Ok(Err(error)) = self.inner.as_mut().map(action) {
+            self.inner = Err(error);
+        }
+    }
+}
+
+impl<W: Write> Write for DeferredErrors<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.attempt(|inner| inner.write_all(bytes));
+        self.position += bytes.len() as u64;
+        self.length = self.length.max(self.position);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.attempt(W::flush);
+        Ok(())
+    }
+}
+
+impl<W: Seek> Seek for DeferredErrors<W> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.attempt(|inner| inner.seek(to));
+        self.position = match to {
+            SeekFrom::Start(offset) => offset,
+            SeekFrom::Current(step) => self.position.saturating_add_signed(step),
+            SeekFrom::End(step) => self.length.saturating_add_signed(step),
+        };
+        Ok(self.position)
+    }
 }

@@ -17,21 +17,17 @@
 //! # anyhow::Ok(())
 //! ```
 
-mod chunks;
-mod db;
-mod export;
+mod batcher;
 mod input;
 mod load;
 mod location;
-mod reader;
+mod prefetch;
 mod save;
-pub(crate) mod serializer;
 #[cfg(test)]
 mod tests;
 
-pub use db::{DbCursor, DbType, DbWriter, Record};
-pub use export::{export, init_net};
-pub use load::load;
-pub use reader::DbReader;
-pub use save::save;
-pub use serializer::{Storable, deserialize_blob, serialize_blob};
+#[doc(inline)]
+pub use doppio_storage::{
+    DbCursor, DbReader, DbType, DbWriter, Record, Storable, deserialize_blob, export, init_net,
+    load, save, serialize_blob,
+};

@@ -1,55 +1,16 @@
-//! Writing blobs to a database.
+//! The operators that write checkpoints.
 
-use std::collections::HashSet;
 use std::num::NonZeroUsize;
-use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use doppio_net::{Io, OpContext, Operator, register_operator};
 use doppio_proto::blob_serialization_options::FloatFormat;
 use doppio_proto::{Definition, SerializationOptions};
-use doppio_workspace::Workspace;
+use doppio_storage::__private::{Encoding, Location, check_distinct, strip_through, write_blob};
+use doppio_storage::DbWriter;
 use regex_lite::Regex;
 
-use super::chunks::{Encoding, write_blob};
-use super::location::{self, Location};
-use super::{DbType, DbWriter};
-
-/// Writes the named blobs as a checkpoint, which replaces any old one only once it is whole.
-///
-/// Each blob is locked only while it is written. For a snapshot of blobs that a running net
-/// updates, use the `Save` operator, which locks them all.
-///
-/// # Errors
-/// If a blob is missing, named twice or not [`Storable`](super::Storable), or writing fails.
-pub fn save(
-    workspace: &Workspace,
-    blobs: impl IntoIterator<Item = impl AsRef<str>>,
-    path: impl AsRef<Path>,
-    db_type: DbType,
-) -> Result<()> {
-    let names: Vec<_> = blobs.into_iter().map(|name| name.as_ref().to_owned()).collect();
-    check_distinct(&names)?;
-    let mut writer = DbWriter::create(path, db_type)?;
-    for name in &names {
-        write_blob(&mut writer, name, &workspace.blob(name)?.read(), Encoding::default())
-            .with_context(|| format!("cannot save blob `{name}`"))?;
-    }
-    writer.commit()
-}
-
-pub(super) fn check_distinct(names: &[String]) -> Result<()> {
-    let mut seen = HashSet::new();
-    match names.iter().find(|&name| !seen.insert(name)) {
-        Some(name) => bail!("`{name}` is named twice"),
-        None => Ok(()),
-    }
-}
-
-/// Drops everything up to the end of the first `prefix`, which Caffe2 looks for anywhere.
-pub(super) fn strip_through<'a>(name: &'a str, prefix: &str) -> &'a str {
-    name.split_once(prefix).map_or(name, |(_, rest)| rest)
-}
+use super::location;
 
 struct Saver {
     location: Location,
@@ -66,7 +27,8 @@ impl Saver {
             names.extend(inputs.iter().map(|name| strip_through(name, &prefix).to_owned()));
         } else {
             ensure!(prefix.is_empty(), "give `strip_prefix` or `blob_name_overrides`, not both");
-            let (expected, found) = (inputs.len(), names.len());
+            let expected = inputs.len();
+            let found = names.len();
             ensure!(expected == found, "expected {expected} `blob_name_overrides`, found {found}");
         }
         check_distinct(&names)?;
@@ -77,7 +39,7 @@ impl Saver {
             (name, rule.map_or(default, |&(_, encoding)| encoding))
         };
         Ok(Self {
-            location: Location::new(cx)?,
+            location: location::of(cx)?,
             blobs: names.into_iter().map(with_encoding).collect(),
         })
     }
@@ -116,12 +78,14 @@ fn encodings(cx: &OpContext) -> Result<(Vec<(Regex, Encoding)>, Encoding)> {
 }
 
 fn save_op(cx: &OpContext) -> Result<impl Operator + use<>> {
-    let (saver, db) = (Saver::new(cx)?, cx.required_arg::<String>("db")?);
+    let saver = Saver::new(cx)?;
+    let db: String = cx.required_arg("db")?;
     Ok(move |io: &mut Io| saver.save(&db, io))
 }
 
 fn checkpoint_op(cx: &OpContext) -> Result<impl Operator + use<>> {
-    let (saver, pattern) = (Saver::new(cx)?, cx.required_arg::<String>("db")?);
+    let saver = Saver::new(cx)?;
+    let pattern: String = cx.required_arg("db")?;
     let every = cx.arg_or("every", 1_i64)?;
     ensure!(every > 0, "argument `every`: expected a positive integer, found {every}");
     // A bad pattern must not wait for hours of training to show itself.
@@ -137,7 +101,8 @@ fn checkpoint_op(cx: &OpContext) -> Result<impl Operator + use<>> {
 
 /// Fills in `printf`'s decimal conversions, such as `%d` and `%05lld`.
 fn format_iteration(pattern: &str, iteration: i64) -> Result<String> {
-    let (mut name, mut rest) = (String::new(), pattern);
+    let mut name = String::new();
+    let mut rest = pattern;
     while let Some((before, after)) = rest.split_once('%') {
         name += before;
         if let Some(after) = after.strip_prefix('%') {

@@ -5,12 +5,13 @@ from __future__ import annotations
 import enum
 import os
 import weakref
+from collections.abc import Callable
 
 from doppio import _doppio
 
 
 class Mode(enum.Enum):
-    """How a database is opened: to read, to add to, or to replace."""
+    """How a database is opened: to read, to add to, or to empty and then add to."""
 
     read = enum.auto()
     write = enum.auto()
@@ -52,35 +53,47 @@ class Cursor:
 
 
 class Transaction:
-    """Records that reach the database together, on `commit` or when this object is dropped."""
+    """Records that reach the database together, on `commit` or when this object is dropped.
+
+    Records that were put before a fork belong to the parent. The child never commits them.
+    """
 
     def __init__(self, db: Db) -> None:
         self._db = db
         self._writer: _doppio.DbWriter | None = None
+        self._owner = os.getpid()
 
     def put(self, key: str | bytes, value: bytes) -> None:
         """Adds a record."""
         if self._writer is None:
-            self._writer = _doppio.DbWriter(self._db._type, self._db._path, self._db._appends)
+            self._writer = _doppio.DbWriter(self._db._type, self._db._path, append=True)
+            self._owner = os.getpid()
         self._writer.put(key.encode() if isinstance(key, str) else key, value)
 
     def commit(self) -> None:
-        """Writes the records that were put so far."""
+        """Writes the records that were put so far. Once this has returned, they are on disk."""
         writer, self._writer = self._writer, None
         if writer is not None:
             writer.commit()
-            self._db._appends = True
 
-    __del__ = commit
+    # The default keeps `getpid` at hand while the interpreter shuts down.
+    def _commit_own(self, getpid: Callable[[], int] = os.getpid) -> None:
+        if self._owner == getpid():
+            self.commit()
+
+    __del__ = _commit_own
 
 
 class Db:
     """An open database."""
 
     def __init__(self, db_type: str, path: str | os.PathLike[str], mode: Mode) -> None:
-        self._type, self._path, self._mode = db_type, os.fspath(path), mode
-        self._appends = mode is Mode.write and os.path.exists(path)
+        self._type = db_type
+        self._path = os.fspath(path)
+        self._mode = mode
         self._transactions: weakref.WeakSet[Transaction] = weakref.WeakSet()
+        if mode is Mode.new:
+            _doppio.DbWriter(db_type, path, append=False).commit()
 
     def new_cursor(self) -> Cursor:
         """A cursor at the first record."""
@@ -97,7 +110,7 @@ class Db:
     def close(self) -> None:
         """Commits any transaction that is still open."""
         for transaction in self._transactions:
-            transaction.commit()
+            transaction._commit_own()
 
 
 def create_db(db_type: str, path: str | os.PathLike[str], mode: Mode) -> Db:
