@@ -85,7 +85,8 @@ impl Parser<'_> {
             Kind::String | Kind::Bytes => self.with_length(|this| this.string(field)),
             _ => {
                 let start = self.scanner.position();
-                let word = str::from_utf8(self.scanner.word()).unwrap_or_default();
+                let word = self.scanner.signed_word();
+                let word = str::from_utf8(&word).unwrap_or_default();
                 encode_number(field, word, &mut self.out).ok_or_else(|| {
                     let expected = format!("{} for `{}`", describe(field.kind), field.name);
                     self.scanner.expected(start, expected)
@@ -113,7 +114,8 @@ impl Parser<'_> {
     }
 
     fn string(&mut self, field: &Field) -> Result<()> {
-        let (start, written) = (self.scanner.position(), self.out.len());
+        let start = self.scanner.position();
+        let written = self.out.len();
         if !self.scanner.at_string() {
             return Err(self.expected(&format!("a string in straight quotes for `{}`", field.name)));
         }
@@ -128,7 +130,7 @@ impl Parser<'_> {
         if !self.scanner.eat(b':') {
             return Err(self.expected("a `:`"));
         }
-        if self.scanner.word().is_empty() {
+        if self.scanner.signed_word().is_empty() {
             self.scanner.strings(&mut Vec::new())?;
         }
         Ok(())
@@ -189,9 +191,9 @@ fn encode_number(field: &Field, word: &str, out: &mut Vec<u8>) -> Option<()> {
         Kind::Float => return float::<f32>(word).map(|value| out.extend(value.to_le_bytes())),
         Kind::Double => return float::<f64>(word).map(|value| out.extend(value.to_le_bytes())),
         Kind::Bool => match word {
-            "true" | "True" | "t" | "1" => 1,
-            "false" | "False" | "f" | "0" => 0,
-            _ => return None,
+            "true" | "True" | "t" => 1,
+            "false" | "False" | "f" => 0,
+            _ => integer(word).filter(|number| matches!(number, 0 | 1))?,
         },
         Kind::Enum(values) => {
             let named = values.iter().find(|&&(name, _)| name == word);

@@ -1,8 +1,13 @@
 //! The tokens of the text format.
 
+use std::borrow::Cow;
 use std::fmt::Display;
+use std::ops::Range;
 
 use anyhow::{Error, Result, anyhow};
+
+const HIGH_SURROGATES: Range<u32> = 0xd800..0xdc00;
+const LOW_SURROGATES: Range<u32> = 0xdc00..0xe000;
 
 pub(super) struct Scanner<'a> {
     text: &'a [u8],
@@ -11,6 +16,14 @@ pub(super) struct Scanner<'a> {
 
 fn is_word_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.' | b'+' | b'-')
+}
+
+/// A lone surrogate is no character, but protoc gives it the three bytes that it would have as one.
+fn encode_utf8(code: u32, out: &mut Vec<u8>) {
+    match char::from_u32(code) {
+        Some(character) => out.extend(character.encode_utf8(&mut [0; 4]).as_bytes()),
+        None => out.extend([0xed, 0x80 | (code >> 6) as u8 & 0x3f, 0x80 | code as u8 & 0x3f]),
+    }
 }
 
 impl<'a> Scanner<'a> {
@@ -50,6 +63,15 @@ impl<'a> Scanner<'a> {
         self.take_while(is_word_byte)
     }
 
+    /// Takes a word that is a value. A minus sign is a token of its own, so spaces and comments may
+    /// follow it.
+    pub(super) fn signed_word(&mut self) -> Cow<'a, [u8]> {
+        match self.word() {
+            b"-" => [b"-", self.word()].concat().into(),
+            word => word.into(),
+        }
+    }
+
     fn take_while(&mut self, wanted: impl Fn(u8) -> bool) -> &'a [u8] {
         let rest = &self.text[self.position..];
         let length = rest.iter().position(|&byte| !wanted(byte)).unwrap_or(rest.len());
@@ -64,7 +86,8 @@ impl<'a> Scanner<'a> {
     /// Appends the value of the adjacent string literals that come next.
     pub(super) fn strings(&mut self, out: &mut Vec<u8>) -> Result<()> {
         while self.at_string() {
-            let (start, quote) = (self.position, self.text[self.position]);
+            let start = self.position;
+            let quote = self.text[start];
             self.position += 1;
             loop {
                 out.extend(self.take_while(|byte| ![quote, b'\\', b'\n'].contains(&byte)));
@@ -98,13 +121,13 @@ impl<'a> Scanner<'a> {
             Some(byte @ (b'\\' | b'\'' | b'"' | b'?')) => Some(byte),
             Some(b'0'..=b'7') => {
                 self.position -= 1;
-                self.digits(8, 3).and_then(|code| u8::try_from(code).ok())
+                // As in protoc, a code above 255 keeps its low byte.
+                self.digits(8, 3).map(|code| code as u8)
             }
             Some(b'x' | b'X') => self.digits(16, 2).map(|code| code as u8),
             Some(letter @ (b'u' | b'U')) => {
-                let code = self.digits(16, if letter == b'u' { 4 } else { 8 });
-                if let Some(character) = code.and_then(char::from_u32) {
-                    out.extend(character.encode_utf8(&mut [0; 4]).as_bytes());
+                if let Some(code) = self.code_point(if letter == b'u' { 4 } else { 8 }) {
+                    encode_utf8(code, out);
                     return Ok(());
                 }
                 None
@@ -115,6 +138,21 @@ impl<'a> Scanner<'a> {
         let invalid = || self.error(start, r"invalid escape; a backslash is written `\\`");
         out.push(byte.ok_or_else(invalid)?);
         Ok(())
+    }
+
+    /// Takes the digits of a Unicode escape, and the next escape too if they are a surrogate pair.
+    fn code_point(&mut self, digits: usize) -> Option<u32> {
+        let code = self.digits(16, digits).filter(|&code| code <= char::MAX.into())?;
+        let after_first = self.position;
+        if HIGH_SURROGATES.contains(&code) && self.text[after_first..].starts_with(br"\u") {
+            self.position += 2;
+            if let Some(low) = self.digits(16, 4).filter(|low| LOW_SURROGATES.contains(low)) {
+                let high_bits = (code - HIGH_SURROGATES.start) << 10;
+                return Some(0x1_0000 + high_bits + (low - LOW_SURROGATES.start));
+            }
+            self.position = after_first;
+        }
+        Some(code)
     }
 
     /// Takes between one and `most` digits.

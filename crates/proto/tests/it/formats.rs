@@ -88,6 +88,27 @@ fn every_spelling_of_the_syntax_is_read() -> Result<()> {
     Ok(())
 }
 
+/// Each pair is one message to protoc.
+#[test]
+fn rare_spellings_mean_what_they_do_to_protoc() -> Result<()> {
+    let cases = [
+        ("arg { f: - 2.0 }", "arg { f: -2 }"),
+        ("arg { floats: [- # sign\n inf, -\t.5f] }", "arg { floats: -inf floats: -0.5 }"),
+        ("arg { i: - 0x8000000000000000 }", "arg { i: -9223372036854775808 }"),
+        ("is_gradient_op: 0x1", "is_gradient_op: true"),
+        ("is_gradient_op: 00", "is_gradient_op: false"),
+        (r"name: '\ud83d\ude00'", "name: '😀'"),
+        (r"arg { s: '\ud83d\u0041\501' }", r"arg { s: '\355\240\275AA' }"),
+    ];
+    for (rare, plain) in cases {
+        assert_eq!(OperatorDef::from_text(rare)?, OperatorDef::from_text(plain)?, "{rare}");
+    }
+    for refused in ["arg { f: - }", "arg { f: - -2 }", "is_gradient_op: 2"] {
+        assert!(OperatorDef::from_text(refused).is_err(), "{refused}");
+    }
+    Ok(())
+}
+
 #[test]
 fn unknown_and_legacy_binary_fields_are_dropped() -> Result<()> {
     let op = OperatorDef::new("Relu", ["x"], ["y"]);
