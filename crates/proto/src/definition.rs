@@ -8,7 +8,7 @@ use doppio_file::write_atomically;
 
 use crate::schema::Described;
 use crate::whole_file::read_file;
-use crate::{decode, sniff, text};
+use crate::{decode, sniff, text, wire};
 
 /// The two ways to store a definition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,6 +116,17 @@ pub trait Definition: Described {
 }
 
 impl<T: Described> Definition for T {}
+
+/// The fields that [`Definition::from_bytes`] drops from `bytes`, as in `field 12 of NetDef`.
+///
+/// Only the binary format can have any, as an unknown field in text is an error.
+pub fn unknown_fields<T: Definition>(bytes: &[u8]) -> Vec<String> {
+    if sniff::looks_like_text(bytes) {
+        return Vec::new();
+    }
+    let fields = wire::unknown_fields(bytes, T::SCHEMA).unwrap_or_default();
+    fields.iter().map(|(message, number)| format!("field {number} of {message}")).collect()
+}
 
 fn parse_text<T: Definition>(text: &[u8]) -> Result<T> {
     T::from_binary(&text::parse(text, T::SCHEMA)?)

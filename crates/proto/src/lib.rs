@@ -40,6 +40,7 @@ pub use limits::{MAX_FILE_BYTES, MAX_MESSAGE_DEPTH, MAX_MESSAGES};
 /// For doppio's other crates only. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::definition::unknown_fields;
     pub use crate::sniff::{decode_text, foreign_format};
     pub use crate::whole_file::{read_file, read_within_limit};
 }

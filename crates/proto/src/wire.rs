@@ -1,6 +1,7 @@
 //! The binary format, one field at a time.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use prost::encoding::{WireType, decode_key, decode_varint};
@@ -77,15 +78,23 @@ impl<'a> Reader<'a> {
 ///
 /// Returns the bytes to decode, which differ only for files with a legacy field, and their depth.
 pub(crate) fn check<'a>(bytes: &'a [u8], schema: &Schema) -> Result<(Cow<'a, [u8]>, usize)> {
-    let mut checker =
-        Checker { file: bytes, root: schema, messages: 0, deepest: 0, uuid_keys: Vec::new() };
-    checker.message(bytes, schema, 0)?;
+    let checker = Checker::run(bytes, schema)?;
     let mut bytes = Cow::Borrowed(bytes);
     for offset in checker.uuid_keys {
         bytes.to_mut()[offset] = UNKNOWN_KEY;
     }
     Ok((bytes, checker.deepest))
 }
+
+/// The message type and number of each field that decoding drops.
+pub(crate) fn unknown_fields(bytes: &[u8], schema: &Schema) -> Result<UnknownFields> {
+    Ok(Checker::run(bytes, schema)?.unknown_fields)
+}
+
+type UnknownFields = BTreeSet<(&'static str, u32)>;
+
+/// Enough for a warning, and a bound on the memory that a damaged file can take.
+const MAX_UNKNOWN_FIELDS: usize = 32;
 
 /// Operators once had an integer `uuid` under the number that the string `debug_info` has now.
 /// prost refuses such a clash, so the field gets a number that no operator uses.
@@ -98,9 +107,23 @@ struct Checker<'a> {
     messages: usize,
     deepest: usize,
     uuid_keys: Vec<usize>,
+    unknown_fields: UnknownFields,
 }
 
-impl Checker<'_> {
+impl<'a> Checker<'a> {
+    fn run(file: &'a [u8], root: &'a Schema) -> Result<Self> {
+        let mut checker = Self {
+            file,
+            root,
+            messages: 0,
+            deepest: 0,
+            uuid_keys: Vec::new(),
+            unknown_fields: BTreeSet::new(),
+        };
+        checker.message(file, root, 0)?;
+        Ok(checker)
+    }
+
     fn message(&mut self, bytes: &[u8], schema: &Schema, depth: usize) -> Result<()> {
         MAX_MESSAGE_DEPTH.check(depth)?;
         self.deepest = self.deepest.max(depth);
@@ -122,6 +145,8 @@ impl Checker<'_> {
                     let what = format!("{}.{} has the wrong type", schema.name, field.name);
                     return self.malformed(start, &what);
                 }
+            } else if self.unknown_fields.len() < MAX_UNKNOWN_FIELDS {
+                self.unknown_fields.insert((schema.name, number));
             }
             match (reader.value(wire_type), field.map(|field| field.kind)) {
                 (Ok(Value::Bytes(inner)), Some(Kind::Message(schema))) => {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use doppio::predictor::retarget;
 use doppio::prelude::*;
+use doppio::proto::__private::unknown_fields;
 use doppio::proto::{BlobProto, Format, TensorProto, TensorProtos};
 
 use crate::files::{self, File, Kind, NetOrPlan, TensorFormat};
@@ -53,8 +54,13 @@ impl Convert {
         if let Some((path, format)) =
             weights_to.and_then(|path| Some((path, TensorFormat::of(path)?)))
         {
-            let tensors =
-                if is_definition { self.run_init_net(file.net()?)? } else { file.named_tensors()? };
+            let tensors = if is_definition {
+                let init = file.net()?;
+                self.warn_of_unknown_fields::<NetDef>(&file)?;
+                self.run_init_net(init)?
+            } else {
+                file.named_tensors()?
+            };
             return format.write(path, &tensors);
         }
         if !is_definition {
@@ -65,11 +71,15 @@ impl Convert {
             None => file.net_or_plan()?,
             Some(Message::Net) => NetOrPlan::Net(file.parse(NetDef::from_bytes)?),
             Some(Message::Plan) => NetOrPlan::Plan(file.parse(PlanDef::from_bytes)?),
-            Some(Message::Operator) => return self.write(&file.parse(OperatorDef::from_bytes)?),
-            Some(Message::Tensor) => return self.write(&file.parse(TensorProto::from_bytes)?),
-            Some(Message::Tensors) => return self.write(&file.parse(TensorProtos::from_bytes)?),
-            Some(Message::Blob) => return self.write(&file.parse(BlobProto::from_bytes)?),
+            Some(Message::Operator) => return self.rewrite::<OperatorDef>(&file),
+            Some(Message::Tensor) => return self.rewrite::<TensorProto>(&file),
+            Some(Message::Tensors) => return self.rewrite::<TensorProtos>(&file),
+            Some(Message::Blob) => return self.rewrite::<BlobProto>(&file),
         };
+        match definition {
+            NetOrPlan::Net(_) => self.warn_of_unknown_fields::<NetDef>(&file)?,
+            NetOrPlan::Plan(_) => self.warn_of_unknown_fields::<PlanDef>(&file)?,
+        }
         drop(file);
         if let Some(device) = global.device {
             match &mut definition {
@@ -83,6 +93,24 @@ impl Convert {
             NetOrPlan::Net(net) => self.write(&net),
             NetOrPlan::Plan(plan) => self.write(&plan),
         }
+    }
+
+    fn rewrite<T: Definition>(&self, file: &File) -> Result<()> {
+        let definition = file.parse(T::from_bytes)?;
+        self.warn_of_unknown_fields::<T>(file)?;
+        self.write(&definition)
+    }
+
+    fn warn_of_unknown_fields<T: Definition>(&self, file: &File) -> Result<()> {
+        let fields = file.parse(|bytes| Ok(unknown_fields::<T>(bytes)))?;
+        if !fields.is_empty() {
+            eprintln!(
+                "warning: {} has unknown fields, which are dropped: {}",
+                self.input.display(),
+                fields.join(", ")
+            );
+        }
+        Ok(())
     }
 
     fn run_init_net(&self, mut init: NetDef) -> Result<files::NamedTensors> {

@@ -18,6 +18,23 @@ fn nets_and_plans_go_to_binary_and_back() {
 }
 
 #[test]
+fn dropped_fields_are_named() {
+    let folder = Folder::new();
+    let warnings = |arguments| {
+        let output = folder.command(arguments).output().unwrap();
+        assert!(output.status.success());
+        String::from_utf8(output.stderr).unwrap()
+    };
+    let field_100 = [0xa0, 0x06, 1];
+    let op = [&OperatorDef::new("Relu", ["x"], ["y"]).to_binary()[..], &field_100].concat();
+    folder.write("op.pb", &op);
+    folder.write("net.pb", [&[0x12, op.len() as u8][..], &op, &field_100].concat());
+    assert!(warnings("convert op.pb --kind operator").contains("dropped: field 100 of Operator"));
+    assert!(warnings("convert net.pb clean.pb").contains("100 of NetDef, field 100 of Operator"));
+    assert_eq!(warnings("convert clean.pb") + &warnings("convert xor.pbtxt"), "");
+}
+
+#[test]
 fn a_device_moves_every_operator() {
     let folder = Folder::new();
     folder
