@@ -153,8 +153,10 @@ impl ImageOptions {
             }
             picture = picture.resize_exact(width, height, FilterType::Triangle);
         }
-        let picture =
-            if channels == Channels::Gray { picture.grayscale() } else { picture }.into_rgba8();
+        let mut picture = picture.into_rgba8();
+        if channels == Channels::Gray {
+            picture.pixels_mut().for_each(|pixel| pixel[0] = luma(pixel.0));
+        }
 
         let sources = channels.sources();
         let (width, height, count) =
@@ -223,6 +225,13 @@ impl ImageOptions {
         let packed = order.with_count(c).map(|channels| (Layout::Nhwc, channels, b, a));
         if self.layout == Some(Layout::Nhwc) { packed.or(planar) } else { planar.or(packed) }
     }
+}
+
+/// The gray of ITU-R BT.601, 0.299 R + 0.587 G + 0.114 B, which Pillow and OpenCV use.
+fn luma([red, green, blue, _]: [u8; 4]) -> u8 {
+    const FRACTION_BITS: u32 = 16;
+    let sum = 19_595 * u32::from(red) + 38_470 * u32::from(green) + 7_471 * u32::from(blue);
+    ((sum + (1 << (FRACTION_BITS - 1))) >> FRACTION_BITS) as u8
 }
 
 fn to_byte(value: f32) -> u8 {

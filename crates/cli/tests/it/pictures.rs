@@ -27,6 +27,7 @@ fn options_give_the_order_and_scale_of_the_values() {
             json!([1, 3, 1, 2]),
             json!([50.0, -35.0, 20.0, 30.0, 0.0, 120.0]),
         ),
+        ("--channels gray", json!([1, 1, 1, 2]), json!([73.0, 61.0])),
         ("--size 1", json!([1, 3, 1, 1]), json!([130.0, 30.0, 115.0])),
         ("--size 1 --crop", json!([1, 3, 1, 1]), json!([10.0, 20.0, 200.0])),
     ];
