@@ -32,6 +32,13 @@ impl Blob {
         })
     }
 
+    /// Contents that no reader accepts, with a name that makes each reader's error say why.
+    pub(crate) fn lost_in_fork() -> Self {
+        struct Lost;
+        let type_name = "a value that was lost in a fork, while another thread was writing it";
+        Self(Value::Other { value: Box::new(Lost), type_name })
+    }
+
     /// Replaces the contents with `value`.
     pub fn set<T: Any + Send + Sync>(&mut self, value: T) {
         match self.downcast_mut() {

@@ -45,6 +45,7 @@ struct Global {
 }
 
 fn main() -> ExitCode {
+    doppio_process::signals::report_file_size_limit_as_error();
     let Cli { command, global } = Cli::parse();
     if let Some(threads) = global.threads {
         doppio::set_num_threads(threads);

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use doppio_tensor::__private::{DeviceAllocator, DeviceBuffer};
 use doppio_tensor::Device;
 
-use crate::driver::{Gpu, checked};
+use crate::driver::{Gpu, check_not_forked, checked};
 use crate::launch::Array;
 use crate::pool::{Block, PINNED, Pool, Uses};
 use crate::stream::{Ticket, Work};
@@ -78,6 +78,7 @@ impl Buffer {
 
     /// Pinned memory, once no queued work writes it.
     pub(crate) fn bytes(&self) -> Result<&[u8]> {
+        check_not_forked()?;
         let mut uses = self.block.uses.lock();
         uses.write.map_or(Ok(()), Ticket::wait)?;
         uses.write = None;
@@ -87,6 +88,7 @@ impl Buffer {
 
     /// Pinned memory, once no queued work uses it.
     pub(crate) fn bytes_mut(&mut self) -> Result<&mut [u8]> {
+        check_not_forked()?;
         let uses = self.block.uses.get_mut();
         uses.all().try_for_each(Ticket::wait)?;
         *uses = Uses::default();

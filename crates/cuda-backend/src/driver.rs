@@ -3,12 +3,13 @@
 //! Calls go through `cust::sys`, as cust's wrappers drop some results and the streams' flags.
 
 use std::ffi::{CStr, c_int};
-use std::sync::{LazyLock, OnceLock};
+use std::sync::OnceLock;
 use std::{fmt, ptr};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use cust::sys::{self, CUresult};
-use parking_lot::Mutex;
+use doppio_process::Origin;
+use doppio_process::sync::{LazyLock, Mutex};
 
 use crate::pool::Pool;
 use crate::stream::Stream;
@@ -70,16 +71,29 @@ pub(crate) struct Gpu {
 
 static GPUS: [OnceLock<Gpu>; MAX_DEVICES] = [const { OnceLock::new() }; MAX_DEVICES];
 
+/// The process that started the driver. CUDA cannot be used, or started again, in its children.
+static STARTED_IN: OnceLock<Origin> = OnceLock::new();
+
+pub(crate) fn check_not_forked() -> Result<()> {
+    ensure!(
+        STARTED_IN.get().is_none_or(|origin| origin.is_current()),
+        "CUDA cannot be used after a fork from a process that had started it; \
+         fork before the first use of CUDA, or start the child with `spawn`"
+    );
+    Ok(())
+}
+
 static COUNT: LazyLock<Result<usize, DriverError>> = LazyLock::new(|| {
+    STARTED_IN.get_or_init(Origin::current);
     let mut count = 0;
     // SAFETY: `count` is writable.
     unsafe { checked!(cuInit(0)).and_then(|()| checked!(cuDeviceGetCount(&mut count))) }?;
     Ok((count as usize).min(MAX_DEVICES))
 });
 
-/// How many CUDA devices can be used; none if the driver does not start.
+/// How many CUDA devices can be used; none if the driver does not start, or did before a fork.
 pub fn device_count() -> usize {
-    COUNT.unwrap_or(0)
+    check_not_forked().map_or(0, |()| COUNT.unwrap_or(0))
 }
 
 /// What the driver calls a device.
@@ -93,6 +107,7 @@ pub fn device_name(number: u16) -> Result<String> {
 fn find(number: usize) -> Result<sys::CUdevice> {
     const NONE: &str =
         "no CUDA device is available; check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use `cpu`";
+    check_not_forked()?;
     let last = COUNT.context(NONE)?.checked_sub(1).ok_or_else(|| anyhow!(NONE))?;
     ensure!(
         number <= last,
@@ -106,6 +121,7 @@ fn find(number: usize) -> Result<sys::CUdevice> {
 
 impl Gpu {
     pub(crate) fn open(number: usize) -> Result<&'static Self> {
+        check_not_forked()?;
         if let Some(gpu) = GPUS.get(number).and_then(OnceLock::get) {
             return Ok(gpu);
         }
@@ -124,6 +140,7 @@ impl Gpu {
 
     /// One that is already open if possible, since opening takes device memory.
     pub(crate) fn any() -> Result<&'static Self> {
+        check_not_forked()?;
         GPUS.iter().find_map(OnceLock::get).map_or_else(|| Self::open(0), Ok)
     }
 

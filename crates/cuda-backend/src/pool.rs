@@ -6,10 +6,10 @@ use std::ptr;
 
 use anyhow::{Context, Result};
 use cust::sys::{self, CUresult};
-use parking_lot::Mutex;
+use doppio_process::sync::Mutex;
 use smallvec::SmallVec;
 
-use crate::driver::{DriverError, Gpu, checked};
+use crate::driver::{DriverError, Gpu, check_not_forked, checked};
 use crate::stream::Ticket;
 
 const SMALLEST: usize = 512;
@@ -51,6 +51,7 @@ impl Pool {
     }
 
     pub(crate) fn take(&self, gpu: &Gpu, bytes: usize) -> Result<Block> {
+        check_not_forked()?;
         // Four sizes to each doubling waste at most a fifth of a block.
         let step = (bytes.checked_next_power_of_two().context("too large")? / 8).max(SMALLEST);
         let capacity = bytes.max(1).next_multiple_of(step);

@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use anyhow::Result;
 use cust::sys::{self, CUevent_flags, CUresult, CUstream_flags};
-use parking_lot::Mutex;
+use doppio_process::sync::Mutex;
 
 use crate::blas::Blas;
-use crate::driver::{Gpu, Handle, checked};
+use crate::driver::{Gpu, Handle, check_not_forked, checked};
 
 /// How many events a stream keeps before it records over the oldest.
 const MARKS: usize = 32;
@@ -97,6 +97,7 @@ pub(crate) struct Work {
 
 impl Work {
     pub(crate) fn begin(gpu: &'static Gpu) -> Result<Self> {
+        check_not_forked()?;
         let stream = Stream::of_this_thread(gpu)?;
         stream.depth.fetch_add(1, Ordering::Relaxed);
         Ok(Self { stream, stays_on_its_thread: PhantomData })

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::LazyLock;
 
 use anyhow::{Result, bail};
+use doppio_process::sync::LazyLock;
 use doppio_tensor::__private::NeedsHost;
 use doppio_tensor::Arity;
 

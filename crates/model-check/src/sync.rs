@@ -1,5 +1,6 @@
 //! Shuttle's primitives, with the methods of those that they stand in for.
 
+pub(crate) use doppio_process::Origin;
 pub(crate) use shuttle::sync::atomic::{AtomicBool, AtomicU64};
 pub(crate) use shuttle::sync::{RwLockReadGuard, RwLockWriteGuard};
 pub(crate) use shuttle::thread;

@@ -1,30 +1,25 @@
 //! This process's part in a job, from MPI's start to its end.
 
 use std::env;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::OnceLock;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use doppio_process::Origin;
 use doppio_proto::NetDef;
 use mpi::Threading;
-use mpi::environment::Universe;
+use mpi::environment::{Universe, is_finalized, is_initialized, threading_support};
+use mpi::topology::SimpleCommunicator;
 use mpi::traits::Communicator;
 
+use crate::launcher::Launchers;
+use crate::place::Place;
 use crate::world;
 
-/// What `mpirun`, `srun` and other launchers set for their ranks.
-const LAUNCHER_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"];
 /// The argument that marks a `CreateDB` as sharded by rank.
 const SHARDED: &str = "sharded_by_rank";
 
-/// Where a process stands in its job.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Place {
-    pub(crate) rank: usize,
-    pub(crate) size: usize,
-    /// Whether MPI is running. A process that no launcher started does without.
-    pub(crate) launched: bool,
-}
+/// The process that has joined, which is not this one in the child of a fork.
+static JOINED: OnceLock<Origin> = OnceLock::new();
 
 /// This process's membership of the job that `mpirun` or `srun` started.
 ///
@@ -33,36 +28,52 @@ pub(crate) struct Place {
 #[must_use = "a job that is not finished has failed"]
 pub struct Job {
     place: Place,
+    /// `None` if MPI is not running, or if another library started it and so will end it.
     universe: Option<Universe>,
 }
 
 impl Job {
     /// Starts MPI, and waits for the other ranks to do so. A process may join once.
     ///
-    /// Without a launcher it is a job of one rank, which opens no connection.
+    /// Without a launcher it is a job of one rank, which opens no connection. If another library,
+    /// such as mpi4py, has already started MPI, the job uses that and leaves it running at the end.
     ///
     /// # Errors
-    /// If `srun` started several tasks without MPI. Only the first may go on, so that no two save.
+    /// If the launcher belongs to another MPI, or MPI lacks `MPI_THREAD_MULTIPLE`. Also if `srun`
+    /// started several tasks without MPI: only the first may go on, so that no two save.
     pub fn join() -> Result<Self> {
-        static JOINED: AtomicBool = AtomicBool::new(false);
-        let launched = LAUNCHER_VARIABLES.iter().any(|name| env::var_os(name).is_some());
-        ensure!(
-            launched || env::var_os("SLURM_PROCID").is_none_or(|task| task == "0"),
-            "`srun` started this task without MPI, so it cannot reach the others; \
-             pass `srun` the option `--mpi=pmix`, or unset SLURM_PROCID to run each task alone"
-        );
-        ensure!(!JOINED.swap(true, SeqCst), "this process has already joined its job");
-        let mut job = Self { place: Place { rank: 0, size: 1, launched: false }, universe: None };
-        if launched {
-            let (universe, threading) = mpi::initialize_with_threading(Threading::Multiple)
-                .context("another library in this process has already started MPI")?;
-            let world = job.universe.insert(universe).world();
-            ensure!(threading == Threading::Multiple, "this MPI lacks MPI_THREAD_MULTIPLE");
-            let (rank, size) = (world.rank().try_into()?, world.size().try_into()?);
-            job.place = Place { rank, size, launched: true };
+        let launchers = Launchers::find(|name| env::var(name).ok())?;
+        if JOINED.set(Origin::current()).is_err() {
+            check_not_forked()?;
+            bail!("this process has already joined its job");
+        }
+        let mut job = Self { place: Place::ALONE, universe: None };
+        if !launchers.is_empty() || is_initialized() {
+            job.start_mpi()?;
+            launchers.check(job.place)?;
         }
         world::allow(job.place);
         Ok(job)
+    }
+
+    fn start_mpi(&mut self) -> Result<()> {
+        ensure!(!is_finalized(), "another library in this process has already ended MPI");
+        let started = mpi::initialize_with_threading(Threading::Multiple);
+        self.universe = started.map(|(universe, _)| universe);
+        if threading_support() != Threading::Multiple {
+            ensure!(self.universe.is_none(), "this MPI lacks MPI_THREAD_MULTIPLE");
+            bail!(
+                "another library started MPI without MPI_THREAD_MULTIPLE; \
+                 for mpi4py, leave `mpi4py.rc.thread_level` at \"multiple\""
+            );
+        }
+        let world = SimpleCommunicator::world();
+        self.place = Place {
+            rank: world.rank().try_into()?,
+            size: world.size().try_into()?,
+            launched: true,
+        };
+        Ok(())
     }
 
     /// This process's number, from 0.
@@ -108,9 +119,11 @@ impl Job {
     ///
     /// # Errors
     /// If an exchange failed or was interrupted, or another rank is still waiting for this one.
+    /// Also in the child of a fork, which is no rank.
     pub fn finish(mut self) -> Result<()> {
+        check_not_forked()?;
         world::close_all()?;
-        drop(self.universe.take());
+        drop(self.universe.take_if(|_| !is_finalized()));
         Ok(())
     }
 }
@@ -126,6 +139,10 @@ impl std::fmt::Debug for Job {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Job").field("rank", &self.rank()).field("size", &self.size()).finish()
     }
+}
+
+fn check_not_forked() -> Result<()> {
+    Ok(JOINED.get().map_or(Ok(()), |origin| origin.check("the MPI job"))?)
 }
 
 /// Visits `net` and the nets nested in its operators.

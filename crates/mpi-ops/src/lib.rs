@@ -7,14 +7,16 @@
 //! asked. So traffic overlaps arithmetic, and a cancelled operator can stop waiting while MPI still
 //! owns the buffers.
 #![cfg(feature = "mpi")]
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod checkpoint;
 mod claim;
 mod data_parallel;
 mod job;
+mod launcher;
 mod link;
 mod operators;
+mod place;
 mod world;
 
 pub use checkpoint::Checkpoint;

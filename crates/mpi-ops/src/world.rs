@@ -8,21 +8,31 @@ use std::thread::{self, Thread};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use doppio_net::{Signal, Wait};
-use parking_lot::{Mutex, MutexGuard};
+use doppio_process::sync::{Mutex, MutexGuard};
+use doppio_process::{Origin, allow_fork};
 
-use crate::job::Place;
 use crate::link::Link;
+use crate::place::Place;
+
+/// What errors call a world.
+const WHAT: &str = "this common world";
 
 /// The worlds of this process, from when it joins its job until it finishes.
-static OPEN: Mutex<Option<(Place, Vec<Arc<Shared>>)>> = Mutex::new(None);
+static OPEN: Mutex<Option<OpenWorlds>> = Mutex::new(None);
+
+struct OpenWorlds {
+    origin: Origin,
+    place: Place,
+    worlds: Vec<Arc<Shared>>,
+}
 
 pub(crate) fn allow(place: Place) {
-    *OPEN.lock() = Some((place, Vec::new()));
+    *OPEN.lock() = Some(OpenWorlds { origin: Origin::current(), place, worlds: Vec::new() });
 }
 
 /// Ends every world's thread, after which nothing calls MPI.
 pub(crate) fn close_all() -> Result<()> {
-    let worlds = OPEN.lock().take().map(|(_, worlds)| worlds).unwrap_or_default();
+    let worlds = OPEN.lock().take().map(|open| open.worlds).unwrap_or_default();
     worlds.iter().for_each(|world| world.close());
     worlds.iter().try_for_each(|world| world.check())?;
     worlds.iter().try_for_each(|world| world.wait_for(Wait::forever(), "finish", &world.ended))
@@ -40,6 +50,7 @@ pub(crate) struct Loan<E>(Arc<Lent<E>>);
 
 #[derive(Default)]
 struct Lent<E: ?Sized> {
+    origin: Origin,
     returned: AtomicBool,
     exchange: Mutex<E>,
 }
@@ -47,6 +58,7 @@ struct Lent<E: ?Sized> {
 impl<E> Loan<E> {
     /// Fails rather than waits if an interrupted run left it with MPI.
     pub(crate) fn get(&self) -> Result<MutexGuard<'_, E>> {
+        self.0.origin.check("this collective operator")?;
         self.0.exchange.try_lock().context("an earlier exchange was interrupted")
     }
 }
@@ -58,6 +70,7 @@ pub(crate) struct CommonWorld(Arc<Owner>);
 struct Owner(Arc<Shared>);
 
 struct Shared {
+    origin: Origin,
     place: Place,
     thread: OnceLock<Thread>,
     queue: Mutex<VecDeque<Arc<Lent<dyn Exchange>>>>,
@@ -73,10 +86,12 @@ impl CommonWorld {
     /// Waits for every rank to make one.
     pub(crate) fn create(wait: Wait) -> Result<Self> {
         let mut open = OPEN.lock();
-        let (place, worlds) = open.as_mut().context(
+        let OpenWorlds { origin, place, worlds } = open.as_mut().context(
             "this process is not in a job: call `Job::join`, or in Python `doppio.mpi.init`",
         )?;
+        origin.check("the MPI job")?;
         let shared = Arc::new(Shared {
+            origin: *origin,
             place: *place,
             thread: OnceLock::new(),
             queue: Mutex::default(),
@@ -151,11 +166,14 @@ impl Drop for Owner {
 
 impl Shared {
     fn serve(&self) {
-        let mut link = Link::new(self.place, Arc::clone(&self.waiters));
+        let mut link = match Link::new(self.place, Arc::clone(&self.waiters)) {
+            Ok(link) => link,
+            Err(error) => return self.fail(format!("{error:#}")),
+        };
         self.announce(&self.connected);
         match self.exchange_all(&mut link) {
             Ok(()) => {
-                drop(link);
+                link.free();
                 self.announce(&self.ended);
             }
             Err(error) => {
@@ -169,10 +187,15 @@ impl Shared {
     fn exchange_all(&self, link: &mut Link) -> Result<()> {
         while let Some(lent) = self.next() {
             self.check()?;
-            lent.exchange.lock().run(link)?;
+            link.check_running()?;
+            let mut exchange = lent.exchange.lock();
+            // It may wait long for the other ranks, and a child cannot use it in any case.
+            allow_fork(|| exchange.run(link))?;
+            drop(exchange);
             self.announce(&lent.returned);
         }
-        link.leave()
+        // Ending MPI is collective too, so no rank can still be waiting for this one.
+        if link.check_running().is_ok() { link.leave() } else { Ok(()) }
     }
 
     fn next(&self) -> Option<Arc<Lent<dyn Exchange>>> {
@@ -187,6 +210,7 @@ impl Shared {
     }
 
     fn wait_for(&self, wait: Wait, reason: &str, flag: &AtomicBool) -> Result<()> {
+        self.origin.check(WHAT)?;
         // Waking the thread for nothing would cost two context switches.
         if flag.load(SeqCst) {
             return Ok(());
@@ -202,6 +226,7 @@ impl Shared {
     }
 
     fn check(&self) -> Result<()> {
+        self.origin.check(WHAT)?;
         match &*self.failure.lock() {
             Some(failure) => bail!("{failure}"),
             None => Ok(()),

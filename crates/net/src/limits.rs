@@ -1,8 +1,8 @@
 //! Limits that keep a bad definition from exhausting the machine.
 
 use std::num::NonZero;
-use std::sync::LazyLock;
 
+use doppio_process::sync::LazyLock;
 use doppio_tensor::Limit;
 
 /// How deep running nets, or the steps of a plan, may nest: 64, or `DOPPIO_MAX_NESTING`.

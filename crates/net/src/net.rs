@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use doppio_process::sync::Mutex;
 use doppio_proto::NetDef;
 use doppio_workspace::Workspace;
-use parking_lot::Mutex;
 
 use crate::executor::{self, Executor};
 use crate::nesting::Nesting;

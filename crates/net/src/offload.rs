@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
 use doppio_blob::Blob;
+use doppio_process::sync::Mutex;
 use doppio_tensor::__private::NeedsHost;
 use doppio_tensor::{DType, Device, Tensor};
-use parking_lot::Mutex;
 
 use crate::node::Label;
 use crate::operator::Body;

@@ -1,9 +1,9 @@
 //! The table of the operator types that are linked in.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
 use anyhow::{Result, bail};
+use doppio_process::sync::LazyLock;
 
 use crate::{OperatorOptions, OperatorSchema};
 

@@ -1,10 +1,11 @@
 //! The primitives under [`wait`](crate::wait). The model checker swaps in its own.
 
-use std::sync::LazyLock;
 pub(crate) use std::sync::atomic::AtomicBool;
 pub(crate) use std::thread;
 
-pub(crate) use parking_lot::Mutex;
+pub(crate) use doppio_process::Origin;
+use doppio_process::sync::LazyLock;
+pub(crate) use doppio_process::sync::Mutex;
 
 /// Retries for some microseconds, which costs less than going to sleep and being woken.
 pub(crate) fn retry_briefly<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {

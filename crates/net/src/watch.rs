@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicIsize, Ordering};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use doppio_process::sync::Mutex;
 
 #[derive(Default)]
 pub(crate) struct Watch {

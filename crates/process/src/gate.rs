@@ -3,17 +3,19 @@
 //! A thread holds a [`ForkGuard`] while it changes shared data. The thread that forks closes a
 //! gate, at which new guards wait, and then waits for the other threads to drop theirs.
 //!
-//! Guards are taken all the time and forks are rare, so this is Dekker's protocol with a flag for
-//! each thread: a thread raises its own flag and then looks at the gate, while the forker closes
-//! the gate and then looks at every flag. A nested guard only counts, with no atomic instruction.
+//! Guards are taken all the time and forks are rare, so this is Dekker's protocol with all of its
+//! cost on the side of the fork. A thread raises a flag of its own and then looks at the gate, with
+//! no memory fence. The forker closes the gate, sleeps for far longer than any store takes to
+//! become visible, and then looks at every flag.
 //!
-//! A guard's holder might be waiting for the very thread that forks. The fork therefore gives up
-//! after [`PATIENCE`], and the child treats the locks that were still held as abandoned.
+//! A guard's holder might be waiting for the very thread that forks, so the fork gives up after
+//! [`PATIENCE`]. Memory safety never depends on the gate: the child treats any lock that was still
+//! held as abandoned.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, compiler_fence};
 use std::time::{Duration, Instant};
 use std::{iter, ptr, thread};
 
@@ -25,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_micros(100);
 
 /// How many threads are forking. The gate is closed unless this is zero.
-static FORKS: AtomicUsize = AtomicUsize::new(0);
+static FORKS: CachePadded<AtomicUsize> = CachePadded::new(AtomicUsize::new(0));
 /// The head of the list of all slots, which only grows.
 static SLOTS: AtomicPtr<Slot> = AtomicPtr::new(ptr::null_mut());
 
@@ -63,7 +65,7 @@ impl Slot {
 
     #[cold]
     fn take() -> &'static Self {
-        let vacant = Self::all().find(|slot| !slot.is_taken.swap(true, AcqRel));
+        let vacant = Self::all().find(|slot| !slot.is_taken.swap(true, SeqCst));
         let slot = vacant.unwrap_or_else(Self::append);
         OWN_SLOT.set(Some(slot));
         // This fails in a thread that is already ending, which then keeps the slot for ever.
@@ -83,8 +85,9 @@ impl Slot {
     /// Raises the flag from zero to `guards`, once the gate is open.
     #[inline]
     fn pass_gate(&self, guards: usize) {
-        self.guards.store(guards, SeqCst);
-        if FORKS.load(SeqCst) != 0 {
+        self.guards.store(guards, Relaxed);
+        compiler_fence(SeqCst);
+        if fork_is_waiting() {
             self.wait_at_gate(guards);
         }
     }
@@ -94,7 +97,7 @@ impl Slot {
         // Another library's fork handler may call doppio on the thread that closed the gate.
         while FORKS.load(SeqCst) != 0 && !IS_FORKING.get() {
             self.guards.store(0, Release);
-            while FORKS.load(Relaxed) != 0 {
+            while fork_is_waiting() {
                 thread::sleep(POLL_INTERVAL);
             }
             self.guards.store(guards, SeqCst);
@@ -142,6 +145,12 @@ impl Drop for ForkGuard {
     }
 }
 
+/// Whether a fork waits for guards to be dropped. One that is held for long should then make way.
+#[inline]
+pub fn fork_is_waiting() -> bool {
+    FORKS.load(Relaxed) != 0
+}
+
 /// Runs `work`, which may block for long, as if this thread held no [`ForkGuard`].
 ///
 /// If a fork comes meanwhile, the child finds this thread's exclusive locks abandoned.
@@ -169,6 +178,9 @@ pub fn allow_fork<T>(work: impl FnOnce() -> T) -> T {
 pub(crate) fn close() {
     IS_FORKING.set(true);
     FORKS.fetch_add(1, SeqCst);
+    if Slot::of_other_threads().any(|slot| slot.is_taken.load(SeqCst)) {
+        thread::sleep(POLL_INTERVAL);
+    }
     let deadline = Instant::now() + PATIENCE;
     for slot in Slot::of_other_threads() {
         while slot.guards.load(SeqCst) != 0 && Instant::now() < deadline {

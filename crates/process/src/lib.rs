@@ -18,10 +18,11 @@ mod handlers;
 mod heap;
 mod origin;
 mod per_process;
+pub mod signals;
 pub mod sync;
 
 pub use bound::ProcessBound;
-pub use gate::{ForkGuard, allow_fork, delay_fork};
+pub use gate::{ForkGuard, allow_fork, delay_fork, fork_is_waiting};
 pub use heap::release_free_memory;
-pub use origin::{Forked, Origin};
+pub use origin::{AtomicOrigin, Forked, Origin};
 pub use per_process::PerProcess;

@@ -7,7 +7,9 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-static GENERATION: AtomicU32 = AtomicU32::new(0);
+use crossbeam_utils::CachePadded;
+
+static GENERATION: CachePadded<AtomicU32> = CachePadded::new(AtomicU32::new(0));
 
 /// How many forks lie behind this process.
 #[inline]
@@ -47,6 +49,29 @@ impl Origin {
 impl Default for Origin {
     fn default() -> Self {
         Self::current()
+    }
+}
+
+/// The origin of a value that a child may take over. The default is the current process.
+#[derive(Debug)]
+pub struct AtomicOrigin(AtomicU32);
+
+impl AtomicOrigin {
+    /// The process that made the value or last adopted it.
+    #[inline]
+    pub fn get(&self) -> Origin {
+        Origin(self.0.load(Relaxed))
+    }
+
+    /// Makes this process the origin.
+    pub fn adopt(&self) {
+        self.0.store(generation(), Relaxed);
+    }
+}
+
+impl Default for AtomicOrigin {
+    fn default() -> Self {
+        Self(generation().into())
     }
 }
 

@@ -8,7 +8,8 @@ use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::Duration;
 
-use doppio_process::sync::{Mutex, RwLock};
+use doppio_process::signals::StopListener;
+use doppio_process::sync::{Mutex, MutexGuard, RwLock};
 use doppio_process::{Forked, Origin, PerProcess, ProcessBound, allow_fork};
 
 /// Whether `check` returns in a forked child, without panicking or hanging.
@@ -105,7 +106,7 @@ fn a_wait_that_times_out_leaves_the_lock_usable() {
     let mutex = Mutex::new(1);
     let held = mutex.lock();
     assert!(mutex.try_lock().is_none());
-    assert!(mutex.try_lock_for_or(Duration::from_millis(5), || 0).is_none());
+    assert!(mutex.checked_lock_for("it", Duration::from_millis(5)).unwrap().is_none());
     drop(held);
     assert_eq!(mutex.try_lock().as_deref(), Some(&1));
 }
@@ -165,6 +166,31 @@ fn abandoned_data_is_refused_or_replaced() {
         assert!(mutex.checked_lock("it").is_ok());
     }));
     assert_eq!(*mutex.lock(), 7);
+}
+
+#[test]
+fn a_paused_writer_excludes_other_threads_but_not_a_child() {
+    let mutex = Mutex::new(7);
+    let pause = |fork: &dyn Fn()| {
+        MutexGuard::pause(&mut mutex.lock(), || {
+            fork();
+            assert!(mutex.try_lock().is_none());
+        });
+    };
+    assert!(passes_in_child_during(pause, || assert_eq!(*mutex.lock(), 7)));
+}
+
+#[test]
+fn a_child_does_not_listen_for_signals_because_its_parent_does() {
+    assert!(passes_in_child(|| {
+        // SAFETY: resetting a disposition has no preconditions.
+        unsafe { libc::signal(libc::SIGHUP, libc::SIG_DFL) };
+        let hang_up = || signal_hook::low_level::raise(libc::SIGHUP).unwrap();
+        let listener = StopListener::new().unwrap();
+        assert!(!passes_in_child(hang_up));
+        hang_up();
+        assert!(listener.has_heard());
+    }));
 }
 
 #[test]

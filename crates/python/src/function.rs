@@ -5,13 +5,16 @@ use doppio::function::{
     BoundFunction, BufferArg, BufferMut, ConfigValue, FuncConfig, Mode, SparseFormat, SparsePattern,
 };
 use doppio::tensor::{Device, Tensor};
+use doppio_process::sync::Mutex;
 use numpy::PyReadwriteArray1;
-use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict};
 
 use crate::arrays::ArraySource;
 use crate::error::Result;
+
+/// What errors call a function's state.
+const WHAT: &str = "the state of this function";
 
 /// A bound function, with tensors that its arguments are copied into.
 #[pyclass(name = "Function", module = "doppio._doppio", frozen)]
@@ -55,7 +58,9 @@ impl PyFunction {
     fn flops(&self, py: Python, inputs: Vec<Described>, outputs: Vec<Described>) -> Result<u64> {
         let (inputs, outputs) = (Argument::all(inputs)?, Argument::all(outputs)?);
         let modes = vec![Mode::Assign; outputs.len()];
-        Ok(py.detach(|| self.0.lock().call(&inputs, &outputs, &modes, |f, x, y| f.flops(x, y)))?)
+        Ok(py.detach(|| {
+            self.0.checked_lock(WHAT)?.call(&inputs, &outputs, &modes, |f, x, y| f.flops(x, y))
+        })?)
     }
 
     /// Computes, and writes the bytes of each output to its entry of `results`.
@@ -75,7 +80,7 @@ impl PyFunction {
             .map(|result| result.as_slice_mut())
             .collect::<std::result::Result<Vec<_>, _>>()?;
         Ok(py.detach(|| {
-            let mut state = self.0.lock();
+            let mut state = self.0.checked_lock(WHAT)?;
             state.call(&inputs, &outputs, &modes, BoundFunction::calc)?;
             for (result, Staged { values, .. }) in
                 results.into_iter().zip(&state.arguments[inputs.len()..])

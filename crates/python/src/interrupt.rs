@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use doppio::net::CancelToken;
-use parking_lot::Mutex;
+use doppio_process::sync::Mutex;
 use pyo3::prelude::*;
 
 use crate::error::Result;
@@ -44,6 +44,7 @@ impl Signals {
             return false;
         }
         *checked = None;
+        drop(checked);
         // It cannot attach once the interpreter is shutting down.
         let exception = Python::try_attach(|py| self.run_handlers(py).err()).flatten();
         let mut raised = self.raised.lock();

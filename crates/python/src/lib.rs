@@ -1,6 +1,7 @@
 //! `doppio._doppio`, the native half of the Python package.
 //!
-//! One rule rules out deadlock: no thread waits for a blob while it holds the GIL.
+//! One rule rules out deadlock: no thread waits for a blob while it holds the GIL. Nor does
+//! one wait for the GIL while it holds a lock, as `os.fork` holds the GIL and waits for locks.
 
 mod arrays;
 mod blob;

@@ -3,7 +3,7 @@
 use anyhow::Context;
 use doppio::mpi::{Checkpoint, DataParallel, Job};
 use doppio::prelude::*;
-use parking_lot::Mutex;
+use doppio_process::sync::Mutex;
 use pyo3::prelude::*;
 
 use crate::error::Result;

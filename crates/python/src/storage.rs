@@ -6,7 +6,7 @@ use anyhow::Context;
 use doppio::ops::storage;
 use doppio::prelude::*;
 use doppio::proto::TensorProto;
-use parking_lot::Mutex;
+use doppio_process::sync::Mutex;
 use pyo3::prelude::*;
 
 use crate::arrays::{ArraySource, into_python};

@@ -1,5 +1,8 @@
 """Jobs under `mpirun`, which `cargo xtask mpi test` runs. Each rank runs this file as a script."""
 
+import ctypes
+import ctypes.util
+import os
 import subprocess
 import sys
 import threading
@@ -8,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from doppio import _doppio, brew, model_helper, optimizer, utils, workspace
+from doppio import _doppio, brew, core, model_helper, optimizer, utils, workspace
 from doppio.proto import caffe2_pb2
 
 pytestmark = pytest.mark.skipif(not hasattr(_doppio, "Job"), reason="built without MPI")
@@ -110,6 +113,40 @@ def too_late(mpi):
         mpi.parallelize(model)
 
 
+def check_sum(size):
+    workspace.FeedBlob("x", np.ones(3, "f"))
+    workspace.RunOperatorOnce(core.CreateOperator("Allreduce", ["world", "x"], "x"))
+    np.testing.assert_array_equal(workspace.FetchBlob("x"), [size] * 3)
+
+
+def create_world():
+    workspace.RunOperatorOnce(core.CreateOperator("CreateCommonWorld", [], "world"))
+
+
+def guest(mpi, thread_level):
+    """Starts and ends MPI as another library does, with doppio's job still open at the end."""
+    library = ctypes.CDLL(ctypes.util.find_library("mpi"), ctypes.RTLD_GLOBAL)
+    library.MPI_Init_thread(None, None, int(thread_level), ctypes.byref(ctypes.c_int()))
+    mpi.init()
+    create_world()
+    check_sum(mpi.size())
+    library.MPI_Finalize()
+
+
+def forking(mpi):
+    mpi.init()
+    create_world()
+    child = os.fork()
+    if child == 0:
+        for use in create_world, lambda: check_sum(2):
+            with pytest.raises(RuntimeError, match="after a fork"):
+                use()
+        workspace.ResetWorkspace()
+        sys.exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+    check_sum(2)
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     write_records(tmp_path / "records")
@@ -154,6 +191,16 @@ def test_a_rank_that_fails_ends_the_job(folder, how, message):
     done = launch(2, folder, "fail", how)
     assert done.returncode in (1, 3)
     assert message in done.stderr
+
+
+def test_an_mpi_that_another_library_started_is_used_if_it_allows_threads(folder):
+    single, multiple = 0, 3
+    succeed(2, folder, "guest", multiple)
+    assert "without MPI_THREAD_MULTIPLE" in launch(2, folder, "guest", single).stderr
+
+
+def test_the_child_of_a_rank_is_refused_and_leaves_the_job_whole(folder):
+    succeed(2, folder, "forking")
 
 
 def test_a_model_that_has_its_optimizer_is_refused(folder):

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use anyhow::{Context, Error, Result, ensure};
 use doppio_blob::Blob;
 use doppio_net::Wait;
+use doppio_process::AtomicOrigin;
+use doppio_process::sync::Mutex;
 use doppio_tensor::Limit;
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use crate::meter::Meter;
@@ -38,6 +39,9 @@ pub(crate) struct Channel {
     pub(crate) pushing: String,
     pub(crate) popping: String,
     pub(crate) ring: Ring<Record>,
+    /// A forked child has a copy of the queue, but not the threads at its other end. It would wait
+    /// for ever, repeat the parent's records, or push records that nobody gets. So it is refused.
+    origin: AtomicOrigin,
     meter: Meter,
     /// For a queue that copies: spent records, the latest last. It is the likeliest to be cached.
     spares: Option<Mutex<Vec<Record>>>,
@@ -92,6 +96,7 @@ impl Channel {
                 Kind::Copying => Ring::new(capacity, 1, false),
             },
             spares: matches!(kind, Kind::Copying).then(Mutex::default),
+            origin: AtomicOrigin::default(),
             meter: Meter::default(),
             scratch: Mutex::default(),
         }))
@@ -119,6 +124,17 @@ impl Channel {
 
     pub(crate) fn close_epoch(&self, epoch: Epoch, error: Option<Error>) {
         self.ring.close(epoch, error.map(|error| ProducerFailed(Arc::new(error))));
+    }
+
+    /// Starts a new epoch, open and empty, that belongs to this process.
+    pub(crate) fn reopen(&self) {
+        self.ring.reopen();
+        self.origin.adopt();
+    }
+
+    #[inline]
+    fn check_origin(&self, call: Call) -> Result<()> {
+        self.origin.get().check("this queue").with_context(|| call.reason.to_owned())
     }
 
     /// The blobs of a record, made if it is new.
@@ -177,6 +193,7 @@ impl Channel {
         call: Call,
         mut attempt: impl FnMut() -> Option<Outcome>,
     ) -> Result<bool> {
+        self.check_origin(call)?;
         let wait = |attempt| self.ring.has_room.wait_for(call.wait, call.reason, attempt);
         call.conclude(attempt().map_or_else(|| self.meter.producers.time(|| wait(attempt)), Ok)?)
     }
@@ -188,6 +205,7 @@ impl Channel {
         call: Call,
         mut attempt: impl FnMut() -> Option<Outcome>,
     ) -> Result<bool> {
+        self.check_origin(call)?;
         let wait = |attempt| self.ring.has_values.wait_for(call.wait, call.reason, attempt);
         call.conclude(attempt().map_or_else(|| self.meter.consumers.time(|| wait(attempt)), Ok)?)
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use doppio_blob::BlobHandle;
+use doppio_process::sync::RwLock;
 use doppio_tensor::{Device, Tensor};
-use parking_lot::RwLock;
 
 use crate::Workspace;
 use crate::forwarding::Forward;

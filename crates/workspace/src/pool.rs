@@ -1,12 +1,12 @@
 //! Threads for work that may block.
 
 use std::collections::VecDeque;
-use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+use std::{fmt, thread};
 
 use anyhow::{Context, Result};
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use doppio_process::{Origin, PerProcess};
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(2);
 
@@ -14,9 +14,10 @@ type Job = Box<dyn FnOnce() + Send>;
 
 /// A pool that starts a thread whenever none is idle, so a blocked job never starves another.
 ///
-/// Threads end after a short while without work, and when the pool is dropped.
+/// Threads end after a short while without work, and when the pool is dropped. In the child of a
+/// fork the pool starts afresh, with none of the parent's jobs.
 #[derive(Default)]
-pub struct ThreadPool(Arc<Shared>);
+pub struct ThreadPool(PerProcess<Arc<Shared>>);
 
 #[derive(Default)]
 struct Shared {
@@ -34,12 +35,13 @@ struct State {
 impl ThreadPool {
     /// Runs `job` on another thread.
     pub fn spawn(&self, job: impl FnOnce() + Send + 'static) -> Result<()> {
-        let mut state = self.0.state.lock();
+        let shared = self.0.get_or_init(Arc::default);
+        let mut state = shared.lock();
         if state.idle > state.jobs.len() {
-            self.0.wake.notify_one();
+            shared.wake.notify_one();
         } else {
-            let shared = Arc::clone(&self.0);
-            let builder = std::thread::Builder::new().name("doppio-worker".into());
+            let shared = Arc::clone(shared);
+            let builder = thread::Builder::new().name("doppio-worker".into());
             builder.spawn(move || shared.work()).context("cannot start a worker thread")?;
         }
         state.jobs.push_back(Box::new(job));
@@ -48,28 +50,40 @@ impl ThreadPool {
 }
 
 impl Shared {
+    /// No job runs under the lock, so a panic cannot leave the state half changed.
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn work(&self) {
-        let mut state = self.state.lock();
-        let mut expired = false;
-        loop {
-            if let Some(job) = state.jobs.pop_front() {
-                MutexGuard::unlocked(&mut state, job);
-                expired = false;
-            } else if state.closed || expired {
+        let origin = Origin::current();
+        while let Some(job) = self.next_job() {
+            job();
+            // If the job forked, this is the child's copy of a pool that the parent still serves.
+            if !origin.is_current() {
                 return;
-            } else {
-                state.idle += 1;
-                expired = self.wake.wait_for(&mut state, IDLE_LIFETIME).timed_out();
-                state.idle -= 1;
             }
         }
+    }
+
+    /// Gives `None` when the thread should end.
+    fn next_job(&self) -> Option<Job> {
+        let mut state = self.lock();
+        state.idle += 1;
+        let has_nothing_to_do = |state: &mut State| state.jobs.is_empty() && !state.closed;
+        let waited = self.wake.wait_timeout_while(state, IDLE_LIFETIME, has_nothing_to_do);
+        let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        state.idle -= 1;
+        state.jobs.pop_front()
     }
 }
 
 impl Drop for ThreadPool {
     fn drop(&mut self) {
-        self.0.state.lock().closed = true;
-        self.0.wake.notify_all();
+        if let Some(shared) = self.0.get() {
+            shared.lock().closed = true;
+            shared.wake.notify_all();
+        }
     }
 }
 

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 
-use parking_lot::{Mutex, RwLock};
+use doppio_process::sync::{Mutex, RwLock};
 
 use crate::blobs::Scope;
 use crate::{BlobSizes, ThreadPool};
@@ -26,7 +26,7 @@ pub(crate) struct Shared {
     pub(crate) confined: AtomicBool,
     prints_sizes_on_drop: AtomicBool,
     last_failed_operator: Mutex<Option<usize>>,
-    thread_pool: OnceLock<ThreadPool>,
+    thread_pool: ThreadPool,
     /// Apart from the rest, because children keep blobs alive but not nets: a net may own a child
     /// of the workspace that owns it.
     pub(crate) scope: Arc<Scope>,
@@ -62,7 +62,7 @@ impl Workspace {
             confined: confined.into(),
             prints_sizes_on_drop: false.into(),
             last_failed_operator: Mutex::default(),
-            thread_pool: OnceLock::new(),
+            thread_pool: ThreadPool::default(),
             scope: Arc::new(scope),
             nets: RwLock::default(),
         });
@@ -88,9 +88,9 @@ impl Workspace {
         *self.0.last_failed_operator.lock() = Some(position);
     }
 
-    /// The pool on which nets run operators side by side. It is made on first use.
+    /// The pool on which nets run operators side by side. It starts no thread until it is used.
     pub fn thread_pool(&self) -> &ThreadPool {
-        self.0.thread_pool.get_or_init(ThreadPool::default)
+        &self.0.thread_pool
     }
 
     /// Whether to print [`blob_sizes`](Self::blob_sizes) to standard error when the last clone is

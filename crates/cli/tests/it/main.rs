@@ -9,6 +9,8 @@ mod limits;
 mod mpi;
 mod pictures;
 mod plan;
+#[cfg(unix)]
+mod process;
 mod run;
 
 use std::fs;

@@ -81,3 +81,15 @@ fn only_the_first_task_of_an_srun_without_mpi_runs() {
     let stderr = String::from_utf8_lossy(&second.stderr);
     assert!(!second.status.success() && stderr.contains("`--mpi=pmix`"), "{stderr}");
 }
+
+#[test]
+fn the_launcher_of_another_mpi_is_refused() {
+    let folder = Folder::new();
+    let mut command = folder.command("plan sum_plan.pbtxt");
+    // Open MPI then starts no daemon, and opens no connection.
+    command.envs([("OMPI_MCA_ess_singleton_isolated", "1"), ("OMPI_MCA_btl", "self")]);
+    let output = command.envs([("PMI_RANK", "0"), ("PMI_SIZE", "2")]).output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(1), "{stderr}");
+    assert!(stderr.contains("PMI_SIZE=2, but MPI made this process rank 0 of 1"), "{stderr}");
+}

@@ -15,14 +15,15 @@ pub(crate) use mean::scale;
 pub(crate) use messages::{MAX_TAG, Origin};
 use mpi::collective::SystemOperation;
 use mpi::datatype::PartitionMut;
+use mpi::environment::is_finalized;
 use mpi::request::scope;
 use mpi::topology::SimpleCommunicator;
-use mpi::traits::{Communicator, CommunicatorCollectives, Equivalence, Root};
-use mpi::{Count, Rank};
+use mpi::traits::{AsRaw, Communicator, CommunicatorCollectives, Equivalence, Root};
+use mpi::{Count, Rank, ffi};
 use pacer::Pacer;
 
 use crate::claim::{Claim, disagreement};
-use crate::job::Place;
+use crate::place::Place;
 
 /// MPI counts in 32 bits, so longer buffers go in pieces of this many elements.
 const PIECE: usize = 1 << 27;
@@ -61,15 +62,28 @@ impl Layout {
 
 impl Link {
     /// Waits for every rank to make one. `waiters` counts the operators that wait for this link.
-    pub(crate) fn new(place: Place, waiters: Arc<AtomicUsize>) -> Self {
-        Self {
-            communicator: place.launched.then(|| SimpleCommunicator::world().duplicate()),
+    pub(crate) fn new(place: Place, waiters: Arc<AtomicUsize>) -> Result<Self> {
+        Ok(Self {
+            communicator: place.launched.then(own_communicator).transpose()?,
             place,
             pacer: Pacer { waiters },
             votes: vec![0; 2 * place.size],
             gathered: Layout::default(),
             workings: Workings::default(),
             departed: vec![false; place.size],
+        })
+    }
+
+    /// Fails if another library has ended MPI, after which any call would abort the process.
+    pub(crate) fn check_running(&self) -> Result<()> {
+        ensure!(self.communicator.is_none() || !is_finalized(), ENDED);
+        Ok(())
+    }
+
+    /// Frees the communicator, which every rank must do, unless it has ended with MPI.
+    pub(crate) fn free(self) {
+        if self.check_running().is_err() {
+            std::mem::forget(self.communicator);
         }
     }
 
@@ -163,6 +177,20 @@ impl Link {
             });
         }
     }
+}
+
+const ENDED: &str = "another library in this process has ended MPI";
+
+/// A copy of `MPI_COMM_WORLD`, on which any error ends the job.
+///
+/// The bindings ignore error codes, and mpi4py sets the world to return them.
+#[expect(unsafe_code, reason = "the bindings cannot set an error handler")]
+fn own_communicator() -> Result<SimpleCommunicator> {
+    ensure!(!is_finalized(), ENDED);
+    let communicator = SimpleCommunicator::world().duplicate();
+    // SAFETY: MPI is running, and both handles are valid.
+    unsafe { ffi::MPI_Comm_set_errhandler(communicator.as_raw(), ffi::RSMPI_ERRORS_ARE_FATAL) };
+    Ok(communicator)
 }
 
 fn shares(votes: &[u64]) -> impl Iterator<Item = usize> {

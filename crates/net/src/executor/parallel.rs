@@ -9,9 +9,10 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use anyhow::{Error, Result};
+use doppio_process::Origin;
+use doppio_process::sync::{Mutex, MutexGuard};
 use doppio_proto::NetDef;
 use doppio_workspace::Workspace;
-use parking_lot::{Mutex, MutexGuard};
 
 use super::graph::{self, Chain};
 use super::hook::inside_hooks;
@@ -105,15 +106,20 @@ impl State {
 impl Run {
     /// The calling thread's part, which ends when no chain is running or left to run.
     fn lead(self: &Arc<Self>) -> Result<()> {
+        let origin = Origin::current();
         let mut state = self.state.lock();
         loop {
-            self.work(&mut state);
+            state = self.work(state);
             if state.running == [0, 0] {
                 return state.error.take().map_or(Ok(()), Err);
             }
+            // If an operator forked, the child lacks the threads that run the other chains.
+            origin.check("this run of the net")?;
             state.caller_is_idle = true;
             let failed = state.error.is_some();
-            let outcome = MutexGuard::unlocked(&mut state, || self.idle(failed));
+            drop(state);
+            let outcome = self.idle(failed);
+            state = self.state.lock();
             if !std::mem::take(&mut state.caller_is_idle) {
                 state.coming -= 1;
             }
@@ -134,20 +140,22 @@ impl Run {
         })
     }
 
-    /// Runs chains until none can start.
-    fn work(self: &Arc<Self>, state: &mut MutexGuard<State>) {
+    /// Runs chains until none can start. The lock is released while each one runs.
+    fn work<'a>(self: &'a Arc<Self>, mut state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
         while let Some(index) = state.start_next(self.workers) {
             let chain = &self.chains[index];
-            let outcome = self
-                .recruit(state)
-                .and_then(|()| MutexGuard::unlocked(state, || self.run_chain(chain)));
+            let recruited = self.recruit(&mut state);
+            drop(state);
+            let outcome = recruited.and_then(|()| self.run_chain(chain));
+            state = self.state.lock();
             state.running[usize::from(chain.task.may_wait())] -= 1;
             match outcome {
-                Err(error) => self.fail(state, error),
+                Err(error) => self.fail(&mut state, error),
                 Ok(()) if state.error.is_some() => {}
-                Ok(()) => self.release_children(state, chain),
+                Ok(()) => self.release_children(&mut state, chain),
             }
         }
+        state
     }
 
     fn run_chain(&self, Chain { task, .. }: &Chain) -> Result<()> {
@@ -186,8 +194,7 @@ impl Run {
         let _working = self.cx.working();
         let mut state = self.state.lock();
         state.coming -= 1;
-        self.nesting.resume(|| self.work(&mut state));
-        drop(state);
+        drop(self.nesting.resume(|| self.work(state)));
         self.changed.notify_one();
     }
 

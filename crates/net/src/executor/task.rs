@@ -1,10 +1,15 @@
 //! Operators that run one after another, shared by overlapping runs of their net.
+//!
+//! A fork waits for an operator that computes, and goes ahead between two of them, so the child can
+//! run the task from its start. It does not wait for an operator that may block: the child finds
+//! that instance in use, and makes another.
 
 use std::time::Duration;
 
 use anyhow::Result;
+use doppio_process::sync::{Mutex, MutexGuard};
+use doppio_process::{allow_fork, fork_is_waiting};
 use doppio_proto::{DeviceOption, NetDef, OperatorDef};
-use parking_lot::Mutex;
 
 use crate::RunContext;
 use crate::node::Node;
@@ -54,7 +59,7 @@ impl Task {
             Self::Wait(waiting) => {
                 cx.cancel_token().check_flags()?;
                 match waiting.first.try_lock() {
-                    Some(mut node) => node.run(cx),
+                    Some(mut node) => allow_fork(|| node.run(cx)),
                     None => waiting.run_another(cx),
                 }
             }
@@ -65,18 +70,19 @@ impl Task {
 fn compute(nodes: &Mutex<Vec<Node>>, cx: &RunContext) -> Result<()> {
     let cancel = cx.cancel_token();
     let mut nodes = loop {
-        match nodes.try_lock_for(Duration::from_millis(20)) {
+        match nodes.checked_lock_for("the state of this net", Duration::from_millis(20))? {
             Some(nodes) => break nodes,
             None => cancel.check()?,
         }
     };
-    for node in nodes.iter_mut() {
-        if (node.label.position + 1).is_multiple_of(OPERATORS_PER_POLL) {
-            cancel.check()?;
-        } else {
-            cancel.check_flags()?;
+    for index in 0..nodes.len() {
+        let may_poll = (nodes[index].label.position + 1).is_multiple_of(OPERATORS_PER_POLL);
+        if fork_is_waiting() || (may_poll && cancel.is_poll_due()) {
+            // Polling may wait for Python's GIL, which a thread holds while it forks.
+            MutexGuard::pause(&mut nodes, || cancel.check())?;
         }
-        node.run(cx)?;
+        cancel.check_flags()?;
+        nodes[index].run(cx)?;
     }
     Ok(())
 }

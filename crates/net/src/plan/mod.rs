@@ -2,7 +2,6 @@
 
 mod check;
 mod options;
-mod signals;
 mod step;
 mod supervisor;
 mod threads;
@@ -12,11 +11,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, ensure};
+use doppio_process::sync::Mutex;
 use doppio_proto::PlanDef;
 use doppio_tensor::Tensor;
 use doppio_workspace::Workspace;
 pub use options::{PlanOptions, Progress};
-use parking_lot::Mutex;
 
 use self::check::{NetDefs, check_plan};
 use self::step::Step;

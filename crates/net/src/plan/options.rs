@@ -54,7 +54,7 @@ impl PlanOptions {
     /// Whether SIGINT and SIGHUP cancel the plan.
     ///
     /// This is for programs, not libraries: from then on, these signals end the process whenever
-    /// no such plan is running.
+    /// no such plan is running. A signal that is ignored, as under `nohup`, stays ignored.
     pub fn stop_on_signals(self, stop_on_signals: bool) -> Self {
         Self { stop_on_signals, ..self }
     }

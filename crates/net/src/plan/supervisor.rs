@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Error, Result};
-use parking_lot::Mutex;
+use anyhow::{Context, Error, Result};
+use doppio_process::signals::StopListener;
+use doppio_process::sync::Mutex;
 
 use super::PlanOptions;
-use super::signals::Listener;
 use crate::Cancelled;
 use crate::watch::Watch;
 
@@ -15,17 +15,18 @@ pub(super) struct Supervisor {
     pub(super) watch: Arc<Watch>,
     options: PlanOptions,
     /// Taken at the end, since a token that refers to this may linger on another thread.
-    signals: Mutex<Option<Listener>>,
+    signals: Mutex<Option<StopListener>>,
     warned: AtomicBool,
     verdict: Mutex<Option<Error>>,
 }
 
 impl Supervisor {
     pub(super) fn new(options: &PlanOptions) -> Result<Self> {
+        let listener = options.stop_on_signals.then(StopListener::new).transpose();
         Ok(Self {
             watch: Arc::default(),
             options: options.clone(),
-            signals: Mutex::new(options.stop_on_signals.then(Listener::new).transpose()?),
+            signals: Mutex::new(listener.context("cannot catch signals")?),
             warned: AtomicBool::new(false),
             verdict: Mutex::default(),
         })
@@ -38,7 +39,7 @@ impl Supervisor {
     }
 
     fn signal(&self) -> Option<Error> {
-        let heard = self.signals.lock().as_ref().is_some_and(Listener::has_heard);
+        let heard = self.signals.lock().as_ref().is_some_and(StopListener::has_heard);
         heard.then(|| Error::new(Cancelled).context("stopped by a signal"))
     }
 

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result};
-use parking_lot::Mutex;
+use doppio_process::Origin;
+use doppio_process::sync::{Mutex, RwLock};
 
 use super::step::{Step, Work};
 use crate::nesting::Nesting;
@@ -87,7 +88,7 @@ impl Step<'_> {
             }
         };
         // Or the first threads could finish a short step before the last have started.
-        let starting_gate = parking_lot::RwLock::new(());
+        let starting_gate = RwLock::new(());
         let run_task = &|thread| {
             drop(starting_gate.read());
             record(nesting.resume(|| catching_panics(|| task(thread, cx))));
@@ -103,7 +104,10 @@ impl Step<'_> {
                     builder.spawn(move |_| run_task(thread)).context("cannot start a thread")?;
                 }
                 drop(closed);
-                main()?;
+                let origin = Origin::current();
+                let outcome = catching_panics(main);
+                exit_if_forked(origin);
+                outcome?;
                 // Not a plain join, because this thread may have a token to poll.
                 let _idling = cx.idling();
                 let wait = Wait::until_cancelled(cx.cancel_token());
@@ -114,6 +118,15 @@ impl Step<'_> {
         });
         joined.expect("every thread catches its panics");
         first_error.into_inner().map_or(Ok(()), Err)
+    }
+}
+
+/// If an operator forked and returned in the child, the step's other threads are gone. They can be
+/// neither joined nor left behind, as they borrow from the caller, so the child has to end here.
+fn exit_if_forked(origin: Origin) {
+    if let Err(error) = origin.check("the step that is running") {
+        eprintln!("error: {error}");
+        std::process::exit(1);
     }
 }
 

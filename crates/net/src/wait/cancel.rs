@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 use super::sleepers::Sleepers;
-use crate::sync::{AtomicBool, Mutex};
+use crate::sync::AtomicBool;
 
 /// How often a [polling](CancelToken::polling) token asks.
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -35,7 +36,9 @@ struct State {
 
 struct Poller {
     thread: ThreadId,
-    due: Mutex<Instant>,
+    start: Instant,
+    /// When it last asked, in microseconds from `start`. Only `thread` uses it.
+    asked_at: AtomicU64,
     should_cancel: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
@@ -71,14 +74,19 @@ impl CancelToken {
     ) -> Self {
         self.child_with(Some(Poller {
             thread: this_thread(),
-            due: Mutex::new(Instant::now() + POLL_INTERVAL),
+            start: Instant::now(),
+            asked_at: AtomicU64::new(0),
             should_cancel: Box::new(should_cancel),
         }))
     }
 
     fn child_with(&self, poller: Option<Poller>) -> Self {
-        let (cancelled, sleepers) = Default::default();
-        Self(Some(Arc::new(State { cancelled, parent: self.clone(), poller, sleepers })))
+        Self(Some(Arc::new(State {
+            cancelled: AtomicBool::default(),
+            parent: self.clone(),
+            poller,
+            sleepers: Sleepers::default(),
+        })))
     }
 
     /// Cancels it for good.
@@ -111,6 +119,12 @@ impl CancelToken {
     #[inline]
     pub(crate) fn check_flags(&self) -> Result<(), Cancelled> {
         if self.is_cancelled() { Err(Cancelled) } else { Ok(()) }
+    }
+
+    /// Whether [`check`](Self::check) would now ask a poller, which may take long.
+    #[inline]
+    pub(crate) fn is_poll_due(&self) -> bool {
+        self.pollers().any(|(_, poller)| poller.is_due(Instant::now()))
     }
 
     fn poll(&self) -> Result<(), Cancelled> {
@@ -153,11 +167,14 @@ impl Default for CancelToken {
 }
 
 impl Poller {
+    fn is_due(&self, now: Instant) -> bool {
+        now >= self.start + Duration::from_micros(self.asked_at.load(Relaxed)) + POLL_INTERVAL
+    }
+
     fn take_turn(&self, now: Instant) -> bool {
-        let mut due = self.due.lock();
-        let is_due = now >= *due;
+        let is_due = self.is_due(now);
         if is_due {
-            *due = now + POLL_INTERVAL;
+            self.asked_at.store((now - self.start).as_micros() as u64, Relaxed);
         }
         is_due
     }

@@ -4,28 +4,33 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::SeqCst;
 
 use crate::sync::thread::{self, Thread};
-use crate::sync::{AtomicBool, Mutex};
+use crate::sync::{AtomicBool, Mutex, Origin};
 
 #[derive(Debug, Default)]
 pub(super) struct Sleepers {
     /// Spares wakers the lock. A sleeper sets it and then looks at what it waits for, and a waker
     /// does the opposite, so at least one of them sees the other.
     any: AtomicBool,
-    threads: Mutex<VecDeque<Thread>>,
+    threads: Mutex<VecDeque<(Origin, Thread)>>,
 }
 
 impl Sleepers {
     /// Adds this thread.
     pub(super) fn join(&self) {
         let mut threads = self.threads.lock();
-        threads.push_back(thread::current());
+        // Threads from before a fork no longer exist, and would swallow notifications.
+        if threads.front().is_some_and(|(origin, _)| !origin.is_current()) {
+            threads.clear();
+        }
+        threads.push_back((Origin::current(), thread::current()));
         self.any.store(true, SeqCst);
     }
 
     /// Removes this thread, and says whether a waker had done so already.
     pub(super) fn leave(&self) -> bool {
-        let (id, mut threads) = (thread::current().id(), self.threads.lock());
-        let position = threads.iter().position(|thread| thread.id() == id);
+        let id = thread::current().id();
+        let mut threads = self.threads.lock();
+        let position = threads.iter().position(|(_, thread)| thread.id() == id);
         let woken = position.and_then(|position| threads.remove(position)).is_none();
         self.any.store(!threads.is_empty(), SeqCst);
         woken
@@ -47,6 +52,6 @@ impl Sleepers {
         self.any.store(!threads.is_empty(), SeqCst);
         // A woken thread needs the lock at once.
         drop(threads);
-        woken.iter().for_each(Thread::unpark);
+        woken.iter().for_each(|(_, thread)| thread.unpark());
     }
 }

@@ -33,22 +33,6 @@ impl<T> Mutex<T> {
     pub fn lock_or(&self, replacement: impl Fn() -> T) -> MutexGuard<'_, T> {
         self.0.write_or(replacement)
     }
-
-    /// Like [`lock_or`](Self::lock_or), but gives up after `timeout`.
-    #[inline]
-    pub fn try_lock_for_or(
-        &self,
-        timeout: Duration,
-        replacement: impl Fn() -> T,
-    ) -> Option<MutexGuard<'_, T>> {
-        loop {
-            match self.0.lock_exclusive(Some(timeout)) {
-                Ok(guard) => return Some(guard),
-                Err(Refusal::TimedOut) => return None,
-                Err(Refusal::Abandoned) => self.0.replace_abandoned(&replacement),
-            }
-        }
-    }
 }
 
 impl<T: ?Sized> Mutex<T> {
@@ -64,6 +48,20 @@ impl<T: ?Sized> Mutex<T> {
         self.0.lock_exclusive(None).map_err(|_| Forked::Abandoned(what))
     }
 
+    /// Like [`checked_lock`](Self::checked_lock), but gives `None` after `timeout`.
+    #[inline]
+    pub fn checked_lock_for(
+        &self,
+        what: &'static str,
+        timeout: Duration,
+    ) -> Result<Option<MutexGuard<'_, T>>, Forked> {
+        match self.0.lock_exclusive(Some(timeout)) {
+            Ok(guard) => Ok(Some(guard)),
+            Err(Refusal::TimedOut) => Ok(None),
+            Err(Refusal::Abandoned) => Err(Forked::Abandoned(what)),
+        }
+    }
+
     /// Takes the lock unless it is held or abandoned.
     #[inline]
     pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
@@ -73,6 +71,12 @@ impl<T: ?Sized> Mutex<T> {
     /// The data, which needs no locking as nothing else refers to it.
     pub fn get_mut(&mut self) -> &mut T {
         self.0.get_mut()
+    }
+}
+
+impl<T> From<T> for Mutex<T> {
+    fn from(data: T) -> Self {
+        Self::new(data)
     }
 }
 

@@ -31,7 +31,9 @@ const SLEEPERS: u64 = 1 << 23;
 /// The next 22 bits count starving threads.
 const ONE_STARVING: u64 = 1 << 24;
 const STARVING: u64 = READERS << 24;
-const GENERATION_SHIFT: u32 = 46;
+/// The writer has left the data whole for now, so a child may forget it as it does a reader.
+const PAUSED: u64 = 1 << 46;
+const GENERATION_SHIFT: u32 = 47;
 const GENERATION: u64 = u64::MAX << GENERATION_SHIFT;
 
 const STARVATION: Duration = Duration::from_millis(1);
@@ -82,6 +84,14 @@ pub(super) enum Refusal {
 
 pub(super) struct RawLock(AtomicU64);
 
+pub(super) struct Pause<'a>(&'a RawLock);
+
+impl Drop for Pause<'_> {
+    fn drop(&mut self) {
+        self.0.0.fetch_and(!PAUSED, Acquire);
+    }
+}
+
 impl RawLock {
     pub(super) const fn new() -> Self {
         Self(AtomicU64::new(0))
@@ -106,6 +116,12 @@ impl RawLock {
         let stamp = Stamp::current();
         let take = |word| (word & GENERATION != stamp.0).then_some(stamp.0 | WRITER);
         self.0.try_update(Acquire, Relaxed, take).ok().map(|_| stamp)
+    }
+
+    /// Marks the data as whole until the result is dropped. Only the writer calls this.
+    pub(super) fn pause(&self) -> Pause<'_> {
+        self.0.fetch_or(PAUSED, Release);
+        Pause(self)
     }
 
     #[inline]
@@ -143,11 +159,12 @@ impl RawLock {
         Ok(())
     }
 
-    /// Clears a word of an older generation, unless it has a writer.
+    /// Clears a word of an older generation, unless it has a writer that was at work.
     fn forget_parent(&self) -> Result<(), Refusal> {
         let Stamp(free) = Stamp::current();
         let is_inherited = |word: u64| word & GENERATION != free;
-        let clear = |word| (is_inherited(word) && word & WRITER == 0).then_some(free);
+        let clear =
+            |word| (is_inherited(word) && word & (WRITER | PAUSED) != WRITER).then_some(free);
         match self.0.try_update(Acquire, Relaxed, clear) {
             Err(word) if is_inherited(word) => Err(Refusal::Abandoned),
             _ => Ok(()),

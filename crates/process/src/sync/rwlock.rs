@@ -7,7 +7,7 @@ use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use super::raw::{Access, RawLock, Refusal, Stamp};
-use crate::{ForkGuard, Forked, delay_fork};
+use crate::{ForkGuard, Forked, allow_fork, delay_fork};
 
 /// A reader-writer lock. A thread must not take it twice, even for reading.
 pub struct RwLock<T: ?Sized> {
@@ -52,7 +52,7 @@ impl<T> RwLock<T> {
     }
 
     #[cold]
-    pub(super) fn replace_abandoned(&self, replacement: &impl Fn() -> T) {
+    fn replace_abandoned(&self, replacement: &impl Fn() -> T) {
         let replacement = replacement();
         let _fork = delay_fork();
         if let Some(stamp) = self.raw.take_over() {
@@ -129,6 +129,15 @@ pub struct RwLockWriteGuard<'a, T: ?Sized> {
     lock: &'a RwLock<T>,
     stamp: Stamp,
     _fork: ForkGuard,
+}
+
+impl<T: ?Sized> RwLockWriteGuard<'_, T> {
+    /// Runs `work` with the lock still held, but lets a fork go ahead meanwhile. The child finds
+    /// the lock free and the data as it is now.
+    pub fn pause<R>(guard: &mut Self, work: impl FnOnce() -> R) -> R {
+        let _pause = guard.lock.raw.pause();
+        allow_fork(work)
+    }
 }
 
 impl<T: ?Sized> Deref for RwLockReadGuard<'_, T> {

@@ -44,6 +44,8 @@ _Batch = TypeVar("_Batch")
 def _job() -> _doppio.Job:
     job = _doppio.Job()
     show = sys.excepthook
+    # A forked child inherits both hooks, but it is no rank.
+    rank_pid = os.getpid()
 
     def fail() -> NoReturn:
         print(f"rank {job.rank} of {job.size} failed", file=sys.stderr, flush=True)
@@ -57,9 +59,12 @@ def _job() -> _doppio.Job:
         kind: type[BaseException], error: BaseException, traceback: TracebackType | None
     ) -> None:
         show(kind, error, traceback)
-        fail()
+        if os.getpid() == rank_pid:
+            fail()
 
     def finish() -> None:
+        if os.getpid() != rank_pid:
+            return
         try:
             job.finish()
         except RuntimeError as error:

@@ -317,6 +317,7 @@ class BackgroundPlan:
 
     def __init__(self, workspace: Workspace, plan: bytes) -> None:
         self._error: BaseException | None = None
+        self._pid = os.getpid()
         self._thread = threading.Thread(target=self._run, args=(workspace, plan), daemon=True)
         self._thread.start()
 
@@ -328,6 +329,10 @@ class BackgroundPlan:
 
     def is_done(self) -> bool:
         """Whether it has ended."""
+        if self._pid != os.getpid():
+            raise RuntimeError(
+                "this plan runs in the parent process and cannot be awaited after a fork"
+            )
         return not self._thread.is_alive()
 
     def is_succeeded(self) -> bool:
@@ -336,7 +341,8 @@ class BackgroundPlan:
 
     def wait(self, timeout: float | None = None) -> bool:
         """Waits for the end and raises the plan's error, if any. False means that time ran out."""
-        self._thread.join(timeout)
+        if not self.is_done():
+            self._thread.join(timeout)
         if self._error is not None:
             raise self._error
         return self.is_done()

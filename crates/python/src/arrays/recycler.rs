@@ -1,7 +1,7 @@
 //! Reusing the memory of arrays that Python has finished with.
 
 use doppio::tensor::Tensor;
-use parking_lot::Mutex;
+use doppio_process::sync::Mutex;
 
 /// Spare tensors, the latest first. Fresh memory would cost a page fault for every page written.
 pub(crate) struct Recycler {

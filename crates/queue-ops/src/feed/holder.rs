@@ -15,7 +15,9 @@ pub struct FeedQueueHolder(Arc<OnceLock<FeedQueue>>);
 impl FeedQueueHolder {
     /// Builds the queue. A second call is an error.
     pub fn init_once(&self, builder: FeedQueueBuilder) -> Result<&FeedQueue> {
-        ensure!(self.0.set(builder.build()?).is_ok(), "the holder already has a feed queue");
+        let queue = builder.build()?;
+        let _fork = doppio_process::delay_fork();
+        ensure!(self.0.set(queue).is_ok(), "the holder already has a feed queue");
         self.get()
     }
 

@@ -103,8 +103,10 @@ impl FeedQueue {
     }
 
     /// Starts a new epoch, open and empty. For calls and producers from before, it stays closed.
+    ///
+    /// In the child of a fork, this makes an inherited queue the child's own.
     pub fn reopen(&self) {
-        self.reader.channel().ring.reopen();
+        self.reader.channel().reopen();
     }
 
     /// Whether it is closed. It may still hold batches.
