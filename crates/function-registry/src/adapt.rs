@@ -1,4 +1,8 @@
 //! Adding and working in place, for functions that can only assign to separate outputs.
+//!
+//! To add, the function assigns to a temporary, which is then added to the output. To work in
+//! place, it reads a copy of the input that the output holds. The temporaries are kept between
+//! calls, so a warm call allocates nothing.
 
 use anyhow::{Result, bail};
 use doppio_tensor::__private::{Memory, MemoryMut, TensorInternals};

@@ -1,4 +1,9 @@
 //! Calling a function.
+//!
+//! Binding looks the name up and parses the keys, once. Each call then asks the signature for the
+//! outputs' types and shapes, and either checks the caller's outputs against those or resizes them.
+//! Only after every check has passed does the function run, directly if it can do what the call
+//! asks and otherwise through temporaries.
 
 use std::fmt;
 

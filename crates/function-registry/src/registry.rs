@@ -1,4 +1,8 @@
 //! The table of all that is linked in.
+//!
+//! Signatures register by name, but functions register by the type of their signature. The table is
+//! built on first use, by giving each function to every name whose signature has that type. That is
+//! how one function serves a whole family of names.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -1,4 +1,9 @@
 //! The bridge from operators, which know blobs, to functions, which know devices.
+//!
+//! The general path builds a list of borrowed arguments, and has the signature check them on each
+//! run. For a small tensor that costs more than the arithmetic. So an operator with one or two
+//! inputs and one separate output remembers the layouts that last passed the checks, and skips the
+//! checks for as long as those stay the same.
 
 use anyhow::Result;
 use doppio_function_registry::{BoundFunction, BufferArg, FuncConfig};

@@ -1,4 +1,8 @@
 //! How much two boxes overlap.
+//!
+//! The measure is intersection over union. For rotated boxes, one is clipped against the four sides
+//! of the other, as in the Sutherland–Hodgman algorithm, and the shoelace formula gives the area of
+//! the polygon that remains.
 
 use smallvec::SmallVec;
 
@@ -23,7 +27,7 @@ impl Format {
     }
 }
 
-/// Expresses `a` in the frame of `b`, where `b` is upright and centred, and cuts it along its sides.
+/// Expresses `a` in the frame of `b`, where `b` is upright and centred, and clips it along its sides.
 fn rotated_intersection(a: &Coordinates, b: &Coordinates) -> f32 {
     let [ax, ay, aw, ah, a_angle] = a.map(f64::from);
     let [bx, by, bw, bh, b_angle] = b.map(f64::from);
@@ -31,23 +35,23 @@ fn rotated_intersection(a: &Coordinates, b: &Coordinates) -> f32 {
     if (ax - bx).abs() > reach || (ay - by).abs() > reach {
         return 0.0;
     }
-    let [x, y] = turned([ax - bx, ay - by], (-b_angle).to_radians().sin_cos());
-    let turn = (a_angle - b_angle).to_radians().sin_cos();
+    let [x, y] = rotate([ax - bx, ay - by], (-b_angle).to_radians().sin_cos());
+    let rotation = (a_angle - b_angle).to_radians().sin_cos();
     let corners = [[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]].map(|[across, down]| {
-        let [dx, dy] = turned([across * aw, down * ah], turn);
+        let [dx, dy] = rotate([across * aw, down * ah], rotation);
         [x + dx, y + dy]
     });
     let mut polygon = Polygon::from_slice(&corners);
     for (axis, side) in [bw, bh].into_iter().enumerate() {
         for sign in [-1.0, 1.0] {
-            polygon = cut(&polygon, |point| side.abs() / 2.0 - sign * point[axis]);
+            polygon = clip(&polygon, |point| side.abs() / 2.0 - sign * point[axis]);
         }
     }
     (edges(&polygon).map(|(p, q)| p[0] * q[1] - p[1] * q[0]).sum::<f64>().abs() / 2.0) as f32
 }
 
 /// Counter-clockwise as an image shows it, where y points down.
-fn turned([x, y]: Point, (sin, cos): (f64, f64)) -> Point {
+fn rotate([x, y]: Point, (sin, cos): (f64, f64)) -> Point {
     [x * cos + y * sin, y * cos - x * sin]
 }
 
@@ -58,7 +62,7 @@ fn edges(polygon: &[Point]) -> impl Iterator<Item = (Point, Point)> {
 }
 
 /// The part of a convex polygon where the linear function `depth` is not negative.
-fn cut(polygon: &[Point], depth: impl Fn(Point) -> f64) -> Polygon {
+fn clip(polygon: &[Point], depth: impl Fn(Point) -> f64) -> Polygon {
     let mut kept = Polygon::new();
     for (p, q) in edges(polygon) {
         let from = depth(p);

@@ -1,4 +1,9 @@
 //! How the elements of two tensors of different shapes pair up.
+//!
+//! Each rule only says where the dimensions of `b` lie among those of `a`. Both shapes are then
+//! padded with ones to one rank, and an operand gets a stride of 0 along the axes where it repeats.
+//! Neighbouring axes along which the same operands repeat are merged, so that the innermost loop,
+//! which a kernel runs, is as long as it can be.
 
 use std::ops::Range;
 

@@ -52,6 +52,9 @@ pub struct UnaryGradient {
 
 /// Registers each function with its keys, and any gradient with the names of that one's inputs and
 /// any further options.
+///
+/// A gradient that is not declared in place gives `dx` the shape of the forward tensor, even in the
+/// blob of a `dy` that has another.
 macro_rules! functions {
     ($(#[doc = $doc:literal] $name:ident($keys:ident) = $parse:expr
         $(, gradient: $gradient:ident $inputs:tt $({ $($options:tt)+ })?)?;)+) => {$(

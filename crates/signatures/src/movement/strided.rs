@@ -1,4 +1,8 @@
 //! Walks over the elements of an array in any regular order.
+//!
+//! A transpose, a slice, a tiling and a broadcast are all nested loops with a length and a stride
+//! each. Loops that continue one another are merged. The walk then advances like an odometer, and
+//! can start at any position, so that threads can share it.
 
 use doppio_tensor::Shape;
 use smallvec::SmallVec;

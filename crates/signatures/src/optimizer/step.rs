@@ -25,14 +25,16 @@ register_signature! {
         inputs: 5, outputs: 3, keys: Method::MOMENTUM_KEYS, pure: false, in_place: MOMENTUM_PAIRS;
     /// `w, m, g, rate → w, m[, effective rate, step]`: `m = decay m + g²`, and
     /// `w += rate g / (√m + epsilon)`.
-    Adagrad = |config| Ok(Optimizer::adagrad(Method::adagrad(config)?, &[Parameter, First, Gradient, Rate])),
+    Adagrad =
+        |config| Ok(Optimizer::adagrad(Method::adagrad(config)?, &[Parameter, First, Gradient, Rate])),
         inputs: 4, outputs: 2..=4, keys: Method::ADAGRAD_KEYS, pure: false, in_place: FIRST_TWO;
     /// `w, m, indices, g, rate → w, m`: `Adagrad` of the rows that `indices` number, in order.
     SparseAdagrad = |config| Ok(Optimizer::adagrad(Method::adagrad(config)?, SPARSE_ONE_MOMENT)),
         inputs: 5, outputs: 2, keys: Method::ADAGRAD_KEYS, pure: false, in_place: FIRST_TWO;
     /// `w, m, indices, g, rate[, counts] → w, m`: `SparseAdagrad` with one moment for each row,
     /// which grows by the mean of that row's `g²`.
-    RowWiseSparseAdagrad = |config| Ok(Optimizer::adagrad(Method::row_wise_adagrad(config)?, SPARSE_ONE_MOMENT)),
+    RowWiseSparseAdagrad =
+        |config| Ok(Optimizer::adagrad(Method::row_wise_adagrad(config)?, SPARSE_ONE_MOMENT)),
         inputs: 5..=6, outputs: 2, keys: Method::ROW_WISE_ADAGRAD_KEYS,
         pure: false, in_place: FIRST_TWO;
     /// `w, m, v, g, rate, iteration → w, m, v[, step]`: `m` and `v` average `g` and `g²`. The step
@@ -48,7 +50,8 @@ register_signature! {
     Adadelta = |config| Ok(Optimizer::two_moments(Method::adadelta(config)?, TWO_MOMENTS)),
         inputs: 5, outputs: 3, keys: Method::ADADELTA_KEYS, pure: false, in_place: FIRST_THREE;
     /// `w, m, v, indices, g, rate → w, m, v`: `Adadelta` of the rows that `indices` number, in order.
-    SparseAdadelta = |config| Ok(Optimizer::two_moments(Method::adadelta(config)?, SPARSE_TWO_MOMENTS)),
+    SparseAdadelta =
+        |config| Ok(Optimizer::two_moments(Method::adadelta(config)?, SPARSE_TWO_MOMENTS)),
         inputs: 6, outputs: 3, keys: Method::ADADELTA_KEYS, pure: false, in_place: FIRST_THREE;
     /// `g, m, v, rate → step, m, v`: `m` averages `g²`, and
     /// `step = v = momentum v + rate g / √(m + epsilon)`.

@@ -21,15 +21,20 @@ register_signature! {
     /// `x, padding → y`: joins each row of the sequences `x` `[n, d]` with its neighbours, into
     /// `[n, d · context_length]`. Positions outside a sequence take rows of `padding`, or zero if
     /// that is absent or empty.
-    ContextProjectionForward = ContextProjection::new, inputs: 1..=2, outputs: 1, keys: WINDOW, keys: [BEGIN_PAD];
+    ContextProjectionForward = ContextProjection::new, inputs: 1..=2, outputs: 1, keys: WINDOW,
+        keys: [BEGIN_PAD];
     /// `dy → dx, dpadding`. Either may be empty, and the second may be left out.
-    ContextProjectionBackward = |config| ContextProjectionBackward::new(config, Some(0), 1), inputs: 1, outputs: 1..=2,
-        keys: WINDOW, keys: [BEGIN_PAD, TOTAL_PAD, ("is_padding", "Whether padding rows were used. Default: true.")];
+    ContextProjectionBackward = |config| ContextProjectionBackward::new(config, Some(0), 1),
+        inputs: 1, outputs: 1..=2,
+        keys: WINDOW, keys: [BEGIN_PAD, TOTAL_PAD,
+            ("is_padding", "Whether padding rows were used. Default: true.")];
     /// `dy → dx`.
-    ContextProjectionBackwardData = |config| ContextProjectionBackward::new(config, Some(0), 1), inputs: 1, outputs: 1,
+    ContextProjectionBackwardData = |config| ContextProjectionBackward::new(config, Some(0), 1),
+        inputs: 1, outputs: 1,
         keys: WINDOW;
     /// `dy → dpadding`.
-    ContextProjectionBackwardWeight = |config| ContextProjectionBackward::new(config, None, 0), inputs: 1, outputs: 1,
+    ContextProjectionBackwardWeight = |config| ContextProjectionBackward::new(config, None, 0),
+        inputs: 1, outputs: 1,
         keys: WINDOW, keys: [BEGIN_PAD, TOTAL_PAD];
 }
 

@@ -13,7 +13,8 @@ register_signature! {
     /// row of `b`, as `[n, 1]`. On the CPU a row of zeros is an error.
     CosSimForward = CosSim::new, inputs: 2, outputs: 1, keys: KEYS;
     /// `dy, y, a, b → da, db`.
-    CosSimBackward = |config| CosSim::new(config).map(CosSimBackward), inputs: 4, outputs: 2, keys: KEYS;
+    CosSimBackward = |config| CosSim::new(config).map(CosSimBackward), inputs: 4, outputs: 2,
+        keys: KEYS;
 }
 
 pub struct CosSim {

@@ -13,7 +13,8 @@ register_signature! {
     /// and rules out `bTrans`; a sparse `b` rules out `aTrans`; a sparse `c` is computed only where
     /// it has elements.
     MulOp = MulOp::new, inputs: 2, outputs: 1, structured: true,
-        keys: [("aTrans", "Transposes `a`. Default: false."), ("bTrans", "Transposes `b`; never both. Default: false.")];
+        keys: [("aTrans", "Transposes `a`. Default: false."),
+            ("bTrans", "Transposes `b`; never both. Default: false.")];
 }
 
 pub struct MulOp {
