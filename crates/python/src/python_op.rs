@@ -1,4 +1,4 @@
-//! Operators that call Python. `doppio._python_op` is the other half.
+//! Operators that call Python. `doppio.caffe2._python_op` is the other half.
 
 use anyhow::{Result, ensure};
 use doppio::blob::BlobHandle;
@@ -26,7 +26,7 @@ impl CallPython {
             named(&def.output, cx.outputs()),
         );
         Python::attach(|py| {
-            Ok(Self(py.import("doppio._python_op")?.call_method1("create", arguments)?.unbind()))
+            Ok(Self(py.import("doppio.caffe2._python_op")?.call_method1("create", arguments)?.unbind()))
         })
     }
 }

@@ -49,7 +49,7 @@ import doppio.core
 from caffe2.proto.caffe2_pb2 import NetDef
 from caffe2.python import core
 
-assert core is doppio.core and core.__spec__.name == "doppio.core"
+assert core is doppio.core and core.__spec__.name == "doppio.caffe2.core"
 assert isinstance(core.Net("n").Proto(), NetDef) and __name__ == "__main__"
 try:
     from caffe2.python import missing

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from doppio import core, workspace
 
 LOWEST = np.finfo(np.float32).min

@@ -35,8 +35,8 @@ impl Codegen {
         let bindings = [
             ("crates/proto/src/generated/caffe2.rs", rust::messages(&proto)?),
             ("crates/proto/src/generated/schemas.rs", rust::schemas(&proto)?),
-            ("crates/python/python/doppio/proto/caffe2_pb2.py", python::module(&proto)?),
-            ("crates/python/python/doppio/proto/caffe2_pb2.pyi", python::stubs(&proto)?),
+            ("crates/python/python/doppio/caffe2/proto/caffe2_pb2.py", python::module(&proto)?),
+            ("crates/python/python/doppio/caffe2/proto/caffe2_pb2.pyi", python::stubs(&proto)?),
         ];
         for (path, text) in bindings {
             self.update(shell, path, &text)?;

@@ -17,7 +17,7 @@ const MODULE_HEADER: &str = r#""""Caffe2's definitions of operators, nets, plans
 
 from google.protobuf import descriptor_pool as _descriptor_pool
 
-from doppio.proto._classes import define as _define
+from doppio.caffe2.proto._classes import define as _define
 
 # A pool of its own lets other bindings of the same messages live in the same process.
 _pool = _descriptor_pool.DescriptorPool()

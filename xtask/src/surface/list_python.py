@@ -17,7 +17,7 @@ from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 from google.protobuf.message import Message
 
 import doppio
-from doppio import _doppio
+from doppio import _aliases, _doppio
 
 NOT_INTERFACE = {
     "__annotate_func__",
@@ -160,12 +160,18 @@ def declared_attributes(cls):
     return names
 
 
+def shortest_name(module):
+    """A module that has two names is listed under the shorter."""
+    inside = module.removeprefix("doppio.caffe2.")
+    return f"doppio.{inside}" if inside.partition(".")[0] in _aliases.SHORT_NAMES else module
+
+
 def main():
     # `doppio.mpi` imports only where the native half has this class.
     _doppio.Job = mock.Mock(WORLD="", WEIGHT="")
     found = pkgutil.walk_packages(doppio.__path__, "doppio.")
     listing = Listing()
-    for name in ["doppio", *sorted(m.name for m in found if "._" not in m.name)]:
+    for name in ["doppio", *sorted(shortest_name(m.name) for m in found if "._" not in m.name)]:
         listing.module(name, importlib.import_module(name))
     while unnamed := [cls for cls in listing.returned if cls not in listing.classes]:
         listing.cls(listing.returned[unnamed[0]], unnamed[0])

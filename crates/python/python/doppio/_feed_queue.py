@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from doppio import _doppio
-from doppio._objects import Workspace
+from doppio.caffe2._objects import Workspace
 
 
 class FeedQueue(_doppio.FeedQueue):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 import sys
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+
+from doppio._aliases import alias_spec
 
 __all__ = ["install"]
 
@@ -23,8 +23,11 @@ _PACKAGES = {
 
 def _counterpart(name: str) -> str | None:
     if name == "caffe2.python._import_c_extension":
-        return "doppio._c_api"
-    for old, new in (("caffe2.python.", "doppio."), ("caffe2.proto.", "doppio.proto.")):
+        return "doppio.caffe2._c_api"
+    for old, new in (
+        ("caffe2.python.", "doppio.caffe2."),
+        ("caffe2.proto.", "doppio.caffe2.proto."),
+    ):
         if name.startswith(old):
             return new + name.removeprefix(old)
     return None
@@ -37,18 +40,17 @@ class _Alias(MetaPathFinder, Loader):
         if name in _PACKAGES:
             return ModuleSpec(name, self, is_package=True)
         counterpart = _counterpart(name)
-        if counterpart is None or importlib.util.find_spec(counterpart) is None:
+        spec = alias_spec(name, counterpart) if counterpart else None
+        if spec is None:
             # With `name=`, `from package import module` would replace this message with its own.
             raise ModuleNotFoundError(
                 f"doppio stands in for Caffe2 here, and has no `{name}`; "
                 "the manual's page on Python lists the modules that it has"
             )
-        return ModuleSpec(name, self)
+        return spec
 
     def exec_module(self, module: ModuleType) -> None:
-        name = module.__name__
-        if name not in _PACKAGES and (counterpart := _counterpart(name)):
-            sys.modules[name] = importlib.import_module(counterpart)
+        """The packages that this loads are empty."""
 
 
 def install() -> None:

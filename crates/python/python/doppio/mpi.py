@@ -12,9 +12,10 @@ from typing import NoReturn, TypeVar
 
 import numpy as np
 
-from doppio import _doppio, core, workspace
-from doppio.core._gradients import _from_native, _to_native
-from doppio.model_helper import ModelHelper
+from doppio import _doppio
+from doppio.caffe2 import core, workspace
+from doppio.caffe2.core._gradients import _from_native, _to_native
+from doppio.caffe2.model_helper import ModelHelper
 
 __all__ = [
     "WEIGHT",

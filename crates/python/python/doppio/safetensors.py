@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterable
 
 from doppio import _doppio
-from doppio._definitions import name_of
-from doppio.workspace import Workspace
+from doppio.caffe2._definitions import name_of
+from doppio.caffe2.workspace import Workspace
 
 __all__ = ["load", "save"]
 

@@ -1,0 +1,1 @@
+"""Caffe2's Python modules, under the names that they have in `caffe2.python`."""

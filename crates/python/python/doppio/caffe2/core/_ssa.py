@@ -1,0 +1,78 @@
+"""Following values through a net. A value is (blob, version); version 0 comes from outside."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, MutableSequence, Sequence
+
+from doppio.caffe2._definitions import message_of
+from doppio.caffe2.proto.caffe2_pb2 import NetDef, OperatorDef
+
+Value = tuple[str, int]
+Ssa = list[tuple[list[Value], list[Value]]]
+
+
+def get_ssa(net: object, blob_versions: dict[str, int] | None = None) -> tuple[Ssa, dict[str, int]]:
+    """The values that each operator reads and writes, and each blob's final version."""
+    proto: NetDef = message_of(net)
+    versions = {} if blob_versions is None else blob_versions
+    for blob in proto.external_input:
+        versions.setdefault(blob, 0)
+    ssa = []
+    for op in proto.op:
+        reads = [(blob, versions.setdefault(blob, 0)) for blob in op.input]
+        versions.update({blob: versions.get(blob, 0) + 1 for blob in op.output})
+        ssa.append((reads, [(blob, versions[blob]) for blob in op.output]))
+    return ssa, versions
+
+
+def get_undefined_blobs(ssa: Ssa) -> set[str]:
+    """The blobs that are read before they are written."""
+    return {blob for reads, _ in ssa for blob, version in reads if version == 0}
+
+
+def get_output_producers(ssa: Ssa) -> dict[Value, int]:
+    """The position of the operator that writes each value."""
+    return {value: position for position, (_, writes) in enumerate(ssa) for value in writes}
+
+
+def get_op_ids_in_path(
+    ssa: Ssa, blob_versions: Mapping[str, int], inputs: Iterable[object], outputs: Iterable[object]
+) -> list[int]:
+    """The positions of the operators that compute the final `outputs` from the final `inputs`."""
+    given, needed = ({(str(b), blob_versions[str(b)]) for b in side} for side in (inputs, outputs))
+    positions = []
+    for position, (reads, writes) in reversed(list(enumerate(ssa))):
+        if any(value in needed and value not in given for value in writes):
+            positions.append(position)
+            needed.update(reads)
+    return positions[::-1]
+
+
+def free_blobs(ops: Iterable[OperatorDef]) -> tuple[list[str], list[str]]:
+    """In order, the blobs that `ops` need from outside and those they leave unread."""
+    inputs: dict[str, None] = {}
+    was_read: dict[str, bool] = {}
+    for op in ops:
+        inputs.update({blob: None for blob in op.input if blob not in was_read})
+        was_read.update({blob: True for blob in op.input if blob in was_read})
+        was_read.update(dict.fromkeys(op.output, False))
+    return list(inputs), [blob for blob, read in was_read.items() if not read]
+
+
+def rename_blobs(net: NetDef, names: Mapping[str, str]) -> None:
+    """Renames blobs throughout a net, and in the nested nets that share its workspace."""
+    lists: list[MutableSequence[str]] = [net.external_input, net.external_output]
+    for op in net.op:
+        lists += [op.input, op.output, op.control_input]
+        # `Do` runs its net in a workspace of its own, and binds blobs by position.
+        for arg in op.arg:
+            if arg.HasField("n") and op.type != "Do":
+                rename_blobs(arg.n, names)
+    for blobs in lists:
+        assign(blobs, [names.get(blob, blob) for blob in blobs])
+
+
+def assign(field: MutableSequence[str], blobs: Sequence[str]) -> None:
+    """Replaces the contents of a repeated field."""
+    del field[:]
+    field.extend(blobs)

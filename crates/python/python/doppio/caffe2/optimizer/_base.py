@@ -1,0 +1,185 @@
+"""What all optimizers share: names, the learning rate and sparse gradients."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from doppio.caffe2 import core, scope, utils
+from doppio.caffe2.core import BlobReference, GradientSlice, Net
+from doppio.caffe2.modeling.parameter_info import ParameterInfo
+from doppio.caffe2.proto import caffe2_pb2
+
+_UNSUPPORTED = (
+    "counter_halflife",
+    "ema_options",
+    "enableRAdam",
+    "lars",
+    "pruning_options",
+    "rowWise",
+    "swa_options",
+    "use_lr_adaption",
+    "use_smart_decay",
+    "weight_scale",
+)
+
+
+_instances: Counter[str] = Counter()
+
+
+class AuxOptimizerParams(NamedTuple):
+    """An optimizer's state: blobs for each parameter, and blobs for all of them."""
+
+    local: list[BlobReference]
+    shared: list[BlobReference]
+
+
+def reset_optimizer_instance_count() -> None:
+    """Restarts the numbers in the names of optimizers' blobs."""
+    _instances.clear()
+
+
+def _is_on(option: str, value: Any) -> bool:
+    if option == "lars":
+        return value is not None
+    return bool(value) and value != -1
+
+
+def current_device() -> caffe2_pb2.DeviceOption:
+    return scope.CurrentDeviceScope() or caffe2_pb2.DeviceOption()
+
+
+def constant(init: Net, name: str, value: float) -> Any:
+    """A blob of one number, with a copy on each device that uses it."""
+    blob = core.ScopedBlobReference(
+        f"{name}_{current_device().device_type}_{current_device().device_id}"
+    )
+    return init.ConstantFill([], blob, shape=[1], value=float(value))
+
+
+class Optimizer:
+    """The base class. A subclass overrides `_run` to add the update of one parameter."""
+
+    def __init__(self) -> None:
+        self._aux_params = AuxOptimizerParams([], [])
+        self._instance_num = _instances[type(self).__name__]
+        _instances[type(self).__name__] += 1
+        self._lr_multiplier: Any = None
+
+    def __call__(self, net: Net, param_init_net: Net, param: Any, grad: Any = None) -> None:
+        """Adds the update of a `ParameterInfo`, or of a blob with the gradient `grad`."""
+        info = param if grad is None else ParameterInfo(None, BlobReference(param), grad=grad)
+        self._run(net, param_init_net, info)
+
+    def _run(self, net: Net, param_init_net: Net, param_info: ParameterInfo) -> None:
+        raise NotImplementedError
+
+    def get_auxiliary_parameters(self) -> AuxOptimizerParams:
+        """The state that a checkpoint needs besides the parameters."""
+        return self._aux_params
+
+    def add_lr_multiplier(self, lr_multiplier: Any) -> None:
+        """Scales the learning rate by a blob on the CPU, in the updates added from now on."""
+        self._lr_multiplier = lr_multiplier
+
+    def make_unique_blob_name(self, base_str: str) -> str:
+        """A name for a blob of this optimizer on the current device."""
+        device = current_device()
+        place = f"gpu{device.device_id}" if core.IsGPUDeviceType(device.device_type) else "cpu"
+        return f"{type(self).__name__}_{self._instance_num}_{base_str}{device.node_name}_{place}"
+
+    def build_lr(
+        self,
+        net: Net,
+        param_init_net: Net,
+        base_learning_rate: float,
+        learning_rate_blob: str | None = None,
+        policy: str = "fixed",
+        iter_val: int = 0,
+        **kwargs: Any,
+    ) -> tuple[BlobReference, BlobReference]:
+        """The blobs of the negated learning rate and of the iteration, added on first use."""
+        iteration = utils.BuildUniqueMutexIter(param_init_net, net, iter_val=iter_val)
+        rate = core.ScopedBlobReference(learning_rate_blob or self.make_unique_blob_name("lr"), net)
+        if not net.BlobIsDefined(rate):
+            base = -float(base_learning_rate)
+            net.LearningRate([iteration], rate, base_lr=base, policy=policy, **kwargs)
+        if self._lr_multiplier is None:
+            return rate, iteration
+        scaled = core.ScopedBlobReference(self.make_unique_blob_name("scaled_lr"), net)
+        if not net.BlobIsDefined(scaled):
+            local = self.make_unique_blob_name("lr_multiplier")
+            net.Mul([rate, net.CopyFromCPUInput(self._lr_multiplier, local)], scaled, broadcast=1)
+        return scaled, iteration
+
+
+@dataclass
+class Update:
+    """What the built-in rules need to update one parameter."""
+
+    net: Net
+    init: Net
+    info: ParameterInfo
+    values: Any
+    indices: list[Any]
+    """The blob of a sparse gradient's rows, or nothing."""
+    rate: BlobReference
+    iteration: BlobReference
+    state: list[BlobReference]
+
+    @property
+    def param(self) -> BlobReference:
+        return self.info.blob
+
+    def zeros(self, suffix: str, like: Any = None, **kwargs: Any) -> Any:
+        name = f"{self.param}_{suffix}"
+        self.state.append(self.init.ConstantFill(like or self.param, name, value=0.0, **kwargs))
+        return self.state[-1]
+
+    def operator(self, dense_type: str) -> Callable[..., Any]:
+        return self.net.__getattr__(f"Sparse{dense_type}" if self.indices else dense_type)
+
+
+class ScheduledOptimizer(Optimizer):
+    _subtracts = False
+    """Whether its operators subtract their step, and so want a positive rate."""
+
+    def __init__(self, alpha: float, policy: str, options: dict[str, Any]) -> None:
+        super().__init__()
+        if alpha < 0:
+            raise ValueError(f"the learning rate must not be negative, found {alpha}")
+        self.alpha = alpha
+        self.policy = policy
+        self.sparse_dedup_aggregator = options.pop("sparse_dedup_aggregator", None)
+        options.pop("engine", None)
+        # The schedule would ignore these, and training would silently differ from Caffe2's.
+        unsupported = [name for name in _UNSUPPORTED if _is_on(name, options.pop(name, None))]
+        if unsupported:
+            raise NotImplementedError(f"{type(self).__name__} does not support {unsupported}")
+        self.init_kwargs = options
+
+    def scale_learning_rate(self, scale: float) -> None:
+        """Scales the base rate of the nets that it is added to from now on."""
+        self.alpha *= scale
+
+    def _run(self, net: Net, param_init_net: Net, param_info: ParameterInfo) -> None:
+        if self.alpha == 0:
+            return
+        base = -self.alpha if self._subtracts else self.alpha
+        rate, step = self.build_lr(
+            net, param_init_net, base, policy=self.policy, **self.init_kwargs
+        )
+        if step not in self._aux_params.shared:
+            self._aux_params.shared.append(step)
+        values, indices = param_info.grad, []
+        if isinstance(values, GradientSlice):
+            if self.sparse_dedup_aggregator:
+                values = net.DeduplicateGradientSlices(values, self.sparse_dedup_aggregator)
+            values, indices = values.values, [values.indices]
+        state = self._aux_params.local
+        self._update(Update(net, param_init_net, param_info, values, indices, rate, step, state))
+
+    def _update(self, u: Update) -> None:
+        raise NotImplementedError
