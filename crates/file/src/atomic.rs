@@ -97,7 +97,7 @@ impl AtomicFile {
         let Some(temporary) = temporary else { return Ok(()) };
         writer.get_ref().sync_all()?;
         temporary.persist(&target).map_err(|failure| failure.error)?;
-        sync_parent(&target);
+        settle(writer.get_ref(), &target);
         Ok(())
     }
 
@@ -115,7 +115,7 @@ impl AtomicFile {
         let temporary = pending.temporary.take().context("it was removed")?;
         match temporary.persist_noclobber(&pending.target) {
             Ok(()) => {
-                sync_parent(&pending.target);
+                settle(pending.writer.get_ref(), &pending.target);
                 Ok(None)
             }
             Err(failure) if failure.error.kind() == ErrorKind::AlreadyExists => {
@@ -141,6 +141,13 @@ impl Seek for AtomicFile {
     fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
         self.writer()?.seek(position)
     }
+}
+
+/// Finishes with a file that has just been renamed to `path`.
+fn settle(file: &File, path: &Path) {
+    // Closing the file would not do this while a forked child has it open.
+    _ = file.unlock();
+    sync_parent(path);
 }
 
 /// Makes the name of a new file or folder survive a power cut, where folders can be synced.

@@ -22,6 +22,7 @@ use anyhow::{Result, ensure};
 use doppio_tensor::Device;
 
 pub use case::Case;
+#[doc(inline)]
 pub use doppio_arity::Role;
 pub use random::{distinct, integers, uniform, uniform_in};
 

@@ -39,6 +39,7 @@ mod tape;
 mod tests;
 mod versions;
 
+#[doc(inline)]
 pub use doppio_arity::Role;
 pub use maker::{Backward, Gradient};
 pub use optimizer::Optimizer;
