@@ -96,7 +96,7 @@ fn element(tensor: &Tensor, index: usize) -> Result<String> {
     if let Ok(strings) = tensor.data::<ByteString>() {
         return Ok(Value::from(String::from_utf8_lossy(&strings[index])).to_string());
     }
-    with_dtype!(tensor.dtype(), T in scalars => anyhow::Ok(format!("{:?}", tensor.data::<T>()?[index])))
+    with_dtype!(tensor.dtype(), T in every => anyhow::Ok(format!("{:?}", tensor.data::<T>()?[index])))
 }
 
 /// All of a short range, or else its two ends with a `None` between them.

@@ -78,36 +78,39 @@ fn copy(
         return Ok(());
     }
     let [at, from, len] = [at, from, len].map(|elements| elements * dtype.size());
+    target.make_writable()?;
     match (target, source) {
-        (Storage::Host(target), Storage::Host(source)) => {
-            target.as_mut_slice()[at..][..len].copy_from_slice(&source.as_slice()[from..][..len]);
-            Ok(())
-        }
         (Storage::Host(target), Storage::Device(source)) => {
             source.download(from, &mut target.as_mut_slice()[at..][..len])
-        }
-        (Storage::Device(target), Storage::Host(source)) => {
-            target.upload(at, &source.as_slice()[from..][..len])
         }
         (Storage::Device(target), Storage::Device(source)) => {
             target.copy_from(at, &**source, from, len)
         }
-        (Storage::Strings(_), _) | (_, Storage::Strings(_)) => {
-            bail!("cannot copy between strings and numbers")
-        }
+        (target, source) => match (target, source.host()) {
+            (Storage::Host(target), Some(source)) => {
+                target.as_mut_slice()[at..][..len].copy_from_slice(&source[from..][..len]);
+                Ok(())
+            }
+            (Storage::Device(target), Some(source)) => target.upload(at, &source[from..][..len]),
+            _ => bail!("cannot copy between strings and numbers"),
+        },
     }
 }
 
+/// A tensor that shares its memory goes on sharing it. Any other is copied.
+///
 /// Panics if memory runs out; [`Tensor::to_device`] returns an error instead.
 impl Clone for Tensor {
     fn clone(&self) -> Self {
-        let clone = Self::with_room(self.device, self.dtype, self.len).and_then(|mut clone| {
-            copy(self.dtype, &mut clone.storage, 0, &self.storage, 0, self.len)?;
-            (clone.len, clone.offsets) = (self.len, self.offsets.clone());
-            clone.set_shape(&self.shape);
-            Ok(clone)
+        if let Storage::Shared(bytes) = &self.storage {
+            return self.with_storage(Storage::Shared(bytes.clone()));
+        }
+        let storage = Storage::allocate_any_size(self.device, self.dtype, self.len);
+        let storage = storage.and_then(|mut storage| {
+            copy(self.dtype, &mut storage, 0, &self.storage, 0, self.len)?;
+            Ok(storage)
         });
-        clone.expect("there is memory for a copy of the tensor")
+        self.with_storage(storage.expect("there is memory for a copy of the tensor"))
     }
 }
 

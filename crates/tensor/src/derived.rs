@@ -23,6 +23,10 @@ struct Entry {
 }
 
 impl Derived {
+    pub(crate) fn version(&self) -> u64 {
+        self.version
+    }
+
     #[inline]
     pub(crate) fn invalidate(&mut self) {
         self.version += 1;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use half::f16;
+use half::{bf16, f16};
 
 use crate::storage::Storage;
 
@@ -101,6 +101,7 @@ dtypes! {
     U32(u32) = "uint32",
     U64(u64) = "uint64",
     Bool(bool) = "bool",
+    BF16(bf16) = "bfloat16",
 }
 
 impl Element for ByteString {
@@ -125,7 +126,7 @@ impl DType {
 
     /// Whether this is a floating-point type.
     pub const fn is_float(self) -> bool {
-        matches!(self, Self::F16 | Self::F32 | Self::F64)
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
 
     /// Fails unless this is one of the `expected` types.
@@ -182,7 +183,9 @@ impl std::error::Error for TypeMismatch {}
 /// Evaluates an expression with `T` bound to the Rust type of a run-time [`DType`].
 ///
 /// The expression gives an `anyhow::Result`; a type outside the list gives a [`TypeMismatch`].
-/// The list may also be `scalars`, or `all` to include strings.
+/// The list may also be `scalars` for NumPy's numbers and `bool`, or `all` to include strings. These
+/// two never grow, so an expression that compiles for them keeps compiling. `every` is each type
+/// that this version has, which adds [`bf16`](crate::bf16).
 ///
 /// ```
 /// use doppio_tensor::{Tensor, with_dtype};
@@ -206,6 +209,12 @@ macro_rules! with_dtype {
             f32, f64, $crate::f16, i8, i16, i32, i64, u8, u16, u32, u64, bool, $crate::ByteString
         ] => $body)
     };
+    ($dtype:expr, $T:ident in every => $body:expr) => {
+        $crate::with_dtype!($dtype, $T in [
+            f32, f64, $crate::f16, $crate::bf16, i8, i16, i32, i64, u8, u16, u32, u64, bool,
+            $crate::ByteString
+        ] => $body)
+    };
     ($dtype:expr, $T:ident in [$($element:ty),+] => $body:expr) => {
         match $dtype {
             $(dtype if dtype == <$element as $crate::Element>::DTYPE => {
@@ -227,7 +236,7 @@ mod tests {
     #[test]
     fn every_type_dispatches_to_its_rust_type() {
         for &dtype in DType::ALL {
-            let size = with_dtype!(dtype, T in all => anyhow::Ok(size_of::<T>()));
+            let size = with_dtype!(dtype, T in every => anyhow::Ok(size_of::<T>()));
             assert_eq!(size.unwrap(), dtype.size());
             assert_eq!(DType::from_name(dtype.name()), Some(dtype));
         }

@@ -21,11 +21,21 @@ pub enum MemoryMut<'a> {
     Device(&'a mut dyn DeviceBuffer),
 }
 
+/// See [`TensorInternals::revision`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Revision {
+    layout_id: u64,
+    writes: u64,
+}
+
 /// Methods of [`Tensor`] that may change in any release.
 pub trait TensorInternals {
     /// A number that two tensors share only if their types, shapes and devices are equal, for
     /// skipping checks that have passed before. A tensor with sequence offsets has none.
     fn layout_id(&self) -> Option<u64>;
+
+    /// A value that differs after any write to the tensor, and between any two tensors with elements.
+    fn revision(&self) -> Revision;
 
     /// The elements' memory, wherever it is; `None` for strings.
     fn memory(&self) -> Option<Memory<'_>>;
@@ -41,6 +51,10 @@ impl TensorInternals for Tensor {
     #[inline(always)]
     fn layout_id(&self) -> Option<u64> {
         self.offsets.is_empty().then_some(self.layout_id)
+    }
+
+    fn revision(&self) -> Revision {
+        Revision { layout_id: self.layout_id, writes: self.derived.version() }
     }
 
     #[inline(always)]

@@ -24,6 +24,7 @@ mod internals;
 mod limit;
 mod offsets;
 mod shape;
+mod shared;
 mod storage;
 mod tensor;
 
@@ -31,7 +32,7 @@ pub use device::Device;
 #[doc(inline)]
 pub use doppio_arity::Arity;
 pub use dtype::{ByteString, DType, Element, Scalar, TypeMismatch};
-pub use half::f16;
+pub use half::{bf16, f16};
 pub use limit::{Limit, MAX_TENSOR_BYTES};
 pub use ndarray;
 pub use shape::{Shape, element_count, resolve_axis};
@@ -43,6 +44,6 @@ pub mod __private {
     pub use crate::__argument_checks as argument_checks;
     pub use crate::derived::Derived;
     pub use crate::device::{DeviceAllocator, DeviceBuffer, NeedsHost};
-    pub use crate::internals::{Memory, MemoryMut, TensorInternals};
+    pub use crate::internals::{Memory, MemoryMut, Revision, TensorInternals};
     pub use crate::offsets::check_sequence_starts;
 }

@@ -1,8 +1,9 @@
 //! The memory behind a tensor.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Error, Result, anyhow, ensure};
 
 use crate::__private::DeviceBuffer;
+use crate::shared::SharedBytes;
 use crate::{ByteString, DType, Device, MAX_TENSOR_BYTES};
 
 /// A cache line, and the widest SIMD register.
@@ -11,6 +12,8 @@ const HUGE_PAGE: usize = 2 << 20;
 
 pub enum Storage {
     Host(AlignedBytes),
+    /// Exactly the elements, which others may be reading too.
+    Shared(SharedBytes),
     Strings(Vec<ByteString>),
     Device(Box<dyn DeviceBuffer>),
 }
@@ -30,18 +33,17 @@ impl Storage {
 
     pub(crate) fn allocate_any_size(device: Device, dtype: DType, len: usize) -> Result<Self> {
         let bytes = len.saturating_mul(dtype.size());
-        let out_of_memory = || anyhow!("out of memory for a tensor of {bytes} bytes");
         Ok(match (dtype, device) {
             (DType::String, _) => {
                 ensure!(device == Device::Cpu, "strings cannot be stored on {device}");
                 let mut strings = Vec::new();
-                strings.try_reserve_exact(len).map_err(|_| out_of_memory())?;
+                strings.try_reserve_exact(len).map_err(|_| out_of_memory(bytes))?;
                 strings.resize(len, ByteString::new());
                 Self::Strings(strings)
             }
-            (_, Device::Cpu) => {
-                Self::Host(AlignedBytes::zeroed(bytes, ALIGNMENT).ok_or_else(out_of_memory)?)
-            }
+            (_, Device::Cpu) => Self::Host(
+                AlignedBytes::zeroed(bytes, ALIGNMENT).ok_or_else(|| out_of_memory(bytes))?,
+            ),
             _ => Self::Device(device.allocate(bytes)?),
         })
     }
@@ -64,14 +66,29 @@ impl Storage {
 
     #[inline]
     pub(crate) fn fits(&self, dtype: DType, len: usize) -> bool {
-        matches!(self, Self::Strings(_)) == (dtype == DType::String)
-            && len.saturating_mul(dtype.size()) <= self.capacity_bytes()
+        let bytes = len.saturating_mul(dtype.size());
+        let has_room = match self {
+            // Other contents are better off in new memory than in a copy of the old.
+            Self::Shared(shared) => bytes == shared.as_slice().len(),
+            _ => bytes <= self.capacity_bytes(),
+        };
+        has_room && matches!(self, Self::Strings(_)) == (dtype == DType::String)
+    }
+
+    /// Replaces shared memory with memory of its own that has the same contents.
+    #[inline]
+    pub(crate) fn make_writable(&mut self) -> Result<()> {
+        if let Self::Shared(shared) = self {
+            *self = Self::Host(shared.take_or_copy()?);
+        }
+        Ok(())
     }
 
     #[inline]
     pub(crate) fn capacity_bytes(&self) -> usize {
         match self {
             Self::Host(bytes) => bytes.as_slice().len(),
+            Self::Shared(bytes) => bytes.as_slice().len(),
             Self::Strings(strings) => size_of_val(strings.as_slice()),
             Self::Device(buffer) => buffer.capacity(),
         }
@@ -81,6 +98,7 @@ impl Storage {
     pub(crate) fn host(&self) -> Option<&[u8]> {
         match self {
             Self::Host(bytes) => Some(bytes.as_slice()),
+            Self::Shared(bytes) => Some(bytes.as_slice()),
             Self::Strings(_) => None,
             Self::Device(buffer) => buffer.host(),
         }
@@ -88,9 +106,10 @@ impl Storage {
 
     #[inline]
     pub(crate) fn host_mut(&mut self) -> Option<&mut [u8]> {
+        self.make_writable().ok()?;
         match self {
             Self::Host(bytes) => Some(bytes.as_mut_slice()),
-            Self::Strings(_) => None,
+            Self::Shared(_) | Self::Strings(_) => None,
             Self::Device(buffer) => buffer.host_mut(),
         }
     }
@@ -104,6 +123,11 @@ impl Storage {
     }
 }
 
+#[cold]
+fn out_of_memory(bytes: usize) -> Error {
+    anyhow!("out of memory for a tensor of {bytes} bytes")
+}
+
 /// Bytes that start on an [`ALIGNMENT`] boundary.
 ///
 /// It over-allocates and skips ahead because the system allocator zeroes over-aligned memory by
@@ -115,6 +139,13 @@ pub struct AlignedBytes {
 }
 
 impl AlignedBytes {
+    pub(crate) fn copy_of(source: &[u8]) -> Result<Self> {
+        let len = source.len();
+        let mut copy = Self::zeroed(len, ALIGNMENT).ok_or_else(|| out_of_memory(len))?;
+        copy.as_mut_slice()[..len].copy_from_slice(source);
+        Ok(copy)
+    }
+
     fn zeroed(len: usize, alignment: usize) -> Option<Self> {
         if len == 0 {
             return Some(Self::default());

@@ -11,7 +11,10 @@ use crate::{DType, Device, Element, Shape, element_count, with_dtype};
 
 /// A dense, row-major array that owns its memory and keeps it when it shrinks.
 ///
-/// Host memory is aligned to 64 bytes. The default is an empty `float32` vector on the CPU.
+/// It can also [`share`](Self::share) its memory or [borrow](Self::from_shared_bytes) another's, and
+/// then copies it before the first write.
+///
+/// Host memory that it allocates is aligned to 64 bytes. The default is an empty `float32` vector on the CPU.
 /// Whatever allocates returns an error past [`MAX_TENSOR_BYTES`](crate::MAX_TENSOR_BYTES), or if
 /// memory runs out.
 ///
@@ -83,6 +86,15 @@ impl Tensor {
         Ok(tensor)
     }
 
+    /// A tensor like this one, whose elements are in `storage`.
+    pub(crate) fn with_storage(&self, storage: Storage) -> Self {
+        let Self { dtype, device, len, .. } = *self;
+        let offsets = self.offsets.clone();
+        let mut tensor = Self { dtype, device, len, storage, offsets, ..Self::default() };
+        tensor.set_shape(&self.shape);
+        tensor
+    }
+
     /// The type of the elements.
     #[inline]
     pub fn dtype(&self) -> DType {
@@ -149,6 +161,7 @@ impl Tensor {
     pub fn data_mut<T: Element>(&mut self) -> Result<&mut [T]> {
         self.dtype.check_one_of(&[T::DTYPE])?;
         self.derived.invalidate();
+        self.storage.make_writable()?;
         T::stored_mut(&mut self.storage, self.len).ok_or_else(|| unreadable(self.device))
     }
 
@@ -199,6 +212,9 @@ impl Tensor {
         let len = element_count(shape)?;
         if device != self.device || !self.storage.fits(dtype, len) {
             self.storage = Storage::allocate(device, dtype, len)?;
+        } else if dtype != self.dtype {
+            // Borrowed memory may not be aligned for the new type.
+            self.storage.make_writable()?;
         }
         if dtype == DType::Bool
             && (self.dtype != DType::Bool || len > self.len)
@@ -207,7 +223,9 @@ impl Tensor {
             // Leftovers of another type are not valid `bool`s.
             bytes[..len].fill(0);
         }
-        (self.device, self.dtype, self.len) = (device, dtype, len);
+        self.device = device;
+        self.dtype = dtype;
+        self.len = len;
         self.set_shape(shape);
         Ok(())
     }
@@ -235,7 +253,8 @@ impl Tensor {
 
     /// Replaces the contents with a copy of `values`.
     pub fn assign<T: Element>(&mut self, shape: &[usize], values: &[T]) -> Result<()> {
-        let (expected, found) = (element_count(shape)?, values.len());
+        let expected = element_count(shape)?;
+        let found = values.len();
         ensure!(expected == found, "shape {shape:?} needs {expected} values, found {found}");
         self.resized(shape)?.clone_from_slice(values);
         Ok(())
@@ -282,7 +301,7 @@ impl fmt::Display for Tensor {
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 32;
-        let values = with_dtype!(self.dtype, T in all => {
+        let values = with_dtype!(self.dtype, T in every => {
             self.data::<T>().map(|data| format!(" {:?}", &data[..data.len().min(SHOWN)]))
         });
         write!(
@@ -297,7 +316,7 @@ impl fmt::Debug for Tensor {
 /// Compares types, shapes, offsets and elements. Tensors off the host are never equal.
 impl PartialEq for Tensor {
     fn eq(&self, other: &Self) -> bool {
-        let same_elements = || with_dtype!(self.dtype, T in all => anyhow::Ok(self.data::<T>()? == other.data::<T>()?));
+        let same_elements = || with_dtype!(self.dtype, T in every => anyhow::Ok(self.data::<T>()? == other.data::<T>()?));
         self.shape == other.shape
             && self.offsets == other.offsets
             && same_elements().unwrap_or(false)
@@ -333,7 +352,7 @@ mod tests {
             }
             for len in [0, 2, 9] {
                 tensor.resize(second, &[len]).unwrap();
-                let found = with_dtype!(second, T in all => tensor.data::<T>().map(<[T]>::len));
+                let found = with_dtype!(second, T in every => tensor.data::<T>().map(<[T]>::len));
                 assert_eq!(found.unwrap(), len);
             }
         }

@@ -16,7 +16,7 @@ fn select(cx: &OpContext) -> Result<impl Operator + use<>> {
         let [flags, a, b] = io.inputs()?;
         b.expect_shape(a.shape())?;
         flags.expect_shape(if by_rows { &a.shape()[..=a.axis(0)?] } else { a.shape() })?;
-        with_dtype!(a.dtype(), T in all => {
+        with_dtype!(a.dtype(), T in every => {
             choose::<T>(flags.data()?, a.data()?, b.data()?, io.output(0).resized(a.shape())?);
             Ok(())
         })
