@@ -56,6 +56,15 @@ impl FuncConfig {
         Ok(self)
     }
 
+    /// A copy that lacks these keys.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn without(&self, keys: &[&str]) -> Self {
+        let mut copy = self.clone();
+        copy.0.retain(|key, _| !keys.contains(&key.as_str()));
+        copy
+    }
+
     /// Whether `key` is set.
     pub fn contains(&self, key: &str) -> bool {
         self.0.contains_key(key)

@@ -51,6 +51,7 @@
 mod adapt;
 mod bound;
 mod buffer;
+mod call;
 mod config;
 mod function;
 mod registry;
@@ -74,7 +75,9 @@ pub use spec::{ArgSpec, Structure};
 pub mod __private {
     pub use inventory;
 
+    pub use crate::call::Call;
     pub use crate::registry::{FunctionEntry, SignatureEntry};
+    pub use crate::signature::Properties;
     #[cfg(feature = "testing")]
     pub use crate::testing::{
         case::Example,

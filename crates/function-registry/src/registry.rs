@@ -33,7 +33,7 @@ inventory::collect!(FunctionEntry);
 
 /// A function name, with its documentation and the devices that compute it.
 pub struct FunctionSchema {
-    signature: SignatureOptions,
+    pub(crate) signature: SignatureOptions,
     modules: Vec<&'static str>,
     implementations: Vec<(&'static str, FunctionOptions)>,
 }
@@ -108,6 +108,12 @@ impl FunctionSchema {
     /// Whether this input and output may share one buffer, where their types and shapes agree.
     pub fn works_in_place(&self, input: usize, output: usize) -> bool {
         (self.signature.in_place)(input, output)
+    }
+
+    /// Whether only a predictor's passes call it, so that it may change in any release.
+    #[doc(hidden)]
+    pub fn is_internal(&self) -> bool {
+        self.signature.internal
     }
 
     /// The kinds of device that compute it in this build.

@@ -4,6 +4,7 @@ use std::any::{Any, TypeId};
 use std::fmt;
 
 use anyhow::Result;
+use doppio_symbolic::Fact;
 use doppio_tensor::{Arity, DType, Shape};
 use smallvec::SmallVec;
 
@@ -30,6 +31,40 @@ pub trait Signature: Any + Send {
         let _ = input;
         false
     }
+
+    /// What is known about the first output, where the inputs' sizes may be symbols. It need hold
+    /// only for calls that pass `infer`, and must then agree with it.
+    #[doc(hidden)]
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
+        let _ = inputs;
+        None
+    }
+
+    /// What a predictor's passes may rely on, beyond what the registration says.
+    #[doc(hidden)]
+    fn properties(&self) -> Properties {
+        Properties::default()
+    }
+}
+
+/// What a predictor's passes may assume of an operation. The default is nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Properties {
+    /// The first output is the first input.
+    pub identity: bool,
+    /// The first output has the first input's elements, in their order.
+    pub view: bool,
+    /// Each element of the output depends only on the inputs' elements at its own position, with
+    /// NumPy's broadcasting, so permuting the axes of all of them alike changes nothing.
+    pub elementwise: bool,
+    /// Two inputs may change places.
+    pub commutative: bool,
+    /// It limits each element to `[min, max]`, and does nothing else.
+    pub clamp: Option<[f32; 2]>,
+    /// So many leading inputs, and the first output, have their axes as the key `order` says.
+    pub images: usize,
+    /// The input whose memory the first output may take, where their types and shapes agree.
+    pub overwrites: Option<usize>,
 }
 
 /// The types and shapes of a call's outputs, filled in by [`Signature::infer`].
@@ -141,6 +176,9 @@ pub struct SignatureOptions {
     pub(crate) keys: Vec<(&'static str, &'static str)>,
     pub(crate) structured: bool,
     pub(crate) pure: bool,
+    pub(crate) internal: bool,
+    pub(crate) keeps_shape: bool,
+    pub(crate) images: usize,
     pub(crate) in_place: PairRule,
     pub(crate) signature_type: TypeId,
     pub(crate) parse: Parse,
@@ -161,6 +199,9 @@ impl SignatureOptions {
             keys: Vec::new(),
             structured: false,
             pure: true,
+            internal: false,
+            keeps_shape: false,
+            images: 0,
             in_place: Box::new(|_, _| false),
             signature_type: TypeId::of::<S>(),
             parse: Box::new(move |config| Ok(Box::new(parse(config)?))),
@@ -203,6 +244,25 @@ impl SignatureOptions {
     /// Like [`in_place`](Self::in_place), as a rule on (input, output).
     pub fn in_place_if(self, rule: fn(usize, usize) -> bool) -> Self {
         Self { in_place: Box::new(rule), ..self }
+    }
+}
+
+/// What doppio's own functions tell its predictor.
+#[doc(hidden)]
+impl SignatureOptions {
+    /// Says that only passes call it, which keeps it out of the reference.
+    pub fn internal(self, internal: bool) -> Self {
+        Self { internal, ..self }
+    }
+
+    /// Says that the first output has the type and shape of the first input.
+    pub fn keeps_shape(self, keeps_shape: bool) -> Self {
+        Self { keeps_shape, ..self }
+    }
+
+    /// See [`Properties::images`].
+    pub fn images(self, images: usize) -> Self {
+        Self { images, ..self }
     }
 }
 

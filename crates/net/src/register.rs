@@ -36,6 +36,7 @@ impl OperatorOptions {
             args: Vec::new(),
             pure: false,
             ordered: false,
+            internal: false,
             places_outputs: false,
             must_be_in_place: None,
             in_place: Box::new(|_, _| false),
@@ -72,6 +73,12 @@ impl OperatorOptions {
     /// Collective operations need that, since all processes must make them in the same order.
     pub fn ordered(self, ordered: bool) -> Self {
         Self(OperatorSchema { ordered, ..self.0 })
+    }
+
+    /// Says that only a predictor makes it, which keeps it out of the reference.
+    #[doc(hidden)]
+    pub fn internal(self, internal: bool) -> Self {
+        Self(OperatorSchema { internal, ..self.0 })
     }
 
     /// Says that it chooses the device of each output. Otherwise an operator on a GPU has the

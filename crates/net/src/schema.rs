@@ -23,6 +23,7 @@ pub struct OperatorSchema {
     pub(crate) args: Vec<(&'static str, &'static str)>,
     pub(crate) pure: bool,
     pub(crate) ordered: bool,
+    pub(crate) internal: bool,
     pub(crate) places_outputs: bool,
     pub(crate) must_be_in_place: Option<PairRule>,
     pub(crate) in_place: PairRule,
@@ -74,6 +75,12 @@ impl OperatorSchema {
     /// Whether a definition must give this input and output one name.
     pub fn requires_in_place(&self, input: usize, output: usize) -> bool {
         self.must_be_in_place.as_ref().is_some_and(|required| required(input, output))
+    }
+
+    /// Whether only a predictor makes it, so that it may change in any release.
+    #[doc(hidden)]
+    pub fn is_internal(&self) -> bool {
+        self.internal
     }
 
     pub(crate) fn check(&self, def: &OperatorDef) -> Result<()> {

@@ -58,6 +58,7 @@ impl FunctionOperatorOptions {
             .inputs(schema.inputs())
             .outputs(schema.outputs())
             .pure(schema.is_pure())
+            .internal(schema.is_internal())
             .in_place_where(|input, output| schema.works_in_place(input, output));
         Self { name, options, args: schema.keys().to_vec(), dispatch }
     }

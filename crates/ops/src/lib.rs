@@ -23,6 +23,7 @@ mod host;
 mod indexing;
 mod linear;
 mod loss;
+mod meaning;
 mod normalization;
 mod optimizer;
 mod pooling;
@@ -48,5 +49,7 @@ pub use quantized::QuantizedTensor;
 pub mod __private {
     pub use inventory;
 
+    pub use crate::control::{can_copy, copy_value};
     pub use crate::function_operator::{FunctionOperatorEntry, function_call};
+    pub use crate::meaning::{Meaning, meaning_of};
 }

@@ -5,8 +5,10 @@
 
 use anyhow::Result;
 use doppio_arity::Role::{self, Input, Output, OutputGrad};
+use doppio_function_registry::__private::Properties;
 use doppio_function_registry::{BufferArg, BufferMut, OutputSpecs, Signature, register_function};
 use doppio_kernels::threads::parallel_chunks;
+use doppio_symbolic::Fact;
 use doppio_tensor::{DType, Scalar};
 
 register_function!(Pointwise, Cpu, Pointwise::compute, in_place: true);
@@ -75,6 +77,14 @@ impl Signature for Pointwise {
         outputs.set_like(0, &inputs[0]);
         outputs.keep_sequences(0, 0);
         Ok(())
+    }
+
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
+        Some(inputs[0].like())
+    }
+
+    fn properties(&self) -> Properties {
+        Properties { elementwise: true, ..Properties::default() }
     }
 }
 

@@ -7,7 +7,8 @@ use doppio_net::{Net, find_operator};
 use doppio_proto::NetDef;
 use doppio_workspace::Workspace;
 
-use crate::interface::{Interface, read_before_written};
+use crate::caffe2::dataflow::Dataflow;
+use crate::interface::Interface;
 
 pub(crate) fn missing_operators(init: &NetDef, predict: &NetDef) -> Vec<String> {
     let mut types: Vec<_> = init.all_ops().chain(predict.all_ops()).map(|op| op.r#type()).collect();
@@ -39,7 +40,7 @@ pub(crate) fn check_operators(
     predict: &NetDef,
 ) -> Result<()> {
     let scratch = weights.child();
-    for input in &interface.required {
+    for input in &interface.inputs {
         scratch.create_local_blob(input);
     }
     Net::new(&scratch, predict).map(drop)
@@ -47,10 +48,10 @@ pub(crate) fn check_operators(
 
 /// An init net needs no input, though it may go on to convert or pack what it has filled.
 fn are_swapped(init: &NetDef, predict: &NetDef) -> bool {
-    let needed: HashSet<_> = read_before_written(init, &[]).into_iter().collect();
-    if needed.is_empty() || predict.op.is_empty() || !read_before_written(predict, &[]).is_empty() {
+    let needed: HashSet<_> = Dataflow::of(init, &[]).free.into_iter().collect();
+    if needed.is_empty() || predict.op.is_empty() || !Dataflow::of(predict, &[]).free.is_empty() {
         return false;
     }
     predict.op.iter().all(|op| op.input.is_empty())
-        || predict.op.iter().flat_map(|op| &op.output).any(|name| needed.contains(name))
+        || predict.op.iter().flat_map(|op| &op.output).any(|name| needed.contains(name.as_str()))
 }

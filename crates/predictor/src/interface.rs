@@ -5,12 +5,15 @@ use std::collections::{HashMap, HashSet};
 use doppio_net::find_operator;
 use doppio_proto::{NetDef, OperatorDef};
 
+use crate::caffe2::control::Control;
+use crate::caffe2::dataflow::Dataflow;
+
 /// The roles of the blobs that a predict net finds already there, and of those that it leaves.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Interface {
     /// The true inputs in order: those with no value, and those with only a placeholder.
     pub(crate) inputs: Vec<String>,
-    /// The inputs that have no value at all.
+    /// The inputs that have no value at all, and that the net does not write itself.
     pub(crate) required: Vec<String>,
     /// Blobs with a real value that a caller may replace, such as Detectron's `im_info`.
     pub(crate) optional: Vec<String>,
@@ -24,27 +27,32 @@ pub(crate) struct Interface {
 impl Interface {
     /// `inherited` says whether a blob that `init` does not write exists anyway.
     pub(crate) fn of(init: &NetDef, predict: &NetDef, inherited: impl Fn(&str) -> bool) -> Self {
-        let fills: HashMap<_, _> =
-            init.op.iter().flat_map(|op| op.output.iter().map(move |name| (name, op))).collect();
+        let made =
+            init.op.iter().flat_map(|op| op.output.iter().map(move |name| (name.as_str(), op)));
+        let fills: HashMap<_, _> = made.collect();
         let outputs = outputs(predict);
-        let free = read_before_written(predict, &outputs);
-        let (is_free, is_data): (HashSet<_>, _) =
-            (free.iter().copied().collect(), used_as_data(predict, &outputs));
+        let flow = Dataflow::of(predict, &outputs);
+        let free: HashSet<_> = flow.free.iter().copied().collect();
+        let data = used_as_data(predict, &outputs);
 
         let mut interface = Self { outputs: outputs.clone(), ..Self::default() };
         let mut seen = HashSet::new();
-        for name in predict.external_input.iter().chain(free).filter(|&name| seen.insert(name)) {
+        let names =
+            predict.external_input.iter().map(String::as_str).chain(flow.free.iter().copied());
+        for name in names.filter(|&name| seen.insert(name)) {
             let role = match fills.get(name) {
-                _ if !is_free.contains(name) => &mut interface.ignored,
+                _ if !free.contains(name) => &mut interface.ignored,
                 None if !inherited(name) => {
-                    interface.required.push(name.clone());
+                    if flow.read_first.contains(name) || !flow.written.contains(name) {
+                        interface.required.push(name.to_owned());
+                    }
                     &mut interface.inputs
                 }
-                _ if !is_data.contains(name) => &mut interface.weights,
+                _ if !data.contains(name) => &mut interface.weights,
                 Some(fill) if is_placeholder(fill) => &mut interface.inputs,
                 _ => &mut interface.optional,
             };
-            role.push(name.clone());
+            role.push(name.to_owned());
         }
         interface
     }
@@ -55,7 +63,8 @@ fn outputs(net: &NetDef) -> Vec<String> {
     if !net.external_output.is_empty() {
         return net.external_output.clone();
     }
-    let (mut used, mut results) = (HashSet::new(), Vec::new());
+    let mut used = HashSet::new();
+    let mut results = Vec::new();
     for op in net.op.iter().rev() {
         results.extend(op.output.first().filter(|&name| !used.contains(name)).cloned());
         used.extend(op.input.iter().chain(&op.output));
@@ -64,33 +73,31 @@ fn outputs(net: &NetDef) -> Vec<String> {
     results
 }
 
-/// In the order of first use, with repeats. An output counts as read at the end.
-pub(crate) fn read_before_written<'a>(net: &'a NetDef, outputs: &'a [String]) -> Vec<&'a String> {
-    let (mut written, mut free) = (HashSet::new(), Vec::new());
-    for op in &net.op {
-        free.extend(op.input.iter().filter(|name| !written.contains(name)));
-        written.extend(&op.output);
-    }
-    free.extend(outputs.iter().filter(|name| !written.contains(name)));
-    free
-}
-
 /// The names whose first values reach an output or a side effect other than as weights.
-fn used_as_data<'a>(net: &'a NetDef, outputs: &'a [String]) -> HashSet<&'a String> {
-    let mut data: HashSet<_> = outputs.iter().collect();
+fn used_as_data<'a>(net: &'a NetDef, outputs: &'a [String]) -> HashSet<&'a str> {
+    let mut data: HashSet<_> = outputs.iter().map(String::as_str).collect();
     for op in net.op.iter().rev() {
-        let gives_data = op.output.iter().filter(|name| data.remove(name)).count() > 0;
+        if let Some(control) = Control::of(op) {
+            // Its nets may not run, so they end no value's life.
+            let nested = control.plain_ops();
+            let weights: HashSet<_> = nested.iter().flat_map(|op| inputs(op, true)).collect();
+            data.extend(nested.iter().flat_map(|op| inputs(op, false)));
+            data.extend(inputs(op, false).filter(|name| !weights.contains(name)));
+            data.extend(control.conditions());
+            continue;
+        }
+        let gives_data = op.output.iter().filter(|name| data.remove(name.as_str())).count() > 0;
         if gives_data || !find_operator(op.r#type()).is_ok_and(|schema| schema.is_pure()) {
-            data.extend(
-                op.input
-                    .iter()
-                    .enumerate()
-                    .filter(|&(index, _)| !takes_weight(op, index))
-                    .map(|(_, name)| name),
-            );
+            data.extend(inputs(op, false));
         }
     }
     data
+}
+
+/// The inputs that an operator takes as weights, or else the others.
+fn inputs(op: &OperatorDef, weights: bool) -> impl Iterator<Item = &str> {
+    let chosen = (0..op.input.len()).filter(move |&input| takes_weight(op, input) == weights);
+    chosen.map(|input| op.input[input].as_str())
 }
 
 fn takes_weight(op: &OperatorDef, input: usize) -> bool {

@@ -15,15 +15,24 @@
 #![forbid(unsafe_code)]
 #![warn(missing_debug_implementations)]
 
+mod caffe2;
 mod check;
-mod graph;
+mod compile;
+mod instance;
 mod interface;
+mod memory;
+mod names;
 mod options;
+mod parent;
 mod passes;
 mod predictor;
+mod program;
 mod retarget;
 mod session;
+mod shapes;
 mod summary;
+#[cfg(test)]
+mod testing;
 
 use doppio_ops as _;
 pub use options::PredictorOptions;
@@ -31,3 +40,11 @@ pub use predictor::Predictor;
 pub use retarget::retarget;
 pub use session::Session;
 pub use summary::{ModelSummary, Parameter};
+
+/// For doppio's other crates only. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use doppio_symbolic as symbolic;
+
+    pub use crate::shapes::{BlobFact, Effort, Shapes};
+}

@@ -5,13 +5,15 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use doppio_net::WorkspaceExt;
 use doppio_proto::NetDef;
-use doppio_tensor::{DType, Device, Tensor};
+use doppio_tensor::Device;
 use doppio_workspace::Workspace;
 
 use crate::Predictor;
+use crate::caffe2::scopes;
 use crate::check::{check_model, check_operators};
+use crate::compile::{can_optimize, compile};
 use crate::interface::Interface;
-use crate::passes::{self, Program};
+use crate::program::Program;
 use crate::retarget::retarget;
 
 /// How to load a [`Predictor`].
@@ -63,8 +65,8 @@ impl PredictorOptions {
         Self { confine_files, ..self }
     }
 
-    /// A workspace whose blobs the model may read. An optimised predictor may keep the values that
-    /// its weights have when it is loaded.
+    /// A workspace whose blobs the model may read. On the CPU, each run sees their present values;
+    /// once a weight there has changed, the model runs without optimisation.
     pub fn parent(self, parent: &Workspace) -> Self {
         Self { parent: Some(parent.clone()), ..self }
     }
@@ -81,6 +83,7 @@ impl PredictorOptions {
             .as_ref()
             .map_or_else(|| Workspace::with_root_folder(&self.root_folder), Workspace::child);
         weights.set_confines_files(self.confine_files);
+        scopes::inline(&mut predict);
         let mut interface = Interface::of(&init, &predict, |name| weights.has_blob(name));
         initialize(&weights, init).context("init net")?;
 
@@ -93,19 +96,19 @@ impl PredictorOptions {
         retarget(&mut predict, Device::Cpu);
         check_operators(&weights, &interface, &predict)?;
 
-        let mut program = if self.optimize && passes::can_optimize(&predict, &interface) {
-            passes::optimize(predict, &interface, &weights, self.device)
-                .context("cannot optimise the net")?
-        } else {
-            interface.optional.append(&mut interface.weights);
-            Program::unchanged(predict, &interface)
-        };
+        let (mut program, fallback) =
+            if self.optimize && can_optimize(&predict, &interface, &weights) {
+                compile(predict, &interface, &weights, self.device)
+                    .context("cannot optimise the net")?
+            } else {
+                interface.optional.append(&mut interface.weights);
+                (Program::as_written(predict, &interface.outputs, &weights), None)
+            };
         if !self.device.is_host() {
-            retarget(&mut program.net, self.device);
-            move_weights(&weights, &program.net, self.device)?;
+            program.move_to(self.device)?;
         }
         doppio_process::release_free_memory();
-        Predictor::from_parts(interface, program, weights, self.device)
+        Predictor::from_parts(interface, program, fallback, self.device)
     }
 }
 
@@ -119,20 +122,6 @@ fn initialize(weights: &Workspace, mut init: NetDef) -> Result<()> {
             weights.create_local_blob(output);
         }
         weights.run_operator_once(&op).with_context(|| format!("step {position}"))?;
-    }
-    Ok(())
-}
-
-/// Puts the numbers that `net` reads on `device`. A parent keeps its own where they are.
-fn move_weights(weights: &Workspace, net: &NetDef, device: Device) -> Result<()> {
-    for name in net.all_ops().flat_map(|op| &op.input).filter(|name| weights.has_blob(name)) {
-        let moved = match weights.blob(name)?.read().downcast_ref::<Tensor>() {
-            Some(weight) if weight.device() != device && weight.dtype() != DType::String => {
-                weight.to_device(device).with_context(|| format!("weight `{name}`"))?
-            }
-            _ => continue,
-        };
-        weights.create_local_blob(name).write().set(moved);
     }
     Ok(())
 }

@@ -6,18 +6,18 @@ use anyhow::{Result, ensure};
 use doppio_process::sync::Mutex;
 use doppio_proto::NetDef;
 use doppio_tensor::{Device, Tensor};
-use doppio_workspace::Workspace;
 
+use crate::instance::{Instance, Model};
 use crate::interface::Interface;
-use crate::passes::Program;
-use crate::session::Instance;
+use crate::parent::Fallback;
+use crate::program::Program;
 use crate::{PredictorOptions, Session};
 
 /// A model with fixed weights. Any number of threads may run it at once; they share the weights.
 pub struct Predictor {
     pub(crate) interface: Interface,
     pub(crate) program: Program,
-    pub(crate) weights: Workspace,
+    pub(crate) fallback: Option<Fallback>,
     pub(crate) device: Device,
     /// One for each caller that has run it at the same time.
     pub(crate) idle: Mutex<Vec<Instance>>,
@@ -32,12 +32,20 @@ impl Predictor {
     pub(crate) fn from_parts(
         interface: Interface,
         program: Program,
-        weights: Workspace,
+        fallback: Option<Fallback>,
         device: Device,
     ) -> Result<Self> {
-        let predictor = Self { interface, program, weights, device, idle: Mutex::default() };
+        let predictor = Self { interface, program, fallback, device, idle: Mutex::default() };
         drop(predictor.session()?);
         Ok(predictor)
+    }
+
+    pub(crate) fn model(&self) -> Model<'_> {
+        Model {
+            interface: &self.interface,
+            program: &self.program,
+            fallback: self.fallback.as_ref(),
+        }
     }
 
     /// The true inputs, in order: what the net reads that has no value, or only a placeholder.
@@ -100,7 +108,7 @@ impl Predictor {
     /// Borrows a set of working buffers, to feed and read without further copies or allocation.
     pub fn session(&self) -> Result<Session<'_>> {
         let idle = self.idle.lock().pop();
-        Ok(Session::new(self, idle.map_or_else(|| Instance::new(self), Ok)?))
+        Ok(Session::new(self, idle.map_or_else(|| Instance::new(self.model()), Ok)?))
     }
 }
 

@@ -16,6 +16,7 @@ mod mpi;
 mod predictor;
 mod python_op;
 mod queue_stats;
+mod shapes;
 mod storage;
 mod value;
 mod workspace;
@@ -25,7 +26,10 @@ use pyo3::prelude::*;
 /// The names of the operator types that are linked in, sorted.
 #[pyfunction]
 fn registered_operators() -> Vec<&'static str> {
-    doppio::net::operators().map(|schema| schema.name()).collect()
+    doppio::net::operators()
+        .filter(|schema| !schema.is_internal())
+        .map(|schema| schema.name())
+        .collect()
 }
 
 /// How many threads the CPU kernels use.
@@ -63,6 +67,7 @@ fn _doppio(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(queue_stats::queue_stats, module)?)?;
     module.add_function(wrap_pyfunction!(gradient::backward_pass, module)?)?;
     module.add_function(wrap_pyfunction!(gradient::operator_gradient, module)?)?;
+    module.add_function(wrap_pyfunction!(shapes::infer_shapes, module)?)?;
     module.add_function(wrap_pyfunction!(storage::decode_tensor, module)?)?;
     module.add_function(wrap_pyfunction!(storage::encode_tensor, module)?)?;
     module.add_function(wrap_pyfunction!(storage::read_safetensors, module)?)?;

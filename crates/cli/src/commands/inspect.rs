@@ -62,6 +62,7 @@ impl Inspect {
                 "inputs": summary.inputs,
                 "optional_inputs": summary.optional_inputs,
                 "outputs": summary.outputs,
+                "output_shapes": summary.output_shapes,
                 "parameters": summary.parameters.iter().map(parameter).collect::<Value>(),
                 "operators": summary.operators,
                 "missing_operators": summary.missing_operators,
@@ -77,6 +78,7 @@ impl Inspect {
             field(&mut text, "with defaults", &list(&summary.optional_inputs))?;
         }
         field(&mut text, "outputs", &list(&summary.outputs))?;
+        field(&mut text, "their shapes", &list(&summary.output_shapes))?;
         let parameters = match has_weights {
             true => describe_parameters(&summary.parameters),
             false => "not known without --init, so any are among the inputs".to_owned(),

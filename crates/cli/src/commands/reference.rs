@@ -41,9 +41,17 @@ impl Reference {
         let (title, setting, mut entries): (_, _, Vec<_>) = match self.subject {
             Subject::Operators => {
                 self.names.iter().try_for_each(|name| find_operator(name).map(drop))?;
-                ("Operators", "argument", operators().map(operator).collect())
+                (
+                    "Operators",
+                    "argument",
+                    operators().filter(|schema| !schema.is_internal()).map(operator).collect(),
+                )
             }
-            Subject::Functions => ("Functions", "key", functions().map(function).collect()),
+            Subject::Functions => (
+                "Functions",
+                "key",
+                functions().filter(|schema| !schema.is_internal()).map(function).collect(),
+            ),
         };
         for name in &self.names {
             entries

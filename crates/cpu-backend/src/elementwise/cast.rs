@@ -3,7 +3,7 @@
 use anyhow::Result;
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_signatures::elementwise::Cast;
-use doppio_tensor::{DType, Scalar, f16, with_dtype};
+use doppio_tensor::{DType, Scalar, bf16, f16, with_dtype};
 use half::slice::HalfFloatSliceExt;
 
 use super::loops::{LIGHT, in_pieces};
@@ -41,6 +41,11 @@ casts! {
     f64 => |x| [f32: x as f32, f64: x, i32: x as i32, i64: x as i64, bool: x != 0.0];
     f64 => |x| [f16: f16::from_f64(x)];
     f64 => |x| [i8: x as i32 as i8, i16: x as i32 as i16, u8: x as i32 as u8, u16: x as i32 as u16];
+    i32 => |x| [bf16: bf16::from_f64(x.into())];
+    i64 => |x| [bf16: bf16::from_f64(x as f64)];
+    f32 => |x| [bf16: bf16::from_f32(x)];
+    f64 => |x| [bf16: bf16::from_f64(x)];
+    bf16 => |x| [f32: x.to_f32()];
     bool => |x| [i32: x.into()];
     i8 => |x| [i32: x.into()];
     i16 => |x| [i32: x.into()];
@@ -79,6 +84,7 @@ fn cast(signature: &Cast, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Re
     }
     match x.dtype() {
         DType::F16 => through::<f16, f32>(x, y),
+        DType::BF16 => through::<bf16, f32>(x, y),
         DType::F32 => through::<f32, f32>(x, y),
         DType::F64 => through::<f64, f64>(x, y),
         DType::I64 => through::<i64, i64>(x, y),
@@ -102,7 +108,7 @@ macro_rules! wide {
     ($($wide:ty),+) => {$(
         impl Wide for $wide {
             fn narrow(widen: Widen<Self>, y: &mut BufferMut) -> Result<()> {
-                with_dtype!(y.dtype(), T in [f16, f32, f64, i8, i16, i32, i64, u8, u16, bool] => {
+                with_dtype!(y.dtype(), T in [f16, bf16, f32, f64, i8, i16, i32, i64, u8, u16, bool] => {
                     by_blocks(widen, y.data_mut::<T>()?);
                     Ok(())
                 })

@@ -3,4 +3,5 @@
 #[cfg(any(test, feature = "testing"))]
 mod cases;
 mod distance;
+mod packed;
 mod product;

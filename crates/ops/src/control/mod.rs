@@ -1,5 +1,6 @@
 //! Control flow, counting and checks.
 
+mod assign;
 mod atomic;
 mod branch;
 mod checks;
@@ -9,3 +10,5 @@ mod print;
 mod scope;
 #[cfg(test)]
 mod tests;
+
+pub use assign::{can_copy, copy_value};

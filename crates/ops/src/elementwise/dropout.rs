@@ -10,6 +10,7 @@ use rand::RngExt;
 
 use super::pass_on;
 use crate::fill::generator;
+use crate::meaning::{Meaning, register_meaning};
 use crate::{FunctionCall, FunctionOp, register_function_operator};
 
 const IS_TEST: [(&str, &str); 1] =
@@ -20,6 +21,13 @@ register_function_operator! {
     Dropout, outputs: 1..=2, args: IS_TEST, supplies: ["seed"], create: dropout, gradient: gradient;
     /// `dy, [mask] → dx` of `Dropout`.
     DropoutGrad, inputs: 1..=2, args: IS_TEST, call: dropout_grad, otherwise: |_| Ok(pass_on);
+}
+
+register_meaning! {
+    Dropout = |def| Ok(match def.get_arg("is_test")? {
+        Some(true) => Meaning::Identity,
+        _ => Meaning::shaped(|inputs| Some(inputs[0].like())),
+    });
 }
 
 /// The seed comes from the operator's device option, which may be its net's.

@@ -8,6 +8,7 @@ use doppio_tensor::with_dtype;
 use super::pass_on;
 use super::unary::linear;
 use crate::host::readable;
+use crate::meaning::{Meaning, register_meaning};
 use crate::register_function_operator;
 
 register_operator! {
@@ -20,6 +21,11 @@ register_operator! {
     StopGradient = |_| Ok(pass_on), pure: true, in_place: [(0, 0)], gradient: none;
     /// `x →`: does nothing, but gives `x` a gradient of zeros.
     ZeroGradient = |_| Ok(|_: &mut Io| Ok(())), outputs: 0, gradient: zeros;
+}
+
+register_meaning! {
+    StopGradient = |_| Ok(Meaning::Identity);
+    NanCheck = |_| Ok(Meaning::shaped(|inputs| Some(inputs[0].clone())));
 }
 
 register_function_operator! {

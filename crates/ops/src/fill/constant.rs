@@ -3,10 +3,12 @@
 use anyhow::{Result, bail};
 use doppio_net::gradient::none;
 use doppio_net::{Io, OpContext, Operator, register_operator};
+use doppio_proto::OperatorDef;
 use doppio_tensor::{ByteString, DType, Device, Tensor, f16, with_dtype};
 
 use super::dtype_arg;
 use super::shape::{FillShape, SHAPE_ARGS};
+use crate::meaning::register_meaning;
 
 register_operator! {
     /// `[like], [value] → y`: a tensor whose elements are all `value`, or the one element of the
@@ -17,6 +19,10 @@ register_operator! {
             ("value", "The value. Default: 0, false or the empty string."),
             ("dtype", "The type. Default: `int64` for an integer `value`, and otherwise `float32`."),
         ];
+}
+
+register_meaning! {
+    ConstantFill = |def| FillShape::meaning(def, value_type(def)?);
 }
 
 struct ConstantFill {
@@ -32,11 +38,14 @@ impl ConstantFill {
     }
 }
 
-fn value_arg(cx: &OpContext) -> Result<Tensor> {
-    let argument = cx.def().find_arg("value");
+fn value_type(def: &OperatorDef) -> Result<DType> {
+    let argument = def.find_arg("value");
     let integer = argument.is_some_and(|argument| argument.f.is_none() && argument.i.is_some());
-    let dtype =
-        dtype_arg(cx.def(), "dtype")?.unwrap_or(if integer { DType::I64 } else { DType::F32 });
+    Ok(dtype_arg(def, "dtype")?.unwrap_or(if integer { DType::I64 } else { DType::F32 }))
+}
+
+fn value_arg(cx: &OpContext) -> Result<Tensor> {
+    let dtype = value_type(cx.def())?;
     match dtype {
         DType::F16 => Ok(Tensor::scalar(f16::from_f32(cx.arg_or("value", 0.0)?))),
         DType::U8 => match u8::try_from(cx.arg_or("value", 0i64)?) {

@@ -3,39 +3,47 @@
 use anyhow::{Result, bail, ensure};
 use doppio_net::gradient::none;
 use doppio_net::{Io, OpContext, Operator, register_operator};
+use doppio_proto::OperatorDef;
 use doppio_tensor::{ByteString, DType, Device, Element, Tensor, element_count, with_dtype};
 
 use super::dtype_arg;
 use super::shape::{FillShape, SHAPE_ARGS};
+use crate::meaning::register_meaning;
 
 macro_rules! given_fills {
-    ($($(#[doc = $doc:literal])+ $name:ident = $values:expr;)+) => {
+    ($($(#[doc = $doc:literal])+ $name:ident = $dtype:expr, $values:expr;)+) => {
         register_operator! {$(
             $(#[doc = $doc])+
-            $name = |cx| GivenFill::new(cx, $values), inputs: 0..=1, pure: true, gradient: none,
+            $name = |cx| GivenFill::new(cx, $dtype, $values), inputs: 0..=1, pure: true, gradient: none,
                 args: [("values", "The elements, in row-major order.")], args: SHAPE_ARGS;
         )+}
+        register_meaning! {$($name = |def| FillShape::meaning(def, element_type(def, $dtype)?);)+}
     };
 }
 
 given_fills! {
     /// `[like] → y`: a tensor of `values`. They are `float32` unless the argument `dtype` says
     /// otherwise.
-    GivenTensorFill = |cx| listed(cx, dtype_arg(cx.def(), "dtype")?.unwrap_or(DType::F32));
+    GivenTensorFill = None, listed;
     /// `[like] → y`: a `float64` tensor of `values`.
-    GivenTensorDoubleFill = |cx| listed(cx, DType::F64);
+    GivenTensorDoubleFill = Some(DType::F64), listed;
     /// `[like] → y`: a `bool` tensor of `values`.
-    GivenTensorBoolFill = |cx| listed(cx, DType::Bool);
+    GivenTensorBoolFill = Some(DType::Bool), listed;
     /// `[like] → y`: an `int16` tensor of `values`.
-    GivenTensorInt16Fill = |cx| listed(cx, DType::I16);
+    GivenTensorInt16Fill = Some(DType::I16), listed;
     /// `[like] → y`: an `int32` tensor of `values`.
-    GivenTensorIntFill = |cx| listed(cx, DType::I32);
+    GivenTensorIntFill = Some(DType::I32), listed;
     /// `[like] → y`: an `int64` tensor of `values`.
-    GivenTensorInt64Fill = |cx| listed(cx, DType::I64);
+    GivenTensorInt64Fill = Some(DType::I64), listed;
     /// `[like] → y`: a string tensor of `values`.
-    GivenTensorStringFill = |cx| listed(cx, DType::String);
+    GivenTensorStringFill = Some(DType::String), listed;
     /// `[like] → y`: a `uint8` tensor of the bytes of the one string in `values`.
-    GivenTensorByteStringToUInt8Fill = bytes;
+    GivenTensorByteStringToUInt8Fill = Some(DType::U8), |cx, _| bytes(cx);
+}
+
+/// The type that the operator's name fixes, or else that of the argument `dtype`.
+fn element_type(def: &OperatorDef, fixed: Option<DType>) -> Result<DType> {
+    fixed.map_or_else(|| Ok(dtype_arg(def, "dtype")?.unwrap_or(DType::F32)), Ok)
 }
 
 struct GivenFill {
@@ -44,8 +52,12 @@ struct GivenFill {
 }
 
 impl GivenFill {
-    fn new(cx: &OpContext, values: fn(&OpContext) -> Result<Tensor>) -> Result<Self> {
-        Ok(Self { shape: FillShape::new(cx)?, values: values(cx)? })
+    fn new(
+        cx: &OpContext,
+        dtype: Option<DType>,
+        values: fn(&OpContext, DType) -> Result<Tensor>,
+    ) -> Result<Self> {
+        Ok(Self { shape: FillShape::new(cx)?, values: values(cx, element_type(cx.def(), dtype)?)? })
     }
 }
 

@@ -5,8 +5,8 @@ use std::fmt::Display;
 use anyhow::{Context, Result, ensure};
 use doppio_net::gradient::none;
 use doppio_net::{Io, OpContext, Operator, register_operator};
-use doppio_proto::FromArgument;
-use doppio_tensor::{Scalar, Shape, Tensor, element_count};
+use doppio_proto::{FromArgument, OperatorDef};
+use doppio_tensor::{DType, Scalar, Shape, Tensor, element_count};
 use rand::RngExt;
 use rand::distr::uniform::SampleUniform;
 use rand::distr::{Distribution, Uniform};
@@ -15,6 +15,7 @@ use rand_distr::Normal;
 
 use super::shape::{FillShape, SHAPE_ARGS};
 use super::{generator, on_host};
+use crate::meaning::{Meaning, register_meaning};
 
 const LIMIT_ARGS: [(&str, &str); 2] = [
     ("min", "The lower limit. Default: 0."),
@@ -38,6 +39,17 @@ register_operator! {
     /// `[like] → y`: normal floats of variance `2 / n`, where `n` is the product of all dimensions
     /// but the second.
     MSRAFill = msra, inputs: 0..=1, gradient: none, args: SHAPE_ARGS;
+}
+
+register_meaning! {
+    GaussianFill | XavierFill | MSRAFill = |def| FillShape::meaning(def, DType::F32);
+    UniformFill = |def| uniform_meaning(def, DType::F32);
+    UniformIntFill = |def| uniform_meaning(def, DType::I32);
+}
+
+fn uniform_meaning(def: &OperatorDef, dtype: DType) -> Result<Meaning> {
+    // Limits from inputs decide whether there are any rows.
+    if def.input.len() > 1 { Ok(Meaning::shaped(|_| None)) } else { FillShape::meaning(def, dtype) }
 }
 
 /// An operator that draws from the distribution that `choose` gives for the output's shape.

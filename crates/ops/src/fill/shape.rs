@@ -2,9 +2,12 @@
 
 use anyhow::{Result, anyhow, ensure};
 use doppio_net::{Io, OpContext};
-use doppio_tensor::Shape;
+use doppio_proto::OperatorDef;
+use doppio_symbolic::{Dim, Fact};
+use doppio_tensor::{DType, Shape};
 
 use crate::host::readable;
+use crate::meaning::Meaning;
 
 pub(super) const SHAPE_ARGS: [(&str, &str); 3] = [
     ("shape", "The shape, when there is no input. Default: a scalar."),
@@ -31,10 +34,32 @@ enum Source {
 
 impl FillShape {
     pub(super) fn new(cx: &OpContext) -> Result<Self> {
-        let shape: Vec<usize> = cx.arg_or("shape", Vec::new())?;
-        let extra: Vec<usize> = cx.arg_or("extra_shape", Vec::new())?;
-        let as_shape = cx.arg_or("input_as_shape", false)?;
-        let (source, dims) = if cx.inputs().is_empty() {
+        Self::of(cx.def())
+    }
+
+    /// The meaning of a fill whose elements have this type.
+    pub(super) fn meaning(def: &OperatorDef, dtype: DType) -> Result<Meaning> {
+        let Self { source, dims: fixed, .. } = Self::of(def)?;
+        Ok(Meaning::shaped(move |inputs| {
+            let leading = match source {
+                Source::Argument => Some(&[][..]),
+                Source::InputShape if fixed.is_empty() => return Some(inputs[0].retyped(dtype)),
+                Source::InputShape => inputs[0].ranked(),
+                Source::InputValues => inputs[0].elements.as_deref(),
+            };
+            let Some(leading) = leading else { return Some(Fact::of_type(dtype)) };
+            Some(Fact::new(
+                dtype,
+                leading.iter().cloned().chain(fixed.iter().copied().map(Dim::from)),
+            ))
+        }))
+    }
+
+    fn of(def: &OperatorDef) -> Result<Self> {
+        let shape: Vec<usize> = def.get_arg("shape")?.unwrap_or_default();
+        let extra: Vec<usize> = def.get_arg("extra_shape")?.unwrap_or_default();
+        let as_shape = def.get_arg("input_as_shape")?.unwrap_or(false);
+        let (source, dims) = if def.input.is_empty() {
             ensure!(
                 extra.is_empty() && !as_shape,
                 "`extra_shape` and `input_as_shape` need an input"

@@ -6,6 +6,7 @@ use doppio_net::{Io, register_operator};
 use doppio_tensor::Device;
 
 use super::undone_by;
+use crate::meaning::{Meaning, register_meaning};
 
 register_operator! {
     /// Copies a tensor to the operator's device.
@@ -31,6 +32,12 @@ register_operator! {
         args: [("name", "The label."), ("is_backward", "Whether the label is for the backward pass.")];
     /// Passes a tensor on, and makes its gradient dense if that is sparse.
     EnsureDense = |_| Ok(unchanged), pure: true, in_place: [(0, 0)], gradient: dense_gradient;
+}
+
+register_meaning! {
+    Copy | Alias | AliasWithName | EnsureDense = |_| Ok(Meaning::Identity);
+    CopyFromCPUInput | CopyOnDeviceLike | EnsureCPUOutput =
+        |_| Ok(Meaning::shaped(|inputs| Some(inputs[0].clone())));
 }
 
 fn unchanged(io: &mut Io) -> Result<()> {

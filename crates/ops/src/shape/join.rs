@@ -1,11 +1,13 @@
 //! Joining tensors along an axis, and cutting them apart.
 
 use anyhow::{Context, Result, ensure};
+use doppio_function_registry::__private::Call;
 use doppio_net::gradient::Backward;
 use doppio_net::{Io, OpContext, Operator};
 use doppio_signatures::movement::Joint;
 
 use super::{MovementOp, integers, unused_dims};
+use crate::meaning::{Meaning, register_meaning};
 use crate::{config_from_args, register_function_operator};
 
 register_function_operator! {
@@ -16,6 +18,10 @@ register_function_operator! {
     /// of `split`.
     Split | DepthSplit = Split, inputs: 1..=2, moves_strings: true, otherwise: split,
         gradient: split_gradient;
+}
+
+register_meaning! {
+    Concat | DepthConcat = |def| Call::new("Concat", config_from_args(def)?).map(Meaning::FirstOutput);
 }
 
 fn concat(cx: &OpContext) -> Result<impl Operator + use<>> {

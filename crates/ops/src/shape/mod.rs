@@ -6,6 +6,7 @@ mod movement_op;
 mod rearrange;
 mod resample;
 mod reshape;
+mod reshape_facts;
 #[cfg(test)]
 mod tests;
 

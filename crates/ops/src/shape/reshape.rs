@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, anyhow, ensure};
 use doppio_net::gradient::{Backward, Role, none};
 use doppio_net::{Input, Io, OpContext, Operator, register_operator};
+use doppio_proto::OperatorDef;
 use doppio_tensor::{DType, Shape, element_count};
 
 use super::{Integers, integers, undone_by, unused_dims};
@@ -78,7 +79,7 @@ impl Target {
     }
 }
 
-fn resolve_shape(old: &[usize], wanted: &[i64]) -> Result<Shape> {
+pub(super) fn resolve_shape(old: &[usize], wanted: &[i64]) -> Result<Shape> {
     let refuse = |why| anyhow!("cannot reshape {old:?} to {wanted:?}: {why}");
     let len = element_count(old)?;
     let mut shape = Shape::new();
@@ -130,8 +131,8 @@ fn flatten_gradient(backward: &mut Backward) -> Result<()> {
     backward.call_by_roles("ResizeLike", &[Role::OutputGrad(0), Role::Input(0)], &[0])
 }
 
-fn sorted_dims(cx: &OpContext) -> Result<Vec<usize>> {
-    let mut dims: Vec<usize> = cx.required_arg("dims")?;
+pub(super) fn sorted_dims(def: &OperatorDef) -> Result<Vec<usize>> {
+    let mut dims: Vec<usize> = def.get_arg("dims")?.context("argument `dims` is missing")?;
     ensure!(!dims.is_empty(), "argument `dims` is empty");
     dims.sort_unstable();
     dims.dedup();
@@ -139,7 +140,7 @@ fn sorted_dims(cx: &OpContext) -> Result<Vec<usize>> {
 }
 
 fn expand_dims(cx: &OpContext) -> Result<impl Operator + use<>> {
-    let dims = sorted_dims(cx)?;
+    let dims = sorted_dims(cx.def())?;
     Ok(reshaping(move |x| {
         let mut shape = Shape::from_slice(x.shape());
         for &axis in &dims {
@@ -153,7 +154,7 @@ fn expand_dims(cx: &OpContext) -> Result<impl Operator + use<>> {
 }
 
 fn squeeze(cx: &OpContext) -> Result<impl Operator + use<>> {
-    let dims = sorted_dims(cx)?;
+    let dims = sorted_dims(cx.def())?;
     Ok(reshaping(move |x| {
         let mut shape = Shape::from_slice(x.shape());
         for &axis in dims.iter().rev() {

@@ -1,138 +1,142 @@
 //! Turns batch norm and other per-channel arithmetic into one scale and shift, and folds that into
 //! the convolution before it.
+//!
+//! Each of these computes `x * scale + shift` for each channel. Two in a row are one, and one after
+//! a convolution is the convolution with a scaled filter and another bias.
 
 use anyhow::Result;
-use doppio_proto::OperatorDef;
+use doppio_function_registry::FuncConfig;
+use doppio_graph::pattern::{Pattern, any, call_with_more, constant};
+use doppio_graph::{Graph, NewNode, Node, ValueId, rewrite};
+use doppio_signatures::convolution::{Conv, Order};
+use doppio_signatures::elementwise::{Binary, BinaryOp, Broadcast};
+use doppio_signatures::normalization::BatchNorm;
+use doppio_tensor::Tensor;
 
-use crate::graph::{Graph, arg, is_channels_last};
+pub(super) fn fold(graph: &mut Graph) -> Result<()> {
+    let x = &any();
+    // `Mul` and `Add` also take integers and plain matrices, so neither starts a chain.
+    let first = &(call_with_more("SpatialBN", [x]) | call_with_more("AffineChannel", [x]));
+    let second = &per_channel(first);
+    rewrite(graph, second, |graph, found| {
+        let [first, second] =
+            [first, second].map(|part| Affine::of(graph, found.node(graph, part)));
+        let both = first.zip(second).and_then(|(first, second)| first.then(&second));
+        both.map(|both| both.into_node(graph, found[x])).transpose()
+    })?;
+
+    let conv = &call_with_more("Conv", [any(), constant()]);
+    let scaled = &per_channel(conv);
+    rewrite(graph, scaled, |graph, found| {
+        let Some(affine) = Affine::of(graph, found.node(graph, scaled)) else { return Ok(None) };
+        let conv = found.node(graph, conv);
+        affine.fold_into(graph, NewNode::new(conv.op.clone(), &conv.inputs[..]))
+    })
+}
+
+/// What may turn out to scale and shift each channel of `x`.
+fn per_channel(x: &Pattern) -> Pattern {
+    let normalised = call_with_more("SpatialBN", [x]) | call_with_more("AffineChannel", [x]);
+    normalised | (x * constant()) | (x + constant())
+}
 
 /// `y = x * scale + shift`, for each channel.
 struct Affine {
     scale: Vec<f32>,
     shift: Vec<f32>,
-    channels_last: bool,
-}
-
-pub(super) fn fold(graph: &mut Graph) -> Result<()> {
-    let mut reads = graph.read_counts();
-    graph.merge_pairs(|graph, writer, reader, input| {
-        let Some(next) = Affine::of(graph, reader).filter(|_| input == 0) else { return Ok(false) };
-        if matches!(writer.r#type(), "Conv" | "Conv1D" | "Conv2D" | "Conv3D") {
-            let old_filter = writer.input[1].clone();
-            let folded = next.fold_into_conv(graph, writer)?;
-            if folded {
-                graph.release(&old_filter, &mut reads);
-                reads.insert(writer.input[1].clone(), 1);
-            }
-            return Ok(folded);
-        }
-        // A legacy `Mul` or `Add` also takes integers and plain matrices, so it starts no chain.
-        let starts_chain = matches!(writer.r#type(), "SpatialBN" | "AffineChannel");
-        match Affine::of(graph, writer).filter(|_| starts_chain).and_then(|first| first.then(&next))
-        {
-            Some(both) => both.replace(graph, writer).map(|()| true),
-            None => Ok(false),
-        }
-    })
+    order: Order,
 }
 
 impl Affine {
-    fn of(graph: &Graph, op: &OperatorDef) -> Option<Self> {
-        let vectors = || {
-            op.input[1..].iter().map(|name| graph.float_vector(name)).collect::<Option<Vec<_>>>()
-        };
-        let by_channel = arg(op, "broadcast") == Some(true) && arg(op, "axis") == Some(1);
-        let (scale, shift) = match op.r#type() {
-            "AffineChannel" => <[_; 2]>::try_from(vectors()?).ok()?.into(),
-            "SpatialBN" if arg(op, "is_test") == Some(true) => {
-                batch_norm(vectors()?.try_into().ok()?, arg(op, "epsilon").unwrap_or(1e-5))?
+    fn of(graph: &Graph, node: &Node) -> Option<Self> {
+        let call = node.call()?;
+        let vectors = node.inputs[1..].iter().map(|&input| vector(graph, input));
+        let vectors = vectors.collect::<Option<Vec<_>>>()?;
+        let channels = vectors[0].len();
+        if channels == 0 || vectors.iter().any(|vector| vector.len() != channels) {
+            return None;
+        }
+        if let Some(binary) = call.signature::<Binary>() {
+            let (scale, shift) = match binary.op {
+                _ if binary.broadcast != (Broadcast::Legacy { axis: Some(1) }) => return None,
+                BinaryOp::Mul => (vectors[0].to_vec(), vec![0.0; channels]),
+                _ => (vec![1.0; channels], vectors[0].to_vec()),
+            };
+            return Some(Self { scale, shift, order: Order::Nchw });
+        }
+        let (scale, shift) = match (call.signature::<BatchNorm>(), &vectors[..]) {
+            (None, [scale, shift]) => (scale.to_vec(), shift.to_vec()),
+            (Some(norm), [gain, bias, mean, variance]) if norm.is_test => {
+                let channel = |c: usize| {
+                    let scale = gain[c] / (variance[c] + norm.epsilon).sqrt();
+                    (scale, bias[c] - mean[c] * scale)
+                };
+                (0..channels).map(channel).unzip()
             }
-            "Mul" if by_channel => {
-                vectors()?.pop().map(|scale| (scale.clone(), vec![0.0; scale.len()]))?
-            }
-            "Add" if by_channel => vectors()?.pop().map(|shift| (vec![1.0; shift.len()], shift))?,
             _ => return None,
         };
-        let channels_last = !by_channel && is_channels_last(op);
-        (scale.len() == shift.len() && !scale.is_empty()).then_some(Self {
-            scale,
-            shift,
-            channels_last,
-        })
+        Some(Self { scale, shift, order: Order::new(call.config()).ok()? })
     }
 
+    /// This, followed by `next`.
     fn then(&self, next: &Self) -> Option<Self> {
-        (self.scale.len() == next.scale.len() && self.channels_last == next.channels_last).then(
-            || Self {
-                scale: self
-                    .scale
-                    .iter()
-                    .zip(&next.scale)
-                    .map(|(first, second)| first * second)
-                    .collect(),
-                shift: next.apply(&self.shift),
-                channels_last: self.channels_last,
-            },
-        )
+        let scale = self.scale.iter().zip(&next.scale).map(|(a, b)| a * b).collect();
+        let agrees = self.scale.len() == next.scale.len() && self.order == next.order;
+        agrees.then(|| Self { scale, shift: next.apply(&self.shift), order: self.order })
     }
 
     fn apply(&self, values: &[f32]) -> Vec<f32> {
-        values
-            .iter()
-            .zip(&self.scale)
-            .zip(&self.shift)
-            .map(|((x, scale), shift)| x * scale + shift)
-            .collect()
+        let channels = self.scale.iter().zip(&self.shift);
+        values.iter().zip(channels).map(|(x, (scale, shift))| x * scale + shift).collect()
     }
 
-    fn replace(&self, graph: &mut Graph, op: &mut OperatorDef) -> Result<()> {
-        let scale = graph.add_vector(&format!("{}/scale", op.output[0]), &self.scale)?;
-        let shift = graph.add_vector(&format!("{}/shift", op.output[0]), &self.shift)?;
-        let order = if self.channels_last { "NHWC" } else { "NCHW" };
-        *op = OperatorDef::new("AffineChannel", [&op.input[0], &scale, &shift], &op.output)
-            .with_arg("order", order);
-        Ok(())
+    fn into_node(self, graph: &mut Graph, x: ValueId) -> Result<NewNode> {
+        let scale = add_vector(graph, x, "scale", &self.scale)?;
+        let shift = add_vector(graph, x, "shift", &self.shift)?;
+        let order = if self.order == Order::Nhwc { "NHWC" } else { "NCHW" };
+        NewNode::call("AffineChannel", FuncConfig::new().with("order", order)?, [x, scale, shift])
     }
 
-    fn fold_into_conv(&self, graph: &mut Graph, conv: &mut OperatorDef) -> Result<bool> {
+    /// The convolution that does the work of `conv` and then this, if there is one.
+    fn fold_into(&self, graph: &mut Graph, mut conv: NewNode) -> Result<Option<NewNode>> {
         let channels = self.scale.len();
-        let filter_fits =
-            graph.float_shape(&conv.input[1]).is_some_and(|shape| shape.first() == Some(&channels));
-        let bias =
-            conv.input.get(2).map_or(Some(vec![0.0; channels]), |name| graph.float_vector(name));
-        let fits = |bias: &Vec<f32>| {
-            filter_fits && bias.len() == channels && is_channels_last(conv) == self.channels_last
+        let old_filter = conv.inputs[1];
+        let order = conv.op.signature::<Conv>().map(|conv| conv.keys.window.order);
+        let fits = |filter: &&Tensor| {
+            filter.data::<f32>().is_ok() && filter.shape().first() == Some(&channels)
         };
-        let Some(bias) = bias.filter(fits) else { return Ok(false) };
+        let zeros = vec![0.0; channels];
+        let bias = conv.inputs.get(2).map_or(Some(&zeros[..]), |&bias| vector(graph, bias));
+        let bias = bias.filter(|bias| bias.len() == channels && order == Some(self.order));
+        let (Some(filter), Some(bias)) = (graph.tensor(old_filter).filter(fits), bias) else {
+            return Ok(None);
+        };
 
-        let mut filter = graph.weights.fetch(&conv.input[1])?;
+        let bias = self.apply(bias);
+        let mut filter = filter.to_device(filter.device())?;
         let per_channel = (filter.len() / channels).max(1);
         for (weights, scale) in filter.data_mut::<f32>()?.chunks_mut(per_channel).zip(&self.scale) {
             weights.iter_mut().for_each(|weight| *weight *= scale);
         }
-        let filter = graph.add_constant(&conv.input[1], filter);
-        let bias = graph.add_vector(&format!("{}/bias", conv.input[1]), &self.apply(&bias))?;
-        conv.input.splice(1.., [filter, bias]);
-        Ok(true)
+        let filter = graph.add_constant(&format!("{}/scaled", graph[old_filter].name), filter);
+        conv.inputs.splice(1.., [filter, add_vector(graph, old_filter, "bias", &bias)?]);
+        Ok(Some(conv))
     }
 }
 
-fn batch_norm(
-    [gain, bias, mean, variance]: [Vec<f32>; 4],
-    epsilon: f32,
-) -> Option<(Vec<f32>, Vec<f32>)> {
-    [&bias, &mean, &variance].iter().all(|values| values.len() == gain.len()).then(|| {
-        let channel = |c: usize| {
-            let scale = gain[c] / (variance[c] + epsilon).sqrt();
-            (scale, bias[c] - mean[c] * scale)
-        };
-        (0..gain.len()).map(channel).unzip()
-    })
+/// The elements of a constant vector of floats.
+fn vector(graph: &Graph, value: ValueId) -> Option<&[f32]> {
+    graph.tensor(value).filter(|tensor| tensor.rank() == 1)?.data().ok()
+}
+
+fn add_vector(graph: &mut Graph, of: ValueId, role: &str, values: &[f32]) -> Result<ValueId> {
+    let name = format!("{}/{role}", graph[of].name);
+    Ok(graph.add_constant(&name, Tensor::from_slice(&[values.len()], values)?))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::testing::Model;
+    use crate::testing::Model;
 
     fn batch_norm_and_scale(model: &mut Model, blob: &str, channels: usize) {
         model.batch_norm(blob, channels);

@@ -1,48 +1,78 @@
 //! Has convolutions write straight into their slices of a concatenation.
 //!
-//! This gives one name several writers, so only passes that keep the operators' order may follow.
+//! The first of them makes the whole image, and each of the others writes into the result of the one
+//! before. No check is left to compare their sizes, so the facts must prove them equal.
 
 use std::collections::HashMap;
 
-use super::extent::{Extents, output_channels};
-use crate::graph::{Graph, arg, is_channels_last};
+use anyhow::Result;
+use doppio_function_registry::FuncConfig;
+use doppio_graph::{Graph, NewNode, NodeId, ValueId};
+use doppio_signatures::movement::Concat;
 
-pub(super) fn write_in_place(graph: &mut Graph) {
-    let (reads, extents) = (graph.read_counts(), Extents::of(graph));
-    // Convolutions with one reader and no residual, with their positions and channels.
-    let mut movable = HashMap::new();
-    for op in std::mem::take(&mut graph.ops) {
-        let joins_channels = matches!(op.r#type(), "Concat" | "DepthConcat")
-            && arg(&op, "axis").map_or(is_channels_last(&op), |axis: i64| axis == 3 || axis == -1)
-            && arg(&op, "add_axis") != Some(true)
-            && op.output.iter().skip(1).all(|name| !reads.contains_key(name))
-            && op.input.iter().all(|name| extents.same_pixels(name, &op.input[0]));
-        let parts: Option<Vec<(usize, usize)>> =
-            op.input.iter().map(|name| movable.get(name).copied()).collect();
-        if let Some(parts) = parts.filter(|_| joins_channels) {
-            let (mut offset, total) =
-                (0, parts.iter().map(|&(_, channels)| channels).sum::<usize>());
-            for (position, channels) in parts {
-                let conv = &mut graph.ops[position];
-                conv.output[0].clone_from(&op.output[0]);
-                conv.set_arg("channel_offset", offset);
-                conv.set_arg("total_channels", total);
-                offset += channels;
-            }
-            continue;
+/// The axis of the channels in NHWC.
+const CHANNELS: usize = 3;
+
+/// A convolution, and the channels of the concatenation that it computes.
+struct Part {
+    node: NodeId,
+    config: FuncConfig,
+    offset: usize,
+}
+
+pub(super) fn write_in_place(graph: &mut Graph) -> Result<()> {
+    graph.infer_facts();
+    let nodes = graph.all_nodes();
+    let positions: HashMap<_, _> = nodes.iter().copied().zip(0..).collect();
+    for concat in nodes {
+        let Some((mut parts, total)) = parts_of(graph, concat) else { continue };
+        parts.sort_by_key(|part| positions.get(&part.node));
+        let whole = graph[concat].outputs[0];
+        let name = graph[whole].name.clone();
+        let mut so_far = None;
+        for Part { node, config, offset } in &parts {
+            let config =
+                config.clone().with("channel_offset", *offset)?.with("total_channels", total)?;
+            let inputs = Vec::from_iter(graph[*node].inputs.iter().copied().chain(so_far));
+            let mut conv = NewNode::call("PackedConv", config, inputs)?;
+            conv.writes_into_last_input = so_far.is_some();
+            conv.label.clone_from(&graph[*node].label);
+            so_far = Some(graph.insert_one(*node, conv, &name));
         }
-        if let Some(channels) = output_channels(&op)
-            .filter(|_| op.input.len() == 3 && reads.get(&op.output[0]) == Some(&1))
-        {
-            movable.insert(op.output[0].clone(), (graph.ops.len(), channels));
-        }
-        graph.ops.push(op);
+        graph.replace_uses(whole, so_far.expect("a concatenation has a part"));
+        graph.remove(concat);
+        parts.iter().for_each(|part| graph.remove(part.node));
     }
+    Ok(())
+}
+
+/// The parts and the total channels of a node, if it joins convolutions that nothing else reads.
+fn parts_of(graph: &Graph, concat: NodeId) -> Option<(Vec<Part>, usize)> {
+    let node = &graph[concat];
+    let Concat(joint) = node.op.signature()?;
+    joint.existing_axis(4).filter(|&axis| axis == CHANNELS)?;
+    let pixels = |value: ValueId| graph[value].fact.leading(CHANNELS);
+    let mut parts = Vec::new();
+    let mut total = 0;
+    for &input in &node.inputs {
+        let producer = graph.producer(input)?;
+        let conv = &graph[producer];
+        let call = conv.call().filter(|call| call.name() == "PackedConv")?;
+        let is_plain = conv.inputs.len() == 3 && !call.has("total_channels");
+        let is_private = graph[input].uses.len() == 1 && conv.block == node.block;
+        if !is_plain || !is_private || pixels(input) != pixels(node.inputs[0]) {
+            return None;
+        }
+        let config = call.config().without(&["channel_offset"]);
+        parts.push(Part { node: producer, config, offset: total });
+        total += usize::try_from(graph[input].fact.ranked()?.get(CHANNELS)?.number()?).ok()?;
+    }
+    Some((parts, total))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::testing::Model;
+    use crate::testing::Model;
 
     #[test]
     fn branches_of_one_size_need_no_concatenation() {
@@ -53,10 +83,8 @@ mod tests {
         model.op("Relu", ["b"], "b");
         model.concat(&["b", "a"], "y");
         model.op("Tanh", ["y"], "y");
-        assert_eq!(
-            model.optimized_layers(&["y"]),
-            ["PackedConv", "PackedConv", "PackedConv", "Tanh"]
-        );
+        let expected = ["PackedConv", "PackedConv", "PackedConv", "Tanh"];
+        assert_eq!(model.optimized_layers(&["y"]), expected);
     }
 
     #[test]

@@ -2,60 +2,56 @@
 //! results are still in registers.
 
 use anyhow::Result;
-use doppio_proto::OperatorDef;
+use doppio_graph::pattern::{Function, any, call, call_with_more};
+use doppio_graph::{Graph, NewNode, rewrite};
 
-use super::extent::Extents;
-use crate::graph::{Graph, arg};
+/// The keys that limit a fused layer's results.
+const LIMITS: [&str; 2] = ["min", "max"];
 
 pub(super) fn fuse(graph: &mut Graph) -> Result<()> {
-    let extents = Extents::of(graph);
-    graph.merge_pairs(|_, layer, next, input| {
-        let clamped = layer.find_arg("min").is_some() || layer.find_arg("max").is_some();
-        if clamped || !matches!(layer.r#type(), "PackedConv" | "FC") {
-            return Ok(false);
-        }
-        if let Some((min, max)) = clamp_range(next) {
-            if layer.r#type() == "FC" {
-                layer.r#type = Some("FusedFC".into());
-            }
-            layer.set_arg("min", min);
-            layer.set_arg("max", max);
-            return Ok(true);
-        }
-        let fuses = layer.r#type() == "PackedConv"
-            && layer.input.len() == 3
-            && adds_equal_shapes(next, &extents);
-        if fuses {
-            layer.input.push(next.input[1 - input].clone());
-        }
-        Ok(fuses)
+    graph.infer_facts();
+    fuse_residuals(graph)?;
+    fuse_clamps(graph)
+}
+
+fn fuse_residuals(graph: &mut Graph) -> Result<()> {
+    let conv = &call("PackedConv", [any(), any(), any()]);
+    let residual = &any();
+    let sum = &call("Sum", [conv, residual]);
+    rewrite(graph, &(sum | (conv + residual)), |graph, found| {
+        let node = found.node(graph, conv);
+        let is_clamped = node.call().is_some_and(|call| LIMITS.iter().any(|key| call.has(key)));
+        // `Sum` demands equal shapes, as the fused layer does, but `Add` would broadcast.
+        let has_equal_shapes = found.get(sum).is_some()
+            || graph[found[conv]].fact.has_shape_of(&graph[found[residual]].fact);
+        let fuses = !is_clamped && has_equal_shapes && found[conv] != found[residual];
+        let inputs = [&node.inputs[..], &[found[residual]]].concat();
+        Ok(fuses.then(|| NewNode::new(node.op.clone(), inputs)))
     })
 }
 
-fn clamp_range(op: &OperatorDef) -> Option<(f32, f32)> {
-    let (min, max) = match op.r#type() {
-        "Relu" => (0.0, f32::INFINITY),
-        "ReluN" => (0.0, arg(op, "n").unwrap_or(6.0)),
-        "Clip" if op.input.len() == 1 => {
-            (arg(op, "min").unwrap_or(f32::MIN), arg(op, "max").unwrap_or(f32::MAX))
-        }
-        _ => return None,
-    };
-    (min <= max).then_some((min, max))
-}
-
-/// `Sum` demands equal shapes, but `Add` would broadcast.
-fn adds_equal_shapes(op: &OperatorDef, extents: &Extents) -> bool {
-    match (op.r#type(), &op.input[..]) {
-        ("Sum", [_, _]) => true,
-        ("Add", [a, b]) => extents.same_shape(a, b),
-        _ => false,
-    }
+fn fuse_clamps(graph: &mut Graph) -> Result<()> {
+    let [conv, product, dense] =
+        ["PackedConv", "PackedMatMul", "FC"].map(|name| call_with_more(name, [any()]));
+    let layer = &(conv | product | &dense);
+    let clamp = &call(Function::With(|properties| properties.clamp.is_some()), [layer]);
+    rewrite(graph, clamp, |graph, found| {
+        let node = found.node(graph, layer);
+        let limits = found.node(graph, clamp).op.properties().clamp;
+        let (Some(call), Some([min, max])) = (node.call(), limits) else { return Ok(None) };
+        let function = match found.get(&dense) {
+            Some(_) => "FusedFC",
+            None if LIMITS.iter().any(|key| call.has(key)) => return Ok(None),
+            None => call.name(),
+        };
+        let config = call.config().without(&LIMITS).with("min", min)?.with("max", max)?;
+        NewNode::call(function, config, &node.inputs[..]).map(Some)
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::testing::Model;
+    use crate::testing::Model;
 
     #[test]
     fn a_residual_block_is_only_its_convolutions() {
@@ -71,6 +67,15 @@ mod tests {
     }
 
     #[test]
+    fn two_windows_that_halve_an_image_alike_need_no_addition() {
+        let mut model = Model::new(&[1, 3, 7, 6]);
+        model.conv("x", "a", [4, 3, 3]).set_arg("stride", 2);
+        model.conv("x", "b", [4, 3, 1]).set_arg("stride", 2);
+        model.op("Add", ["a", "b"], "y");
+        assert_eq!(model.optimized_layers(&["y"]), ["PackedConv"; 2]);
+    }
+
+    #[test]
     fn an_addition_after_a_clamp_or_one_that_broadcasts_stays() {
         let mut model = Model::new(&[1, 3, 5, 5]);
         model.conv("x", "a", [3, 3, 1]);
@@ -79,18 +84,17 @@ mod tests {
         model.op("AveragePool", ["a"], "pooled").set_arg("global_pooling", 1);
         model.conv("a", "b", [3, 3, 1]);
         model.op("Add", ["b", "pooled"], "b");
-        assert_eq!(
-            model.optimized_layers(&["b"]),
-            ["PackedConv", "Sum", "AveragePool", "PackedConv", "Add"]
-        );
+        let expected = ["PackedConv", "Sum", "AveragePool", "PackedConv", "Add"];
+        assert_eq!(model.optimized_layers(&["b"]), expected);
     }
 
     #[test]
     fn a_fully_connected_layer_takes_its_activation() {
-        let mut model = Model::new(&[3, 4]);
-        let (weight, bias) = (model.weight(&[5, 4]), model.weight(&[5]));
-        model.op("FC", ["x", &weight, &bias], "y");
-        model.op("Relu", ["y"], "y");
-        assert_eq!(model.optimized_types(&["y"]), ["FusedFC"]);
+        for (width, expected) in [(2, "FusedFC"), (5, "PackedMatMul")] {
+            let mut model = Model::new(&[3, 4]);
+            model.dense("x", "y", [width, 4]);
+            model.op("Relu", ["y"], "y");
+            assert_eq!(model.optimized_types(&["y"]), [expected]);
+        }
     }
 }

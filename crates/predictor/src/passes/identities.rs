@@ -1,36 +1,21 @@
-//! Removes operators that, at inference, hand their input on unchanged.
+//! Removes nodes that, at inference, hand their input on unchanged.
 
-use std::collections::HashMap;
+use anyhow::Result;
+use doppio_graph::Graph;
 
-use doppio_proto::OperatorDef;
-
-use crate::graph::{Graph, arg, substitute};
-
-pub(super) fn remove(graph: &mut Graph) {
-    let (reads, mut sources) = (graph.read_counts(), HashMap::new());
-    graph.ops.retain_mut(|op| {
-        substitute(&mut op.input, &sources);
-        let removable =
-            is_identity(op) && op.output[1..].iter().all(|name| !reads.contains_key(name));
-        if removable {
-            sources.insert(op.output[0].clone(), op.input[0].clone());
+pub(super) fn remove(graph: &mut Graph) -> Result<()> {
+    for node in graph.all_nodes() {
+        if graph[node].op.properties().identity && graph.only_first_output_is_used(node) {
+            graph.replace_uses(graph[node].outputs[0], graph[node].inputs[0]);
+            graph.remove(node);
         }
-        !removable
-    });
-    substitute(&mut graph.outputs, &sources);
-}
-
-fn is_identity(op: &OperatorDef) -> bool {
-    match op.r#type() {
-        "Alias" | "AliasWithName" | "Copy" | "StopGradient" => true,
-        "Dropout" => arg(op, "is_test") == Some(true),
-        _ => false,
     }
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::testing::Model;
+    use crate::testing::Model;
 
     #[test]
     fn copies_vanish_even_around_an_overwritten_blob() {

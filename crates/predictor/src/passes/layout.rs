@@ -1,123 +1,114 @@
-//! Keeps images channels-last from one convolution to the next, which is what the kernels run
-//! fastest on. Conversions go only where an operator needs the other order.
+//! Keeps images channels-last (NHWC) from one convolution to the next, which is what the kernels
+//! run fastest on.
+//!
+//! Each convolution with a fixed filter switches to NHWC, between two transpositions. Any later node
+//! that can work in either order follows, if its images already exist in NHWC. The transpositions
+//! back are left for whatever needs NCHW, and the others die unread.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
-use doppio_proto::OperatorDef;
+use anyhow::Result;
+use doppio_function_registry::__private::Call;
+use doppio_function_registry::FuncConfig;
+use doppio_graph::{BlockId, Graph, NewNode, NodeId, Op, ValueId};
+use doppio_signatures::convolution::Order;
+use doppio_signatures::movement::Concat;
 
-use crate::graph::{Graph, arg, is_channels_last, is_pointwise};
+/// The axis of NCHW that each axis of NHWC is.
+const TO_NHWC: [usize; 4] = [0, 2, 3, 1];
+/// The reverse, which is also where each axis of NCHW is in NHWC.
+const TO_NCHW: [usize; 4] = [0, 3, 1, 2];
 
-/// Where each axis of NCHW is in NHWC.
-const MOVED_AXIS: [i64; 4] = [0, 3, 1, 2];
-
-struct Rewriter<'a, 'w> {
-    graph: &'a mut Graph<'w>,
-    /// For each original name, its channels-last form, which is known to have four dimensions.
-    channels_last: HashMap<String, String>,
-    /// Original names that so far exist only in that form.
-    unconverted: HashSet<String>,
+pub(super) fn prefer_channels_last(graph: &mut Graph) -> Result<()> {
+    let mut forms = NhwcForms::default();
+    for id in graph.all_nodes() {
+        let Some((op, images)) = forms.switched(graph, id)? else { continue };
+        let mut inputs = graph[id].inputs.clone();
+        for image in &mut inputs[..images] {
+            *image = forms.convert(graph, *image, id)?;
+        }
+        let nhwc_name = |&output: &ValueId| format!("{}/NHWC", graph[output].name);
+        let names = Vec::from_iter(graph[id].outputs.iter().map(nhwc_name));
+        let label = graph[id].label.clone();
+        let switched = graph.insert(id, NewNode { label, ..NewNode::new(op, inputs) }, &names);
+        let result = graph[switched].outputs[0];
+        let restored = graph.replace(id, transpose(result, TO_NCHW)?);
+        forms.0.insert((graph[switched].block, restored), result);
+    }
+    Ok(())
 }
 
-pub(super) fn prefer_channels_last(graph: &mut Graph) {
-    let (ops, reads) = (std::mem::take(&mut graph.ops), graph.read_counts());
-    let mut rewriter =
-        Rewriter { graph, channels_last: HashMap::new(), unconverted: HashSet::new() };
-    for mut op in ops {
-        // Further outputs, such as saved statistics, could depend on the layout.
-        let one_result = op.output.iter().skip(1).all(|name| !reads.contains_key(name));
-        let images = if one_result { rewriter.switch(&mut op) } else { 0 };
-        for (index, input) in op.input.iter_mut().enumerate() {
-            if index < images {
-                *input = rewriter.as_channels_last(input)
-            } else {
-                rewriter.restore(input)
-            }
-        }
-        if images > 0 {
-            let name = rewriter.graph.fresh_name(&format!("{}/NHWC", op.output[0]));
-            rewriter.unconverted.insert(op.output[0].clone());
-            rewriter.channels_last.insert(std::mem::replace(&mut op.output[0], name.clone()), name);
-        }
-        rewriter.graph.ops.push(op);
-    }
-    rewriter.graph.outputs.clone().iter().for_each(|output| rewriter.restore(output));
+fn transpose(image: ValueId, axes: [usize; 4]) -> Result<NewNode> {
+    NewNode::call("Transpose", FuncConfig::new().with("axes", axes)?, [image])
 }
 
-impl Rewriter<'_, '_> {
-    /// If `op` should run channels-last, sets its arguments so and returns how many of its first
-    /// inputs need that layout. Otherwise returns 0.
-    fn switch(&self, op: &mut OperatorDef) -> usize {
-        let ready =
-            op.input.iter().take_while(|&name| self.channels_last.contains_key(name)).count();
-        let (first_ready, all_ready) = (ready > 0, ready == op.input.len());
-        let has_fixed_filter = op
-            .input
-            .get(1)
-            .and_then(|name| self.graph.float_shape(name))
-            .is_some_and(|shape| shape.len() == 4);
-        match op.r#type() {
-            _ if is_pointwise(op) => ready,
-            "Add" | "Sub" | "Mul" | "Div" | "Sum" | "Mean" | "Max" | "Min"
-                if all_ready && arg(op, "broadcast") != Some(true) =>
-            {
-                ready
-            }
-            _ if is_channels_last(op) => 0,
-            // The filters of both orders differ as the images do.
-            "Conv" | "Conv2D" | "ConvRelu" | "ConvTranspose" if has_fixed_filter => {
-                with_nhwc_order(op, 2)
-            }
-            "AffineChannel" | "AveragePool" | "AveragePool2D" | "ChannelShuffle" | "GroupNorm"
-            | "InstanceNorm" | "LRN" | "MaxPool" | "MaxPool2D" | "PRelu" | "PadImage"
-            | "ResizeNearest" | "SpatialBN"
-                if first_ready =>
-            {
-                with_nhwc_order(op, 1)
-            }
-            "Concat" | "DepthConcat" if all_ready && arg(op, "add_axis") != Some(true) => {
-                let Ok(axis) = doppio_tensor::resolve_axis(arg(op, "axis").unwrap_or(1), 4) else {
-                    return 0;
-                };
-                op.arg.clear();
-                op.set_arg("axis", MOVED_AXIS[axis]);
-                ready
-            }
-            _ => 0,
-        }
+/// The NHWC form of each four-dimensional value that has one, by the block that can read it.
+#[derive(Default)]
+struct NhwcForms(HashMap<(BlockId, ValueId), ValueId>);
+
+impl NhwcForms {
+    fn find(&self, graph: &Graph, value: ValueId, reader: NodeId) -> Option<ValueId> {
+        let blocks = [graph.block_of(value), graph[reader].block];
+        blocks.into_iter().find_map(|block| self.0.get(&(block, value))).copied()
     }
 
-    fn as_channels_last(&mut self, name: &str) -> String {
-        if let Some(converted) = self.channels_last.get(name) {
-            return converted.clone();
+    fn convert(&mut self, graph: &mut Graph, value: ValueId, reader: NodeId) -> Result<ValueId> {
+        if let Some(form) = self.find(graph, value, reader) {
+            return Ok(form);
         }
-        let converted = self.graph.fresh_name(&format!("{name}/NHWC"));
-        self.graph.ops.push(OperatorDef::new("NCHW2NHWC", [name], [&converted]));
-        self.channels_last.insert(name.to_owned(), converted.clone());
-        converted
+        // One copy of a filter serves every block.
+        let is_filter = graph.tensor(value).is_some_and(|tensor| tensor.rank() == 4);
+        let anchor = if is_filter { graph.start(Graph::ROOT) } else { reader };
+        let name = format!("{}/NHWC", graph[value].name);
+        let form = graph.insert_one(anchor, transpose(value, TO_NHWC)?, &name);
+        self.0.insert((graph[anchor].block, value), form);
+        Ok(form)
     }
 
-    fn restore(&mut self, name: &str) {
-        if self.unconverted.remove(name) {
-            self.graph.ops.push(OperatorDef::new("NHWC2NCHW", [&self.channels_last[name]], [name]));
+    /// If a node should work in NHWC: its operation then, and how many inputs need that order.
+    fn switched(&self, graph: &Graph, id: NodeId) -> Result<Option<(Op, usize)>> {
+        let node = &graph[id];
+        // Further outputs, such as saved statistics, could depend on the order.
+        if node.inputs.is_empty() || !graph.only_first_output_is_used(id) {
+            return Ok(None);
         }
-    }
-}
+        let is_ready = |&input: &ValueId| self.find(graph, input, id).is_some();
+        let all_are_ready = node.inputs.iter().all(is_ready);
+        let properties = node.op.properties();
+        if properties.elementwise {
+            return Ok(all_are_ready.then(|| (node.op.clone(), node.inputs.len())));
+        }
+        let Some(call) = node.call() else { return Ok(None) };
 
-fn with_nhwc_order(op: &mut OperatorDef, images: usize) -> usize {
-    op.set_arg("order", "NHWC");
-    images
+        let (config, images) = if let Some(Concat(joint)) = call.signature() {
+            let Some(axis) = joint.existing_axis(4).filter(|_| all_are_ready) else {
+                return Ok(None);
+            };
+            (FuncConfig::new().with("axis", TO_NCHW[axis])?, node.inputs.len())
+        } else {
+            let gains = match properties.images {
+                0 => false,
+                1 => is_ready(&node.inputs[0]),
+                _ => graph.tensor(node.inputs[1]).is_some_and(|filter| filter.rank() == 4),
+            };
+            if !gains || Order::new(call.config()).ok() != Some(Order::Nchw) {
+                return Ok(None);
+            }
+            (call.config().without(&["order"]).with("order", "NHWC")?, properties.images)
+        };
+        Ok(Some((Op::Function(Call::new(call.name(), config)?), images)))
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::testing::Model;
+    use crate::testing::Model;
 
     #[test]
     fn images_are_converted_once_each_way() {
         let mut model = Model::new(&[2, 3, 9, 7]);
         model.conv("x", "y", [6, 3, 3]);
-        model.op("LRN", ["y"], "y").arg =
-            [("size", 3.0), ("alpha", 0.1), ("beta", 0.75)].map(Model::number).into();
+        model.local_response_norm("y", &["y"]);
         model.op("ChannelShuffle", ["y"], "y").set_arg("group", 2);
         model.op("InstanceNorm", ["y", "w6", "w6"], "y");
         model.op("GroupNorm", ["y", "w6", "w6"], "y").set_arg("group", 3);
@@ -127,18 +118,14 @@ mod tests {
         model.op("MaxPool", ["y"], "y").set_arg("kernel", 2);
         let filter = model.weight(&[6, 6, 2, 2]);
         model.op("ConvTranspose", ["y", &filter, "w6"], "y").set_arg("kernel", 2);
+        model.op("Pow", ["y"], "y").set_arg("exponent", 2.0);
         model.op("AveragePool", ["y"], "pooled").set_arg("global_pooling", 1);
         model.op("Mul", ["y", "pooled"], "y");
         model.concat(&["y", "y"], "y").set_arg("axis", -1);
         model.named_weight("w6", &[6]);
         let types = model.optimized_types(&["y"]);
-        let conversions: Vec<_> = types
-            .iter()
-            .enumerate()
-            .filter(|(_, name)| name.contains("2N"))
-            .map(|pair| pair.0)
-            .collect();
-        assert_eq!(conversions, [0, types.len() - 1], "{types:?}");
+        let conversions = (0..types.len()).filter(|&at| types[at] == "Transpose");
+        assert_eq!(Vec::from_iter(conversions), [0, types.len() - 1], "{types:?}");
     }
 
     #[test]
@@ -146,9 +133,17 @@ mod tests {
         let mut model = Model::new(&[1, 3, 4, 5]);
         model.conv("x", "y", [2, 3, 1]);
         model.op("Flatten", ["y"], "flat");
-        assert_eq!(
-            model.optimized_types(&["flat", "y"]),
-            ["NCHW2NHWC", "PackedConv", "NHWC2NCHW", "Flatten"]
-        );
+        let expected = ["Transpose", "PackedConv", "Transpose", "Flatten"];
+        assert_eq!(model.optimized_types(&["flat", "y"]), expected);
+    }
+
+    #[test]
+    fn an_operator_whose_second_output_is_read_keeps_its_order() {
+        let mut model = Model::new(&[1, 3, 5, 6]);
+        model.conv("x", "y", [4, 3, 1]);
+        model.local_response_norm("y", &["y", "scale"]);
+        model.op("Relu", ["scale"], "z");
+        let expected = ["Transpose", "PackedConv", "Transpose", "LRN", "Relu"];
+        assert_eq!(model.optimized_types(&["z"]), expected);
     }
 }

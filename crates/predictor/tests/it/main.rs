@@ -1,5 +1,7 @@
 //! The predictor as a caller sees it.
 
+mod nested;
+
 use doppio_cpu_backend as _;
 use doppio_predictor::{ModelSummary, Predictor, PredictorOptions};
 use doppio_proto::{DeviceOption, NetDef, OperatorDef};
@@ -144,4 +146,90 @@ fn swapped_nets_and_all_missing_operators_are_named() {
         error.contains("`Frobnicate`") && error.contains("nearest name is `Softmax`"),
         "{error}"
     );
+}
+
+#[test]
+fn a_changed_parent_gives_all_new_weights_even_to_an_open_session() {
+    let parent = Workspace::new();
+    let set_weights = |value: f32| {
+        parent.feed("filter", Tensor::from_slice(&[1; 4], &[value]).unwrap());
+        parent.blob("w").unwrap().write().tensor_mut().assign(&[5, 1], &[value; 5]).unwrap();
+        parent.feed("gain", Tensor::scalar(value));
+    };
+    parent.feed("b", row(&[0.0; 5]));
+    parent.create_blob("w");
+    set_weights(1.0);
+    let predict = NetDef::default()
+        .with_op(OperatorDef::new("Conv", ["x", "filter"], ["y"]).with_arg("kernel", 1))
+        .with_op(OperatorDef::new("FC", ["y", "w", "b"], ["y"]))
+        .with_op(OperatorDef::new("Mul", ["y", "gain"], ["y"]));
+    let predictor =
+        PredictorOptions::new().parent(&parent).load(NetDef::default(), predict).unwrap();
+    assert!(predictor.net().op.iter().any(|op| op.r#type() == "PackedConv"));
+
+    let x = Tensor::from_slice(&[1; 4], &[1.0f32]).unwrap();
+    let mut session = predictor.session().unwrap();
+    for (value, expected) in [(None, 1.0), (Some(10.0), 1000.0), (Some(2.0), 8.0)] {
+        value.into_iter().for_each(set_weights);
+        session.feed("x", &x).unwrap();
+        session.run().unwrap();
+        assert_eq!(session.outputs().unwrap(), [row(&[expected; 5])]);
+        assert_eq!(predictor.run(&[&x]).unwrap(), [row(&[expected; 5])]);
+    }
+}
+
+#[test]
+fn a_packed_matrix_can_still_be_replaced_by_one_of_any_shape() {
+    let init = NetDef::default().with_op(fill("w", &[5, 1], &[1.0, 2.0, 3.0, 4.0, 5.0]));
+    let predict = NetDef::default()
+        .with_op(OperatorDef::new("Transpose", ["w"], ["t"]))
+        .with_op(OperatorDef::new("MatMul", ["x", "t"], ["y"]));
+    let predictor = Predictor::new(init, predict).unwrap();
+    assert_eq!(Vec::from_iter(predictor.net().op.iter().map(|op| op.r#type())), ["PackedMatMul"]);
+    assert_eq!(predictor.optional_inputs(), ["w"]);
+    for _ in 0..2 {
+        assert_eq!(predictor.run(&[&row(&[2.0])]).unwrap(), [row(&[2.0, 4.0, 6.0, 8.0, 10.0])]);
+        assert_eq!(
+            predictor.run(&[&row(&[2.0, 3.0]), &row(&[1.0, 10.0])]).unwrap(),
+            [row(&[32.0])]
+        );
+    }
+}
+
+#[test]
+fn fused_and_plain_layers_agree_on_nan_and_infinities() {
+    let values = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, -1.0, 7.0];
+    let x = Tensor::from_slice(&[5, 1, 1, 1], &values).unwrap();
+    let init = NetDef::default()
+        .with_ops([fill("w", &[5, 1, 1, 1], &[1.0; 5]), fill("b", &[5], &[0.0; 5])]);
+    for layer in ["Conv", "FC"] {
+        for next in ["Relu", "ReluN", "Clip", "MaxPool", "Copy"] {
+            let op = |op_type, inputs: &[&str]| {
+                OperatorDef::new(op_type, inputs, ["y"]).with_arg("kernel", 1)
+            };
+            let predict =
+                NetDef::default().with_ops([op(layer, &["x", "w", "b"]), op(next, &["y"])]);
+            let [fused, plain] = [true, false].map(|optimize| {
+                let options = PredictorOptions::new().optimize(optimize);
+                format!(
+                    "{:?}",
+                    options.load(init.clone(), predict.clone()).unwrap().run(&[&x]).ok()
+                )
+            });
+            assert_eq!(fused, plain, "{layer} and {next}");
+            assert!(plain.contains("NaN") || (layer, next) == ("FC", "MaxPool"), "{plain}");
+        }
+    }
+}
+
+#[test]
+fn a_summary_gives_shapes_in_terms_of_the_inputs() {
+    let filter = fill("w", &[8, 3, 3, 3], &[0.0; 216]);
+    let init =
+        NetDef::default().with_ops([filter, OperatorDef::new("NCHW2NHWC", ["w"], ["moved"])]);
+    let conv = OperatorDef::new("Conv", ["x", "w"], ["y"]).with_arg("kernel", 3).with_arg("pad", 1);
+    let summary =
+        ModelSummary::of(Some(&init), &NetDef::default().with_op(conv.with_arg("stride", 2)));
+    assert_eq!(summary.output_shapes, ["float32[x.0, 8, (x.2 + 1) / 2, (x.3 + 1) / 2]"]);
+    assert_eq!(summary.parameters[1].shape, Some(vec![8, 3, 3, 3]));
 }

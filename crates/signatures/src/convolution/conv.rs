@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use doppio_function_registry::{
     ArgSpec, BufferArg, FuncConfig, OutputSpecs, Signature, register_signature,
 };
+use doppio_symbolic::{Dim, Fact};
 use doppio_tensor::DType;
 
 use super::{Geometry, Window};
@@ -11,13 +12,16 @@ use crate::floats::expect_floats;
 
 register_signature! {
     /// `x, filter[, bias] → y`: slides the filter over images of one to three dimensions.
-    Conv = |config| Conv::new(config, false), inputs: 2..=3, keys: Window::KEYS, keys: ConvKeys::KEYS;
+    Conv = |config| Conv::new(config, false), inputs: 2..=3, keys: Window::KEYS, keys: ConvKeys::KEYS,
+        images: 2;
     /// `Conv`, with negative results set to zero.
-    ConvRelu = |config| Conv::new(config, true), inputs: 2..=3, keys: Window::KEYS, keys: ConvKeys::KEYS;
+    ConvRelu = |config| Conv::new(config, true), inputs: 2..=3, keys: Window::KEYS, keys: ConvKeys::KEYS,
+        images: 2;
     /// `x, filter[, bias] → y`: spreads each pixel over a window. The filter is that of the `Conv`
     /// from `y` to `x`, so its first dimension counts the channels of `x`.
     ConvTranspose = |config| ConvKeys::new(config).map(ConvTranspose), inputs: 2..=3,
-        keys: Window::KEYS, keys: ConvKeys::KEYS, keys: [ConvTranspose::ADJ_KEY];
+        keys: Window::KEYS, keys: ConvKeys::KEYS, keys: [ConvTranspose::ADJ_KEY],
+        images: 2;
 }
 
 /// What every convolution is told.
@@ -127,6 +131,13 @@ impl Signature for Conv {
     fn flops(&self, inputs: &[BufferArg], _: &OutputSpecs) -> u64 {
         flops(self.keys.geometry(&inputs[0], &inputs[1]), 1)
     }
+
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
+        // Paddle's filters may have their groups as one more dimension.
+        let filter = Some(inputs[1]).filter(|_| !self.keys.splits_filter)?;
+        let channels = filter.leading(1).and_then(|mut dims| dims.pop()).unwrap_or(Dim::UNKNOWN);
+        self.keys.window.fact(inputs[0], filter.rank(), Some(channels))
+    }
 }
 
 pub struct ConvTranspose(pub ConvKeys);
@@ -147,5 +158,10 @@ impl Signature for ConvTranspose {
 
     fn flops(&self, inputs: &[BufferArg], _: &OutputSpecs) -> u64 {
         flops(self.0.transposed_geometry(&inputs[0], &inputs[1]), 1)
+    }
+
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
+        let filter = Some(inputs[1]).filter(|_| !self.0.splits_filter)?;
+        Some(Fact::new(DType::F32, vec![Dim::UNKNOWN; filter.rank()?]))
     }
 }

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use doppio_function_registry::{
     ArgSpec, BufferArg, FuncConfig, OutputSpecs, Signature, register_signature,
 };
+use doppio_symbolic::Fact;
 use doppio_tensor::{DType, element_count};
 
 use super::conv::{flops, groups};
@@ -136,5 +137,9 @@ impl Signature for PackedConv {
 
     fn flops(&self, inputs: &[BufferArg], _: &OutputSpecs) -> u64 {
         flops(self.geometry(&inputs[0]), 1)
+    }
+
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
+        self.keys.window.fact(inputs[0], Some(4), Some(self.total_channels.into()))
     }
 }

@@ -2,6 +2,8 @@
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use doppio_function_registry::{ArgSpec, FuncConfig};
+use doppio_symbolic::{Dim, Fact};
+use doppio_tensor::DType;
 
 use super::sizes::{Sizes, find_pads};
 use super::{Axis, Geometry, Order};
@@ -153,6 +155,40 @@ impl Window {
         self.place(outputs, Self::input_of)
     }
 
+    /// The result of [`slide`](Self::slide), where sizes may be symbols. A filter may tell the
+    /// images' `rank` and the result's `channels`.
+    pub fn fact(&self, images: &Fact, rank: Option<usize>, channels: Option<Dim>) -> Option<Fact> {
+        let rank = rank.or(images.rank()).filter(|rank| (3..=5).contains(rank))?;
+        let mut dims = images.at_rank(rank)?;
+        let (channel_axis, spatial) =
+            if self.order == Order::Nchw { (1, 2..rank) } else { (rank - 1, 1..rank - 1) };
+        for (axis, size) in dims[spatial].iter_mut().enumerate() {
+            *size = self.output_dim(size, axis)?;
+        }
+        if let Some(channels) = channels {
+            dims[channel_axis] = channels;
+        }
+        Some(Fact::new(DType::F32, dims))
+    }
+
+    fn output_dim(&self, input: &Dim, axis: usize) -> Option<Dim> {
+        if self.global {
+            return Some(1usize.into());
+        }
+        let [kernel, stride, dilation, before, after] =
+            [self.kernel?, self.stride, self.dilation, self.pads[0], self.pads[1]]
+                .map(|sizes| sizes.values[axis] as i64);
+        let span = (kernel - 1) * dilation + 1;
+        let growth = match self.padding {
+            Padding::Explicit | Padding::Valid => before + after - span,
+            Padding::Same => -1,
+            // Whether the last window is dropped depends on the size itself.
+            Padding::Caffe if before > 0 => return Some(Dim::UNKNOWN),
+            Padding::Caffe | Padding::Blocks => 2 * before + stride - 1 - span,
+        };
+        Some(&(input + growth).floor_div(stride) + 1)
+    }
+
     fn place(
         &self,
         images: &ArgSpec,
@@ -239,7 +275,6 @@ impl Window {
 
 #[cfg(test)]
 mod tests {
-    use doppio_tensor::DType;
 
     use super::*;
     use doppio_function_registry::BufferArg;

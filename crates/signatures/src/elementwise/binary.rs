@@ -1,7 +1,9 @@
 //! Functions of two tensors that broadcast.
 
 use anyhow::Result;
+use doppio_function_registry::__private::Properties;
 use doppio_function_registry::{BufferArg, FuncConfig, OutputSpecs, Signature, register_signature};
+use doppio_symbolic::Fact;
 use doppio_tensor::DType;
 
 use super::{Broadcast, FLOAT, FLOATS, NUMBERS, keys};
@@ -117,7 +119,8 @@ functions! { 2, in_place: [];
 
 register_signature! {
     /// `x, slopes → y`: `x` from 0 on, and below that `x` times one slope or its channel's.
-    PRelu = Binary::prelu, inputs: 2, keys: keys::PRELU, in_place: [(0, 0)];
+    PRelu = Binary::prelu, inputs: 2, keys: keys::PRELU, in_place: [(0, 0)],
+        images: 1;
     /// `y, dy, x, slopes → dx, dslopes` of `PRelu`.
     PReluGradient = |keys| Binary::prelu(keys).map(BinaryGradient),
         inputs: 4, outputs: 2, keys: keys::PRELU;
@@ -164,6 +167,21 @@ impl Signature for Binary {
         inputs[0].expect_dtype(self.dtypes)?;
         infer_result(self.broadcast, inputs, inputs[0].dtype(), outputs)
     }
+
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
+        Some(
+            self.broadcast.fact(inputs[0], inputs[1])?.retyped(inputs[0].dtype.or(inputs[1].dtype)),
+        )
+    }
+
+    fn properties(&self) -> Properties {
+        let is_symmetric = self.broadcast == Broadcast::NumPy;
+        Properties {
+            elementwise: is_symmetric || self.broadcast == Broadcast::Never,
+            commutative: is_symmetric && matches!(self.op, BinaryOp::Add | BinaryOp::Mul),
+            ..Properties::default()
+        }
+    }
 }
 
 impl BinaryGradient {
@@ -208,6 +226,10 @@ impl Signature for Compare {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
         inputs[0].expect_dtype(&[DType::F32, DType::F64, DType::I32, DType::I64, DType::Bool])?;
         infer_result(self.broadcast, inputs, DType::Bool, outputs)
+    }
+
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
+        Some(self.broadcast.fact(inputs[0], inputs[1]).unwrap_or_default().retyped(DType::Bool))
     }
 }
 

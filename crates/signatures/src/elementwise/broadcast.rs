@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
 use doppio_function_registry::{ArgSpec, FuncConfig};
+use doppio_symbolic::{Dim, Fact};
 use doppio_tensor::{Shape, element_count};
 
 /// A rule for repeating the elements of `a` and `b` until their shapes agree.
@@ -70,6 +71,30 @@ impl Broadcast {
     #[inline]
     pub fn is_trivial(self, a: &ArgSpec, b: &ArgSpec) -> bool {
         !matches!(self, Self::Channels { .. }) && a.shape().iter().eq(b.shape())
+    }
+
+    /// The shape of the result, where sizes may be symbols.
+    pub(super) fn fact(self, a: &Fact, b: &Fact) -> Option<Fact> {
+        if self != Self::NumPy || a.has_shape_of(b) || b.rank() == Some(0) {
+            return Some(a.like());
+        } else if a.rank() == Some(0) {
+            return Some(b.like());
+        }
+        let mut operands = [a.ranked()?, b.ranked()?];
+        operands.sort_by_key(|dims| dims.len());
+        let [shorter, longer] = operands;
+        let mut dims = longer.to_vec();
+        for (dim, other) in dims.iter_mut().rev().zip(shorter.iter().rev()) {
+            *dim = match (dim.number(), other.number()) {
+                (Some(1), _) => other.clone(),
+                (Some(_), _) | (_, Some(1)) => continue,
+                (None, Some(_)) => other.clone(),
+                // Either symbol may turn out to be 1.
+                (None, None) if dim == other => continue,
+                (None, None) => Dim::UNKNOWN,
+            };
+        }
+        Some(Fact::new(None, dims))
     }
 
     /// Pairs the elements of `a` and `b`, or says why their shapes do not fit.

@@ -2,11 +2,12 @@
 
 use anyhow::{Context, Result};
 use doppio_function_registry::{BufferArg, FuncConfig, OutputSpecs, Signature, register_signature};
-use doppio_tensor::DType::{self, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16};
+use doppio_symbolic::Fact;
+use doppio_tensor::DType::{self, BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16};
 
 use super::keys;
 
-const CASTABLE: &[DType] = &[F16, F32, F64, I8, I16, I32, I64, U8, U16, Bool];
+const CASTABLE: &[DType] = &[F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, Bool];
 
 /// `x → y`. Floats become integers by rounding towards 0, and integers that do not fit wrap.
 pub struct Cast {
@@ -42,5 +43,10 @@ impl Signature for Cast {
         outputs.set(0, self.to, inputs[0].shape());
         outputs.keep_sequences(0, 0);
         Ok(())
+    }
+
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
+        let elements = inputs[0].elements.clone().filter(|_| self.to == I64);
+        Some(Fact { elements, ..inputs[0].retyped(self.to) })
     }
 }

@@ -1,7 +1,9 @@
 //! Functions of any number of tensors of one shape.
 
 use anyhow::{Result, ensure};
+use doppio_function_registry::__private::Properties;
 use doppio_function_registry::{BufferArg, OutputSpecs, Signature, register_signature};
+use doppio_symbolic::Fact;
 
 use super::{FLOAT, FLOATS, NUMBERS, keys};
 
@@ -84,6 +86,15 @@ impl Signature for Nary {
 
     fn flops(&self, inputs: &[BufferArg], _: &OutputSpecs) -> u64 {
         (inputs.len() as u64 - u64::from(self.0 != NaryOp::Mean)) * inputs[0].len() as u64
+    }
+
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
+        Some(inputs[0].like())
+    }
+
+    fn properties(&self) -> Properties {
+        let elementwise = self.0 != NaryOp::WeightedSum;
+        Properties { elementwise, commutative: self.0 == NaryOp::Sum, ..Properties::default() }
     }
 }
 

@@ -1,7 +1,9 @@
 //! Functions of one tensor.
 
 use anyhow::{Result, ensure};
+use doppio_function_registry::__private::Properties;
 use doppio_function_registry::{BufferArg, FuncConfig, OutputSpecs, Signature, register_signature};
+use doppio_symbolic::Fact;
 use doppio_tensor::DType;
 
 use super::{FLOAT, FLOATS, NUMBERS, keys};
@@ -192,6 +194,19 @@ impl Signature for Unary {
         outputs.set_like(0, x);
         outputs.keep_sequences(0, 0);
         Ok(())
+    }
+
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
+        Some(inputs[0].like())
+    }
+
+    fn properties(&self) -> Properties {
+        let clamp = match *self {
+            Self::Relu => Some([0.0, f32::INFINITY]),
+            Self::Clip { min, max } if min <= max => Some([min, max]),
+            _ => None,
+        };
+        Properties { elementwise: true, clamp, ..Properties::default() }
     }
 }
 

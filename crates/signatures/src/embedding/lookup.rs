@@ -3,6 +3,7 @@
 use Pooling::{Mean, Sum, WeightedSum};
 use anyhow::Result;
 use doppio_function_registry::{ArgSpec, BufferArg, OutputSpecs, Signature, register_signature};
+use doppio_symbolic::Fact;
 use doppio_tensor::{DType, Shape};
 
 use super::DequantizeRows;
@@ -117,6 +118,12 @@ impl Signature for Lookup {
     fn flops(&self, inputs: &[BufferArg], outputs: &OutputSpecs) -> u64 {
         let width: usize = outputs.shape(0)[1..].iter().product();
         (inputs[inputs.len() - 2].shape()[0] as u64).saturating_mul(width as u64)
+    }
+
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
+        let row = inputs[0].ranked().filter(|_| !self.quantized)?.get(1..)?;
+        let segments = inputs[inputs.len() - 1].at_rank(1)?;
+        Some(Fact::new(DType::F32, segments.into_iter().chain(row.iter().cloned())))
     }
 }
 

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use doppio_function_registry::{BufferArg, FuncConfig, OutputSpecs, Signature, register_signature};
+use doppio_symbolic::Fact;
 use doppio_tensor::{DType, Shape};
 
-use super::Product;
+use super::{Product, WeightForm};
 use crate::floats::{as_matrix, expect_floats};
 
 register_signature! {
@@ -56,6 +57,11 @@ impl FullyConnected {
         })
     }
 
+    /// How it reads `w`.
+    pub fn weight_form(&self) -> WeightForm {
+        WeightForm { x_axis: self.axes[0], axis: self.axes[1], transposed: self.row_per_output }
+    }
+
     /// The product of `x` and `w`, which are the first two inputs.
     pub fn product(&self, inputs: &[BufferArg]) -> Result<Product> {
         let stored = [as_matrix(&inputs[0], self.axes[0])?, as_matrix(&inputs[1], self.axes[1])?];
@@ -80,6 +86,11 @@ impl Signature for FullyConnected {
 
     fn flops(&self, inputs: &[BufferArg], _: &OutputSpecs) -> u64 {
         self.product(inputs).map_or(0, Product::flops)
+    }
+
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
+        let form = self.weight_form();
+        form.result(inputs[0], form.columns(inputs[1]), false)
     }
 }
 

@@ -2,8 +2,10 @@
 
 mod distance;
 mod fully_connected;
+mod packed;
 mod product;
 
 pub use distance::{Distance, DistanceGradient, Metric};
 pub use fully_connected::{FullyConnected, FullyConnectedGradient};
+pub use packed::{PackMatrix, PackedMatMul, WeightForm};
 pub use product::{BatchMatMul, Batches, MatMul, Product};

@@ -4,8 +4,10 @@ use anyhow::Result;
 use doppio_function_registry::{
     ArgSpec, BufferArg, FuncConfig, OutputSpecs, Signature, register_signature,
 };
+use doppio_symbolic::Fact;
 use doppio_tensor::{DType, Shape, element_count};
 
+use super::WeightForm;
 use crate::floats::{as_matrix, expect_floats};
 
 register_signature! {
@@ -75,6 +77,13 @@ impl MatMul {
         Ok(Self { axes, transposed: transposed(config)? })
     }
 
+    /// How it reads `b`, unless `a` is transposed.
+    pub fn weight_form(&self) -> Option<WeightForm> {
+        let form =
+            WeightForm { x_axis: self.axes[0], axis: self.axes[1], transposed: self.transposed[1] };
+        (!self.transposed[0]).then_some(form)
+    }
+
     pub fn product(&self, inputs: &[BufferArg]) -> Result<Product> {
         let stored = [as_matrix(&inputs[0], self.axes[0])?, as_matrix(&inputs[1], self.axes[1])?];
         Product::new(stored, self.transposed, [&inputs[0], &inputs[1]])
@@ -95,6 +104,14 @@ impl Signature for MatMul {
 
     fn flops(&self, inputs: &[BufferArg], _: &OutputSpecs) -> u64 {
         self.product(inputs).map_or(0, Product::flops)
+    }
+
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
+        if let Some(like) = inputs.get(2) {
+            return Some(like.retyped(DType::F32));
+        }
+        let form = self.weight_form()?;
+        form.result(inputs[0], form.columns(inputs[1]), true)
     }
 }
 

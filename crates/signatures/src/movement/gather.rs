@@ -4,7 +4,8 @@ use anyhow::Result;
 use doppio_function_registry::{
     ArgSpec, BufferArg, FuncConfig, OutputSpecs, Signature, register_signature,
 };
-use doppio_tensor::{DType, Shape};
+use doppio_symbolic::Fact;
+use doppio_tensor::{DType, Shape, resolve_axis};
 
 const MATCH_OUTER: (&str, &str) = (
     "match_outer",
@@ -84,6 +85,23 @@ impl Signature for Gather {
 
     fn flops(&self, _: &[BufferArg], _: &OutputSpecs) -> u64 {
         0
+    }
+
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
+        let [x, indices] = [inputs[0], inputs[1]];
+        let mut dims = x.ranked().filter(|_| !self.match_outer)?.to_vec();
+        let axis = resolve_axis(self.axis, dims.len()).ok()?;
+        // An axis that may be empty gives a shape of its own.
+        let len = dims[axis].number().filter(|&len| len > 0)?;
+        dims.splice(axis..=axis, indices.ranked()?.iter().cloned());
+        let picked = Fact::new(x.dtype, dims);
+        let element = |index: i64| {
+            let index = if index < 0 && self.wraps { index + len } else { index };
+            x.elements.as_ref()?.get(usize::try_from(index).ok()?).cloned()
+        };
+        let elements =
+            indices.numbers().and_then(|indices| indices.into_iter().map(element).collect());
+        Some(elements.map_or(picked.clone(), |elements: Vec<_>| picked.with_elements(elements)))
     }
 }
 

@@ -4,6 +4,7 @@ use anyhow::{Result, anyhow, ensure};
 use doppio_function_registry::{
     ArgSpec, BufferArg, FuncConfig, OutputSpecs, Signature, register_signature,
 };
+use doppio_symbolic::{Dim, Fact};
 use doppio_tensor::{Shape, resolve_axis};
 
 use super::channels_last;
@@ -43,6 +44,11 @@ impl Joint {
         };
         ensure!(!config.contains("order"), "give `axis` or `order`, not both");
         Ok(Self { axis, stacked: config.get_or("add_axis", 0i64)? != 0 })
+    }
+
+    /// The axis along which parts of this rank are joined, unless they are stacked along a new one.
+    pub fn existing_axis(&self, rank: usize) -> Option<usize> {
+        resolve_axis(self.axis, rank).ok().filter(|_| !self.stacked)
     }
 
     /// The number of rows when the whole and its parts are seen as matrices side by side.
@@ -85,6 +91,26 @@ impl Signature for Concat {
 
     fn flops(&self, _: &[BufferArg], _: &OutputSpecs) -> u64 {
         0
+    }
+
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
+        let rank = inputs.iter().find_map(|part| part.rank())?;
+        let parts = inputs.iter().map(|part| part.at_rank(rank)).collect::<Option<Vec<_>>>()?;
+        let mut dims = parts[0].clone();
+        match self.0.existing_axis(rank) {
+            Some(axis) => {
+                dims[axis] = parts.iter().fold(Dim::from(0i64), |sum, part| &sum + &part[axis])
+            }
+            None if self.0.stacked => {
+                dims.insert(resolve_axis(self.0.axis, rank + 1).ok()?, inputs.len().into());
+            }
+            None => return None,
+        }
+        let whole = Fact::new(inputs[0].dtype, dims);
+        Some(match inputs.iter().map(|part| part.elements.clone()).collect::<Option<Vec<_>>>() {
+            Some(elements) => whole.with_elements(elements.concat()),
+            None => whole,
+        })
     }
 }
 

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use doppio_function_registry::{
     ArgSpec, BufferArg, FuncConfig, OutputSpecs, Signature, register_signature,
 };
+use doppio_symbolic::Fact;
 use doppio_tensor::Shape;
 
 use super::{Axis, ORDER, Strided, channels_last};
@@ -23,7 +24,8 @@ register_signature! {
     /// `x → y`: moves the channels from the last axis to the second.
     NHWC2NCHW = |_| Ok(Rearrange::ChannelsFirst);
     /// `x → y`: interleaves groups of channels.
-    ChannelShuffle = |config| Rearrange::shuffle(config, false), keys: SHUFFLE_KEYS;
+    ChannelShuffle = |config| Rearrange::shuffle(config, false), keys: SHUFFLE_KEYS,
+        keeps_shape: true, images: 1;
     /// `dy → dx`: undoes `ChannelShuffle`.
     ChannelShuffleGradient = |config| Rearrange::shuffle(config, true), keys: SHUFFLE_KEYS;
     /// `x → y`: cuts out a box. A negative bound counts from -1, the end.
@@ -161,6 +163,24 @@ impl Signature for Rearrange {
 
     fn flops(&self, _: &[BufferArg], _: &OutputSpecs) -> u64 {
         0
+    }
+
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
+        let x = inputs[0];
+        if let Self::Transpose(order) = self
+            && !order.is_empty()
+        {
+            let dims = x.at_rank(order.len())?;
+            return Some(Fact::new(x.dtype, order.iter().map(|&axis| dims[axis].clone())));
+        }
+        let mut dims = x.ranked()?.to_vec();
+        match self {
+            Self::Transpose(_) => dims.reverse(),
+            Self::ChannelsLast if dims.len() >= 3 => dims[1..].rotate_left(1),
+            Self::ChannelsFirst if dims.len() >= 3 => dims[1..].rotate_right(1),
+            _ => return Some(Fact::of_type(x.dtype)),
+        }
+        Some(Fact::new(x.dtype, dims))
     }
 }
 

@@ -4,6 +4,7 @@ use anyhow::{Result, bail, ensure};
 use doppio_function_registry::{
     ArgSpec, BufferArg, FuncConfig, OutputSpecs, Signature, register_signature,
 };
+use doppio_symbolic::{Dim, Fact};
 use doppio_tensor::DType;
 
 use super::{ORDER, channels_last};
@@ -24,11 +25,13 @@ const SCALE_KEYS: [(&str, &str); 2] = [
 
 register_signature! {
     /// `x → y`: adds margins to images.
-    PadImage = Resample::pad, keys: PAD_KEYS;
+    PadImage = Resample::pad, keys: PAD_KEYS,
+        images: 1;
     /// `dy → dx` of `PadImage`.
     PadImageGradient = |config| Resample::pad(config).map(ResampleGradient), keys: PAD_KEYS;
     /// `x → y`: resizes images by repeating or dropping pixels.
-    ResizeNearest = Resample::nearest, keys: SCALE_KEYS, keys: [ORDER];
+    ResizeNearest = Resample::nearest, keys: SCALE_KEYS, keys: [ORDER],
+        images: 1;
     /// `dy, x → dx` of `ResizeNearest`.
     ResizeNearestGradient = |config| Resample::nearest(config).map(ResampleGradient), inputs: 2,
         keys: SCALE_KEYS, keys: [ORDER];
@@ -196,6 +199,10 @@ impl Signature for Resample {
         let shape = self.reshaped(&inputs[0], |sampling, _, len| sampling.output_len(len))?;
         outputs.set(0, DType::F32, &shape);
         Ok(())
+    }
+
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
+        Some(Fact::new(inputs[0].dtype, vec![Dim::UNKNOWN; inputs[0].rank()?]))
     }
 }
 

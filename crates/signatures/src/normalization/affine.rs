@@ -9,10 +9,12 @@ use crate::floats::{expect_floats, expect_vectors, map_first_input};
 register_signature! {
     /// `x, scale, bias → y`: scales and shifts each channel.
     AffineChannel = |config| ChannelAxis::from_order(config).map(Affine), inputs: 3,
-        keys: [ChannelAxis::ORDER], in_place: [(0, 0)];
+        keys: [ChannelAxis::ORDER], in_place: [(0, 0)],
+        keeps_shape: true, images: 1;
     /// `x, scale, bias → y`: scales and shifts each column of `x`, flattened to a matrix.
     ElementwiseLinear = |config| ChannelAxis::from_axis(config).map(Affine), inputs: 3,
-        keys: [ChannelAxis::AXIS], in_place: [(0, 0)];
+        keys: [ChannelAxis::AXIS], in_place: [(0, 0)],
+        keeps_shape: true;
     /// `dy, scale → dx`, or `dy, x, scale → dx, dscale, dbias`, of `AffineChannel`.
     AffineChannelGradient = |config| ChannelAxis::from_order(config).map(AffineGradient),
         inputs: 2..=3, outputs: 1..=3, keys: [ChannelAxis::ORDER];

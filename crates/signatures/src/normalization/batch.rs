@@ -14,7 +14,8 @@ register_signature! {
     /// batch's own statistics, and has four more outputs: the running `mean` and `variance`,
     /// updated, and the batch's mean and inverse deviation.
     SpatialBN = BatchNorm::new, inputs: 5..=7, outputs: 1..=5, keys: BatchNorm::KEYS,
-        in_place: [(0, 0), (3, 1), (4, 2)];
+        in_place: [(0, 0), (3, 1), (4, 2)],
+        keeps_shape: true, images: 1;
     /// `x, scale, dy, mean, inverse deviation → dx, dscale, dbias` of `SpatialBN`. With `is_test`
     /// the fifth input is the variance.
     SpatialBNGradient = |config| BatchNorm::new(config).map(BatchNormGradient),

@@ -12,11 +12,13 @@ use crate::floats::{expect_floats, expect_vectors, map_first_input};
 register_signature! {
     /// `x, scale, bias → y[, mean, inverse deviation]`: normalises each channel of each sample.
     InstanceNorm = GroupNorm::by_channel, inputs: 3, outputs: 1..=3, keys: GroupNorm::KEYS,
-        in_place: [(0, 0)];
+        in_place: [(0, 0)],
+        keeps_shape: true, images: 1;
     /// `x, scale, bias → y[, mean, inverse deviation]`: normalises each group of neighbouring
     /// channels in each sample. The gradient needs all three outputs.
     GroupNorm = GroupNorm::new, inputs: 3, outputs: 1..=3,
-        keys: GroupNorm::KEYS, keys: [GroupNorm::GROUP], in_place: [(0, 0)];
+        keys: GroupNorm::KEYS, keys: [GroupNorm::GROUP], in_place: [(0, 0)],
+        keeps_shape: true, images: 1;
     /// `x, scale, bias, dy[, mean, inverse deviation] → dx, dscale, dbias` of `InstanceNorm`.
     InstanceNormGradient =
         |config| Ok(GroupNormGradient { forward: GroupNorm::by_channel(config)?, x: 0, scale: 1, dy: 3 }),

@@ -11,7 +11,8 @@ use crate::floats::{as_matrix, expect_floats, expect_vectors, map_first_input};
 
 register_signature! {
     /// `x[, scale, bias] → y, mean, deviation`: normalises each row of `x`, flattened to a matrix.
-    LayerNorm = LayerNorm::new, inputs: 1..=3, outputs: 3, keys: LayerNorm::KEYS;
+    LayerNorm = LayerNorm::new, inputs: 1..=3, outputs: 3, keys: LayerNorm::KEYS,
+        keeps_shape: true;
     /// `dy, y, mean, deviation, x[, scale] → dx[, dscale, dbias]` of `LayerNorm`.
     LayerNormGradient = |config| LayerNorm::new(config).map(LayerNormGradient),
         inputs: 5..=6, outputs: 1..=3, keys: LayerNorm::KEYS;

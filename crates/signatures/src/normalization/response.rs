@@ -14,7 +14,8 @@ const PADDLE_KEYS: [(&str, &str); 3] =
 register_signature! {
     /// `x → y[, denominator]`: `y = x / denominator^beta`, where the denominator is `bias` plus
     /// `alpha` times the mean square of a window of channels.
-    LRN = ResponseNorm::caffe2, inputs: 1, outputs: 1..=2, keys: ResponseNorm::KEYS;
+    LRN = ResponseNorm::caffe2, inputs: 1, outputs: 1..=2, keys: ResponseNorm::KEYS,
+        keeps_shape: true, images: 1;
     /// `x, y, dy → dx` of `LRN`.
     LRNGradient = |config| ResponseNorm::caffe2(config).map(ResponseNormGradient),
         inputs: 3, outputs: 1, keys: ResponseNorm::KEYS;

@@ -10,11 +10,13 @@ use crate::floats::{as_matrix, expect_floats, map_first_input};
 
 register_signature! {
     /// `x → y`: the exponentials of each row of `x`, flattened to a matrix, divided by their sum.
-    Softmax = Softmax::new, keys: Softmax::KEYS, in_place: [(0, 0)];
+    Softmax = Softmax::new, keys: Softmax::KEYS, in_place: [(0, 0)],
+        keeps_shape: true;
     /// `y, dy → dx` of `Softmax`.
     SoftmaxGradient = |config| Softmax::new(config).map(SoftmaxGradient), inputs: 2, keys: Softmax::KEYS;
     /// `x → y`: scales the vectors along an axis to unit length.
-    Normalize = Normalize::new, keys: Normalize::KEYS;
+    Normalize = Normalize::new, keys: Normalize::KEYS,
+        keeps_shape: true;
     /// `x, dy → dx` of `Normalize`.
     NormalizeGradient = |config| Normalize::new(config).map(NormalizeGradient), inputs: 2,
         keys: Normalize::KEYS;

@@ -2,15 +2,18 @@
 
 use anyhow::{Result, ensure};
 use doppio_function_registry::{BufferArg, FuncConfig, OutputSpecs, Signature, register_signature};
+use doppio_symbolic::Fact;
 use doppio_tensor::DType;
 
 use super::convolution::Window;
 
 register_signature! {
     /// `x → y`: the largest element of each window, in images of one to three dimensions.
-    MaxPool = Pool::max, keys: Window::KEYS, keys: [Pool::GLOBAL_KEY];
+    MaxPool = Pool::max, keys: Window::KEYS, keys: [Pool::GLOBAL_KEY],
+        images: 1;
     /// `x → y`: the mean of each window, in images of one to three dimensions.
-    AveragePool = Pool::average, keys: Window::KEYS, keys: [Pool::GLOBAL_KEY, Pool::COUNT_KEY];
+    AveragePool = Pool::average, keys: Window::KEYS, keys: [Pool::GLOBAL_KEY, Pool::COUNT_KEY],
+        images: 1;
     /// `x, y, dy → dx` of `MaxPool`. All elements that tie for a maximum get its whole gradient.
     MaxPoolGradient = |config| Pool::max(config).map(PoolGradient), inputs: 3,
         keys: Window::KEYS, keys: [Pool::GLOBAL_KEY];
@@ -68,6 +71,10 @@ impl Signature for Pool {
 
     fn flops(&self, inputs: &[BufferArg], _: &OutputSpecs) -> u64 {
         self.window.slide(&inputs[0]).map_or(0, |geometry| geometry.products())
+    }
+
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
+        self.window.fact(inputs[0], None, None)
     }
 }
 

@@ -1,23 +1,14 @@
-"""The shapes and types of a net's blobs, found by trying its operators on scratch copies."""
+"""The shapes and types of a net's blobs."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from doppio.caffe2 import utils
-from doppio.caffe2._definitions import message_of, name_of
+from doppio import _doppio
+from doppio.caffe2._definitions import name_of, serialized
 from doppio.caffe2._objects import Workspace
-from doppio.caffe2.proto.caffe2_pb2 import OperatorDef, TensorProto
-
-
-def _only_computes(op: OperatorDef) -> bool:
-    """Whether an operator whose inputs are all tensors cannot wait, loop or reach outside."""
-    if op.type in ("Python", "PythonGradient", "Summarize") or any(a.HasField("n") for a in op.arg):
-        return False
-    return bool(op.output) and (bool(op.input) or op.type.endswith("Fill"))
+from doppio.caffe2.proto.caffe2_pb2 import TensorProto
 
 
 def InferShapesAndTypes(
@@ -28,36 +19,19 @@ def InferShapesAndTypes(
 ) -> tuple[dict[str, list[int]], dict[str, int]]:
     """The shape and the `core.DataType` of each blob after `nets`, leaving out the unknown ones.
 
-    The nets start from copies of the current workspace's tensors, or else from zeros of the given
-    dimensions and types. This takes as long as one run.
+    The nets start from blobs of the given dimensions and types. A blob without a type counts as
+    `float32`, or as integers where an operator needs those. With no dimensions they start from
+    copies of the current workspace's tensors, which takes as long as one run.
     """
-    scratch = Workspace()
+    definitions = [serialized(net) for net in nets]
     if blob_dimensions is None:
-        for name, blob in Workspace.current.blobs.items():
-            if blob.is_tensor():
-                scratch.feed_blob(name, blob.fetch())
+        known = _doppio.infer_shapes(definitions, Workspace.current._native)
     else:
-        given_types = {name_of(name): kind for name, kind in (blob_types or {}).items()}
-        for name, shape in blob_dimensions.items():
-            kind = given_types.get(name_of(name), TensorProto.FLOAT)
-            scratch.create_blob(name).tensor().init(list(shape), kind)
-
-    for op in (op for net in nets for op in message_of(net).op):
-        if not (_only_computes(op) and _succeeds(scratch, op)):
-            for name in op.output:
-                scratch.remove_blob(name)
-
-    shapes, types = {}, {}
-    for name, blob in scratch.blobs.items():
-        if isinstance(array := blob.fetch(), np.ndarray):
-            shapes[name] = list(array.shape)
-            types[name] = utils.NumpyArrayToCaffe2Tensor(array.ravel()[:0]).data_type
-    return shapes, types
-
-
-def _succeeds(scratch: Workspace, op: OperatorDef) -> bool:
-    try:
-        scratch.run(op)
-    except RuntimeError:
-        return False
-    return True
+        types = {name_of(name): kind for name, kind in (blob_types or {}).items()}
+        declared = {
+            name_of(name): (list(shape), types.get(name_of(name), TensorProto.FLOAT))
+            for name, shape in blob_dimensions.items()
+        }
+        known = _doppio.infer_shapes(definitions, (declared, declared.keys() <= types.keys()))
+    shapes = {name: shape for name, (shape, _) in known.items()}
+    return shapes, {name: kind for name, (_, kind) in known.items()}

@@ -11,6 +11,7 @@ mod models;
 mod mutation;
 mod search;
 mod seeds;
+mod served;
 mod value;
 
 use std::hash::{DefaultHasher, Hash, Hasher};

@@ -13,13 +13,15 @@ use rand::seq::IndexedRandom;
 use super::call::Call;
 use super::isolation::{self, Worker};
 use super::mutation::{mutate, random_call};
-use super::{generator, scaled, seeds};
+use super::{generator, scaled, seeds, served};
 
 /// Trials a subject, to which each of its arguments adds some.
 const TRIALS: usize = 100;
 const TRIALS_PER_ARGUMENT: usize = 12;
 /// Further trials that a subject gets while none has succeeded.
 const DISCOVERY: usize = 3000;
+/// Beyond the first few, one valid call in so many is also run in a predictor.
+const SERVED_EVERY: usize = 4;
 
 /// An operator or a function.
 pub(super) struct Subject {
@@ -146,7 +148,16 @@ fn explore(subject: &Subject, known: &mut Known, worker: &mut Worker) {
             call
         });
         let workspace = worker.workspace();
-        match worker.attempt(&call, || call.run(&workspace)) {
+        let outcome = worker.attempt(&call, || call.run(&workspace));
+        let is_fresh = outcome.is_ok() && call.earlier_inputs.is_empty();
+        if is_fresh
+            && !subject.is_function
+            && (valid.len() < 6 || done % SERVED_EVERY == 0)
+            && let Err(error) = worker.attempt(&call, || served::check_call(&call, &workspace))
+        {
+            worker.fault("a predictor differs", format_args!("{error:#}: {call}"));
+        }
+        match outcome {
             Ok(()) if valid.len() < 6 => {
                 call.backward_calls(&workspace).into_iter().for_each(|call| learn(known, call));
                 learn(known, call.clone());

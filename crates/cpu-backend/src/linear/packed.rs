@@ -1,0 +1,95 @@
+//! Products with a right operand that is packed ahead of time.
+
+use anyhow::Result;
+use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_kernels::gemm::{Bias, Epilogue, Finiteness, Matrix, gemm_packed, pack, packed_len};
+use doppio_signatures::linear::{PackMatrix, PackedMatMul};
+
+register_function!(PackMatrix, Cpu, pack_matrix);
+register_function!(PackedMatMul, Cpu, packed_mat_mul);
+
+fn pack_matrix(
+    PackMatrix(form): &PackMatrix,
+    inputs: &[BufferArg],
+    outputs: &mut [BufferMut],
+) -> Result<()> {
+    let [depth, columns] = form.size(inputs[0].shape())?;
+    let matrix = match form.transposed {
+        true => Matrix::new(inputs[0].data()?, columns, depth).t(),
+        false => Matrix::new(inputs[0].data()?, depth, columns),
+    };
+    let (packed, unused) = outputs[0].data_mut()?.split_at_mut(packed_len(depth, columns));
+    pack(matrix, packed);
+    unused.fill(0.0);
+    Ok(())
+}
+
+fn packed_mat_mul(
+    keys: &PackedMatMul,
+    inputs: &[BufferArg],
+    outputs: &mut [BufferMut],
+) -> Result<()> {
+    let [rows, depth, columns] = keys.sizes(inputs)?;
+    let y = outputs[0].data_mut()?;
+    if y.is_empty() {
+        return Ok(());
+    }
+    let mut epilogue = Epilogue { min: keys.min, max: keys.max, ..Epilogue::ASSIGN };
+    if let Some(bias) = inputs.get(3) {
+        epilogue.bias = Bias::Columns(bias.data()?);
+    }
+    let x = Matrix::new(inputs[0].data()?, rows, depth);
+    let packed = &inputs[1].data()?[..packed_len(depth, columns)];
+    let scan = |known: &mut Finiteness| *known = Finiteness::of(packed);
+    let finiteness = inputs[1].derived().and_then(|derived| derived.get_if_stable(0, scan));
+    let finiteness = finiteness.map_or(Finiteness::Unknown, |known| *known);
+    gemm_packed(x, packed, finiteness, columns, y, columns, &epilogue);
+    Ok(())
+}
+
+#[cfg(any(test, feature = "testing"))]
+mod cases {
+    use anyhow::Result;
+    use doppio_function_registry::testing::{Case, uniform};
+    use doppio_function_registry::{BoundFunction, FuncConfig, register_cases};
+    use doppio_tensor::ndarray::Ix2;
+    use doppio_tensor::{Device, Tensor};
+
+    register_cases!(|| {
+        let sizes = [[1, 70, 133], [2, 5, 7], [4, 33, 64], [9, 20, 17], [3, 0, 5]];
+        sizes.into_iter().map(product).chain([single_row()]).collect()
+    });
+
+    /// Only this packed form is the same on every processor. The others show in `product`.
+    fn single_row() -> Case {
+        let reference = |inputs: &[Tensor], outputs: &mut [Tensor]| {
+            outputs[0].assign(&[1, 16], &[inputs[0].data::<f32>()?, &[0.0; 11]].concat())?;
+            outputs[1].assign::<f32>(&[0, 5], &[])
+        };
+        Case::new("PackMatrix", [uniform(&[1, 5])], reference).outputs(2)
+    }
+
+    fn pack(transposed: &Tensor) -> Result<[Tensor; 2]> {
+        let mut outputs = <[Tensor; 2]>::default();
+        BoundFunction::new(
+            "PackMatrix",
+            Device::Cpu,
+            &FuncConfig::new().with("transposed", true)?,
+        )?
+        .calc_into(&[transposed.into()], &mut outputs.each_mut())?;
+        Ok(outputs)
+    }
+
+    fn product([rows, depth, columns]: [usize; 3]) -> Case {
+        let w = uniform(&[columns, depth]);
+        let [packed, size] = pack(&w).expect("it is a matrix");
+        let reference = move |inputs: &[Tensor], outputs: &mut [Tensor]| {
+            let x = inputs[0].view::<f32>()?.into_dimensionality::<Ix2>()?;
+            let w = w.view::<f32>()?.into_dimensionality::<Ix2>()?;
+            let y = x.dot(&w.t()) + inputs[3].view::<f32>()?;
+            outputs[0].assign_array(&y.mapv(|y| y.clamp(-1.0, 2.0)))
+        };
+        let inputs = [uniform(&[rows, depth]), packed, size, uniform(&[columns])];
+        Case::new("PackedMatMul", inputs, reference).key("min", -1.0).key("max", 2.0)
+    }
+}

@@ -1,0 +1,170 @@
+//! One set of working buffers, with the net that is bound to them.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+
+use anyhow::{Context, Result, ensure};
+use doppio_blob::BlobHandle;
+use doppio_net::{Net, RunContext};
+use doppio_ops::__private::copy_value;
+use doppio_workspace::Workspace;
+
+use crate::interface::Interface;
+use crate::parent::Fallback;
+use crate::program::Program;
+
+/// What an instance is made from.
+#[derive(Clone, Copy)]
+pub(crate) struct Model<'a> {
+    pub(crate) interface: &'a Interface,
+    pub(crate) program: &'a Program,
+    pub(crate) fallback: Option<&'a Fallback>,
+}
+
+pub(crate) struct Instance {
+    inputs: Vec<InputSlot>,
+    /// Positions in `inputs`, in the order of their names.
+    by_name: Vec<usize>,
+    created: Created,
+    runs_fallback: bool,
+}
+
+struct InputSlot {
+    name: String,
+    blob: BlobHandle,
+    required: bool,
+    /// Whether its default is a real value, and no placeholder.
+    optional: bool,
+    /// Whether the net reads `blob`, rather than the default that it would hide.
+    bound: bool,
+    fed: bool,
+}
+
+/// A program's net, created in a child of the weights' workspace.
+struct Created {
+    workspace: Workspace,
+    net: Net,
+    outputs: Vec<BlobHandle>,
+    /// The blobs to set before each run, as (value, blob).
+    resets: Vec<(BlobHandle, BlobHandle)>,
+}
+
+impl Instance {
+    pub(crate) fn new(Model { interface, program, .. }: Model) -> Result<Self> {
+        let required: HashSet<_> = interface.required.iter().collect();
+        let slot = |(position, name): (usize, &String)| InputSlot {
+            name: name.clone(),
+            blob: BlobHandle::default(),
+            required: required.contains(name),
+            optional: position >= interface.inputs.len(),
+            bound: required.contains(name),
+            fed: false,
+        };
+        let names = interface.inputs.iter().chain(&interface.optional);
+        let mut inputs = Vec::from_iter(names.enumerate().map(slot));
+        let mut by_name = Vec::from_iter(0..inputs.len());
+        by_name.sort_by_key(|&position| &inputs[position].name);
+        let created = Created::new(program, &mut inputs)?;
+        Ok(Self { inputs, by_name, created, runs_fallback: false })
+    }
+
+    /// The blob to write an input into for the next run, if there is such an input.
+    pub(crate) fn feed(&mut self, name: &str) -> Option<BlobHandle> {
+        let found = self.by_name.binary_search_by_key(&name, |&at| &self.inputs[at].name).ok()?;
+        let input = &mut self.inputs[self.by_name[found]];
+        input.fed = true;
+        Some(input.blob.clone())
+    }
+
+    pub(crate) fn forget_inputs(&mut self) {
+        self.inputs.iter_mut().for_each(|input| input.fed = false);
+    }
+
+    pub(crate) fn outputs(&self) -> &[BlobHandle] {
+        &self.created.outputs
+    }
+
+    pub(crate) fn run(
+        &mut self,
+        model: Model,
+        configure: impl FnOnce(RunContext) -> RunContext,
+    ) -> Result<()> {
+        for InputSlot { name, fed, required, .. } in &self.inputs {
+            let all = &model.interface.inputs;
+            ensure!(*fed || !required, "input `{name}` is missing; the model takes {all:?}");
+        }
+        self.bind(model)?;
+        let Created { workspace, net, resets, .. } = &self.created;
+        for (value, blob) in resets {
+            copy_value(&value.read(), &mut blob.write())?;
+        }
+        let mut outcome = net.run(&configure(RunContext::new(workspace)));
+        if let Some(input) = self.inputs.iter().find(|input| !input.fed && !input.optional) {
+            outcome = outcome.with_context(|| {
+                format!("input `{}` was not fed, and has only a placeholder", input.name)
+            });
+        }
+        self.forget_inputs();
+        outcome
+    }
+
+    /// Creates the net again if other defaults are replaced than last time, or if a parent's weights
+    /// have changed. Both are rare.
+    fn bind(&mut self, model: Model) -> Result<()> {
+        let fallback = model.fallback.filter(|fallback| fallback.is_needed());
+        let is_current = self.runs_fallback == fallback.is_some()
+            && self.inputs.iter().all(|input| input.fed == input.bound);
+        if !is_current {
+            self.inputs.iter_mut().for_each(|input| input.bound = input.fed);
+            let program = fallback.map_or(model.program, |fallback| &fallback.program);
+            self.created = Created::new(program, &mut self.inputs)?;
+            self.runs_fallback = fallback.is_some();
+        }
+        Ok(())
+    }
+}
+
+impl Created {
+    fn new(program: &Program, inputs: &mut [InputSlot]) -> Result<Self> {
+        let workspace = program.weights.child();
+        let buffers = Workspace::new();
+        program.buffers.iter().for_each(|(_, buffer)| _ = buffers.create_blob(buffer));
+        workspace.forward_blobs(&buffers, &program.buffers)?;
+        program.private.iter().for_each(|name| _ = workspace.create_local_blob(name));
+
+        let mut bound = HashSet::new();
+        for input in inputs {
+            if input.bound {
+                let blob = workspace.create_local_blob(&input.name);
+                *blob.write() = std::mem::take(&mut *input.blob.write());
+                input.blob = blob;
+                bound.insert(&input.name);
+            } else {
+                // An input that the net writes on some paths may have no default at all.
+                workspace.create_blob(&input.name);
+            }
+        }
+
+        let mut def = Cow::Borrowed(&program.net);
+        let preparations = program.preparations.iter();
+        let needed =
+            preparations.filter(|step| bound.contains(&step.input) || !step.is_done_for_default);
+        let ops = Vec::from_iter(needed.flat_map(|step| step.ops.iter().cloned()));
+        if !ops.is_empty() {
+            ops.iter()
+                .flat_map(|op| &op.output)
+                .for_each(|name| _ = workspace.create_local_blob(name));
+            def.to_mut().op.splice(0..0, ops);
+        }
+
+        let reset = |name: &String| {
+            (program.weights.find_blob(name).unwrap_or_default(), workspace.create_local_blob(name))
+        };
+        let resets =
+            program.resets.iter().filter(|name| !bound.contains(name)).map(reset).collect();
+        let net = Net::new(&workspace, &def)?;
+        let outputs =
+            program.outputs.iter().map(|name| workspace.blob(name)).collect::<Result<_>>()?;
+        Ok(Self { workspace, net, outputs, resets })
+    }
+}

@@ -1,0 +1,138 @@
+//! Replaces the fixed right operand of each matrix product with the form that the kernels read.
+//!
+//! The operand may also be an input with a default, or follow from one by steps such as a
+//! transposition. Those steps and the packing are then that input's [`preparations`], which run once
+//! at load, and again only in a run that replaces the default.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use anyhow::Result;
+use doppio_function_registry::FuncConfig;
+use doppio_graph::pattern::{any, call, call_with_more};
+use doppio_graph::{Graph, NewNode, NodeId, Op, ValueId, rewrite};
+use doppio_signatures::linear::{FullyConnected, MatMul, WeightForm};
+use doppio_symbolic::Fact;
+use doppio_tensor::DType;
+
+use super::Defaults;
+
+/// A matrix with no more columns than this is read as fast where it lies, and packing would pad it.
+const THIN: usize = 4;
+
+/// The most steps between an input and the packing that it is prepared by.
+const MAX_STEPS: usize = 8;
+
+/// Adds a `PackMatrix` for each such operand, which the folding of constants then runs.
+pub(super) fn pack(graph: &mut Graph, defaults: &Defaults) -> Result<()> {
+    let operands = [any(), any()];
+    let [x, weight] = &operands;
+    let dense = call_with_more("FC", &operands) | call_with_more("FCTransposed", &operands);
+    let product = &(dense | call("MatMul", &operands));
+    let mut packed = HashMap::new();
+    rewrite(graph, product, |graph, found| {
+        let node = found.node(graph, product);
+        let weight = found[weight];
+        let Some(form) = weight_form(&node.op) else { return Ok(None) };
+        let anchor = if graph.is_constant(weight) {
+            is_worth_packing(&graph[weight].fact, form).then(|| graph.start(Graph::ROOT))
+        } else {
+            let is_worth = usual_fact(graph, weight, defaults)
+                .is_some_and(|fact| is_worth_packing(&fact, form));
+            (is_worth && node.block == Graph::ROOT).then(|| found.root())
+        };
+        let Some(anchor) = anchor else { return Ok(None) };
+
+        let bias = node.inputs.get(2).copied();
+        let [matrix, size] = match packed.entry((weight, form.axis, form.transposed)) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => *new.insert(add_packing(graph, anchor, weight, form)?),
+        };
+        let config =
+            FuncConfig::new().with("axis", form.x_axis)?.with("flatten", bias.is_none())?;
+        let inputs = Vec::from_iter([found[x], matrix, size].into_iter().chain(bias));
+        NewNode::call("PackedMatMul", config, inputs).map(Some)
+    })
+}
+
+fn weight_form(op: &Op) -> Option<WeightForm> {
+    let dense = op.signature::<FullyConnected>().map(FullyConnected::weight_form);
+    dense.or_else(|| op.signature::<MatMul>()?.weight_form())
+}
+
+fn is_worth_packing(weight: &Fact, form: WeightForm) -> bool {
+    let size = weight.shape().and_then(|shape| form.size(&shape).ok());
+    weight.dtype == Some(DType::F32) && size.is_some_and(|[depth, width]| depth > 0 && width > THIN)
+}
+
+fn add_packing(
+    graph: &mut Graph,
+    anchor: NodeId,
+    weight: ValueId,
+    form: WeightForm,
+) -> Result<[ValueId; 2]> {
+    let config = FuncConfig::new().with("axis", form.axis)?.with("transposed", form.transposed)?;
+    let names = ["packed", "size"].map(|part| format!("{}/{part}", graph[weight].name));
+    let node = graph.insert(anchor, NewNode::call("PackMatrix", config, [weight])?, &names);
+    Ok([0, 1].map(|output| graph[node].outputs[output]))
+}
+
+/// What `value` is when the input that it follows from has its default.
+fn usual_fact(graph: &Graph, value: ValueId, defaults: &Defaults) -> Option<Fact> {
+    let (input, steps) = steps_from_input(graph, value)?;
+    let mut fact = defaults.get(&input)?.clone();
+    for node in steps.into_iter().rev().map(|step| &graph[step]) {
+        fact = node.op.facts(&[&fact], node.outputs.len()).into_iter().next()?;
+    }
+    Some(fact)
+}
+
+/// The value that `value` follows from by pure steps of one input each, and those steps, last first.
+fn steps_from_input(graph: &Graph, mut value: ValueId) -> Option<(ValueId, Vec<NodeId>)> {
+    let mut steps = Vec::new();
+    while let Some(node) = graph.producer(value) {
+        let [input] = graph[node].inputs[..] else { return None };
+        if !graph[node].op.is_pure() || graph[node].outputs[0] != value || steps.len() == MAX_STEPS
+        {
+            return None;
+        }
+        steps.push(node);
+        value = input;
+    }
+    Some((value, steps))
+}
+
+/// For each input with a default, the nodes that pack it, in an order in which they can run.
+pub(crate) fn preparations(graph: &Graph, defaults: &Defaults) -> BTreeMap<ValueId, Vec<NodeId>> {
+    let mut preparations = BTreeMap::<_, Vec<_>>::new();
+    let mut listed = HashSet::new();
+    for node in graph.nodes(Graph::ROOT).filter(|&node| graph[node].op.name() == "PackMatrix") {
+        let source = steps_from_input(graph, graph[node].inputs[0]);
+        if let Some((input, steps)) = source.filter(|(input, _)| defaults.contains_key(input)) {
+            let new = steps.into_iter().rev().chain([node]).filter(|&step| listed.insert(step));
+            preparations.entry(input).or_default().extend(new);
+        }
+    }
+    preparations
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::Model;
+
+    #[test]
+    fn the_weights_of_every_product_are_packed() {
+        let mut model = Model::new(&[3, 2, 4]);
+        model.dense("x", "y", [7, 4]).set_arg("axis", 2);
+        let weight = model.weight(&[14, 9]);
+        model.op("FCTransposed", ["y", &weight, "w9"], "y");
+        model.named_weight("w9", &[9]);
+        let weight = model.weight(&[17, 9]);
+        model.op("MatMul", ["y", &weight], "y").set_arg("trans_b", 1);
+        let weight = model.weight(&[6, 17]);
+        model.op("Transpose", [&*weight], "transposed");
+        model.op("MatMul", ["y", "transposed"], "y");
+        model.op("Relu", ["y"], "y");
+        assert_eq!(model.optimized_types(&["y"]), ["PackedMatMul"; 4]);
+    }
+}
