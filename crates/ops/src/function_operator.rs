@@ -7,13 +7,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::LazyLock;
 
 use anyhow::{Result, bail};
 use doppio_function_registry::{FuncConfig, find_function};
 use doppio_net::__private::OperatorFamily;
 use doppio_net::gradient::Backward;
 use doppio_net::{OpContext, Operator, OperatorOptions, find_operator};
+use doppio_process::sync::LazyLock;
 use doppio_proto::OperatorDef;
 use doppio_tensor::Arity;
 

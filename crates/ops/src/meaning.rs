@@ -5,11 +5,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::LazyLock;
 
 use anyhow::Result;
 use doppio_function_registry::__private::Call;
 use doppio_net::find_operator;
+use doppio_process::sync::LazyLock;
 use doppio_proto::OperatorDef;
 use doppio_symbolic::Fact;
 

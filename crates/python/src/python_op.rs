@@ -26,7 +26,9 @@ impl CallPython {
             named(&def.output, cx.outputs()),
         );
         Python::attach(|py| {
-            Ok(Self(py.import("doppio.caffe2._python_op")?.call_method1("create", arguments)?.unbind()))
+            Ok(Self(
+                py.import("doppio.caffe2._python_op")?.call_method1("create", arguments)?.unbind(),
+            ))
         })
     }
 }

@@ -59,5 +59,7 @@ def test_shapes_follow_computed_shapes_and_branches_without_allocating():
     net.If("flag", "y", then_net=then.Proto(), else_net=otherwise.Proto())
     net.Reshape(["y", net.Shape("like", "shape")], ["z", "old"])
     huge = 1 << 20
-    shapes, _ = workspace.InferShapesAndTypes([net], {"x": [huge, huge], "like": [4, huge, 1 << 18]})
+    shapes, _ = workspace.InferShapesAndTypes(
+        [net], {"x": [huge, huge], "like": [4, huge, 1 << 18]}
+    )
     assert shapes["z"] == [4, huge, 1 << 18]
