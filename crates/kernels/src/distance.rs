@@ -1,7 +1,6 @@
 //! Sums over the pairs of elements of two slices, which must be equally long.
 
-use crate::simd::{Floats, Simd, dispatch};
-use crate::span::for_vectors;
+use doppio_simd::{Floats, Simd, dispatch, for_vectors};
 
 macro_rules! pairwise_sums {
     ($($(#[$doc:meta])+ $name:ident = |$a:ident, $b:ident| $term:expr;)+) => {$(
@@ -11,7 +10,8 @@ macro_rules! pairwise_sums {
             dispatch!(|s| {
                 let mut sum = s.zero();
                 for_vectors!(s, a.len(), |at| {
-                    let ($a, $b) = (at.load(a), at.load(b));
+                    let $a = at.load(a);
+                    let $b = at.load(b);
                     sum = sum + $term;
                 });
                 sum.sum()

@@ -3,16 +3,14 @@
 //! A running average that decays below the normal floats is set to zero. Rounding would otherwise
 //! hold it among the subnormal ones for good, and many processors are far slower on those.
 
+use doppio_simd::cache::LINE_FLOATS;
+use doppio_simd::{Floats, Simd, Span, dispatch, for_vectors};
+use doppio_threads::{min_task_rows, parallel_chunks_of};
+
 use crate::embedding::{Indices, prefetch_row};
-use crate::simd::{Floats, Simd, dispatch};
-use crate::span::{Span, for_vectors, min_task_rows};
-use crate::threads::parallel_chunks_of;
 
 /// How many rows ahead a sparse step asks for.
 const LOOKAHEAD: usize = 8;
-
-/// Threads share arrays out by cache lines.
-const LINE_FLOATS: usize = 16;
 
 /// How a step follows from the gradient `g`. `w`, `m` and `v` are the [`Arrays`].
 #[derive(Clone, Copy, Debug)]
@@ -52,7 +50,10 @@ impl Rule {
             min_lines,
             |line, [w, m, v, step, rate]| {
                 let gradient = gradient.map(|all| &all[line * LINE_FLOATS..]);
-                self.apply_here(gradient, Arrays { state: [w, m, v], reports: [step, rate] });
+                self.apply_on_this_thread(
+                    gradient,
+                    Arrays { state: [w, m, v], reports: [step, rate] },
+                );
             },
         );
     }
@@ -76,11 +77,11 @@ impl Rule {
                 state: arrays.state.each_mut().map(|array| row_of(array, index, width)),
                 reports: arrays.reports.each_mut().map(|array| row_of(array, position, width)),
             };
-            self.apply_here(gradient.map(|all| &all[position * width..]), rows);
+            self.apply_on_this_thread(gradient.map(|all| &all[position * width..]), rows);
         }
     }
 
-    fn apply_here(&self, gradient: Option<&[f32]>, arrays: Arrays) {
+    fn apply_on_this_thread(&self, gradient: Option<&[f32]>, arrays: Arrays) {
         let Arrays { state: [w, m, v], reports: [steps, rates] } = arrays;
         dispatch!(|s| self.apply_with(s, gradient, [w, m, v], steps, rates));
     }
@@ -96,10 +97,14 @@ impl Rule {
     ) {
         match *self {
             Self::Momentum { rate, momentum, nesterov } => for_vectors!(s, m.len(), |at| {
-                let pull = s.splat(rate) * at.load(gradient.unwrap_or(steps));
-                let velocity = keep(at, s.splat(momentum).mul_add(at.load(m), pull), m);
-                let step =
-                    if nesterov { s.splat(momentum).mul_add(velocity, pull) } else { velocity };
+                let scaled_gradient = s.splat(rate) * at.load(gradient.unwrap_or(steps));
+                let velocity =
+                    store_moment(at, s.splat(momentum).mul_add(at.load(m), scaled_gradient), m);
+                let step = if nesterov {
+                    s.splat(momentum).mul_add(velocity, scaled_gradient)
+                } else {
+                    velocity
+                };
                 report(at, step, steps);
                 if !w.is_empty() {
                     at.store(at.load(w) - step, w);
@@ -110,7 +115,7 @@ impl Rule {
                     let g = s
                         .splat(weight_decay)
                         .mul_add(at.load(w), at.load(gradient.unwrap_or(steps)));
-                    let squares = keep(at, s.splat(decay).mul_add(at.load(m), g * g), m);
+                    let squares = store_moment(at, s.splat(decay).mul_add(at.load(m), g * g), m);
                     let rate = s.splat(rate) / (squares.sqrt() + s.splat(epsilon));
                     at.store(rate.mul_add(g, at.load(w)), w);
                     report(at, rate * g, steps);
@@ -130,7 +135,8 @@ impl Rule {
                 })
             }
             Self::Adadelta { rate, epsilon, decay } => for_vectors!(s, m.len(), |at| {
-                let (g, epsilon) = (at.load(gradient.unwrap_or(steps)), s.splat(epsilon));
+                let g = at.load(gradient.unwrap_or(steps));
+                let epsilon = s.splat(epsilon);
                 let step =
                     g * ((at.load(v) + epsilon) / (average(at, decay, g * g, m) + epsilon)).sqrt();
                 average(at, decay, step * step, v);
@@ -138,9 +144,13 @@ impl Rule {
             }),
             Self::RmsProp { rate, epsilon, decay, momentum } => for_vectors!(s, m.len(), |at| {
                 let g = at.load(gradient.unwrap_or(steps));
-                let pull =
+                let scaled_gradient =
                     s.splat(rate) * g / (average(at, decay, g * g, m) + s.splat(epsilon)).sqrt();
-                report(at, keep(at, s.splat(momentum).mul_add(at.load(v), pull), v), steps);
+                report(
+                    at,
+                    store_moment(at, s.splat(momentum).mul_add(at.load(v), scaled_gradient), v),
+                    steps,
+                );
             }),
         }
     }
@@ -161,10 +171,12 @@ pub fn row_wise_adagrad(
             prefetch_row(parameter, upcoming, width);
             prefetch_row(moments, upcoming, 1);
         }
-        let (w, g) = (row_of(parameter, index, width), &gradient[position * width..]);
+        let w = row_of(parameter, index, width);
+        let g = &gradient[position * width..];
         let weight_decay = weight_decay(index);
         dispatch!(|s| {
-            let (weight_decay, mut squares) = (s.splat(weight_decay), s.zero());
+            let weight_decay = s.splat(weight_decay);
+            let mut squares = s.zero();
             for_vectors!(s, width, |at| {
                 let g = weight_decay.mul_add(at.load(w), at.load(g));
                 squares = g.mul_add(g, squares);
@@ -184,7 +196,7 @@ fn row_of(array: &mut [f32], index: usize, width: usize) -> &mut [f32] {
 
 /// Stores and returns a moment, with subnormal values set to zero.
 #[inline(always)]
-fn keep<S: Simd>(at: Span<S>, value: S::F32, moment: &mut [f32]) -> S::F32 {
+fn store_moment<S: Simd>(at: Span<S>, value: S::F32, moment: &mut [f32]) -> S::F32 {
     let s = value.simd();
     let value = s.select(value.abs().lt(s.splat(f32::MIN_POSITIVE)), s.zero(), value);
     at.store(value, moment);
@@ -195,7 +207,7 @@ fn keep<S: Simd>(at: Span<S>, value: S::F32, moment: &mut [f32]) -> S::F32 {
 #[inline(always)]
 fn average<S: Simd>(at: Span<S>, decay: f32, value: S::F32, moment: &mut [f32]) -> S::F32 {
     let s = value.simd();
-    keep(at, s.splat(decay).mul_add(at.load(moment), s.splat(1.0 - decay) * value), moment)
+    store_moment(at, s.splat(decay).mul_add(at.load(moment), s.splat(1.0 - decay) * value), moment)
 }
 
 #[inline(always)]
@@ -207,20 +219,22 @@ fn report<S: Simd>(at: Span<S>, value: S::F32, to: &mut [f32]) {
 
 #[cfg(test)]
 mod tests {
+    use doppio_gemm::testing::for_each_isa;
+
     use super::*;
-    use crate::simd::for_each_isa;
 
     #[test]
     fn an_idle_momentum_reaches_zero_and_moves_the_parameter_by_its_series() {
         for_each_isa(|| {
-            let (mut w, mut m) = ([0.0; 19], [1.0; 19]);
+            let mut w = [0.0; 19];
+            let mut m = [1.0; 19];
             for _ in 0..1200 {
                 let arrays = Arrays { state: [&mut w, &mut m, &mut []], ..Arrays::default() };
                 Rule::Momentum { rate: 1.0, momentum: 0.9, nesterov: false }
                     .apply(Some(&[0.0; 19]), arrays);
             }
             assert_eq!(m, [0.0; 19]);
-            crate::testing::assert_close(&w, &[-9.0; 19], 1e-4, "the parameter");
+            doppio_gemm::testing::assert_close(&w, &[-9.0; 19], 1e-4, "the parameter");
         });
     }
 }

@@ -1,11 +1,21 @@
 //! Maximum and average pooling of images with channels last.
+//!
+//! The vectors run along the channels. Each output pixel reduces the part of its window that lies in
+//! the image, four vectors at a time, so padding is never read or made.
+//!
+//! A maximum that keeps NaN takes three instructions on x86. So the loop takes the plain one, and
+//! sums the window on the side. Only where that sum is NaN does it go over the window again.
+
+use doppio_gemm::extent;
+use doppio_simd::{Floats, Simd, dispatch, outlined};
+use doppio_threads::parallel_chunks;
 
 use crate::conv::{Window, volume};
-use crate::gemm::extent;
-use crate::simd::{Floats, Simd, dispatch};
-use crate::threads::parallel_chunks;
 
 const MIN_TASK_READS: usize = 1 << 16;
+
+/// Most nets take maxima over this window. Its loops get a copy that the compiler unrolls.
+const COMMON_WINDOW: [usize; 2] = [3, 3];
 
 /// A pooling of a batch of images.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,10 +89,11 @@ fn pool_lines<S: Simd, const MAX: bool>(
     let [height, width] = window.output(input);
     let line_len = input[1].saturating_mul(channels);
     // A dilation too large for this is never taken.
-    let steps =
+    let strides =
         [window.dilation[0].wrapping_mul(line_len), window.dilation[1].wrapping_mul(channels)];
     for (line, y) in (first..).zip(y.chunks_mut(width.saturating_mul(y_stride))) {
-        let (image, position) = (&x[line / height * input[0] * line_len..], line % height);
+        let image = &x[line / height * input[0] * line_len..];
+        let position = line % height;
         let lines = window.taps_inside(0, position, input[0]);
         let top = image
             .as_ptr()
@@ -95,22 +106,28 @@ fn pool_lines<S: Simd, const MAX: bool>(
                 first: top
                     .wrapping_add(window.pixel(1, column, columns.start).wrapping_mul(channels)),
                 counts: [lines.len(), columns.len()],
-                steps,
-                initial: if MAX { initial_maximum(counted == 0) } else { 0.0 },
+                strides,
                 divisor: counted.max(1) as f32,
             };
             // SAFETY: only the taps inside the image are counted, and `x` was measured.
-            unsafe { pixels.reduce::<S, MAX>(s, &mut y[..channels]) };
+            unsafe {
+                if MAX && pixels.counts == COMMON_WINDOW {
+                    Pixels { counts: COMMON_WINDOW, ..pixels }
+                        .reduce::<S, MAX>(s, &mut y[..channels]);
+                } else {
+                    pixels.reduce::<S, MAX>(s, &mut y[..channels]);
+                }
+            }
         }
     }
 }
 
 /// The pixels of an image under one window, as lines and columns.
+#[derive(Clone, Copy)]
 struct Pixels {
     first: *const f32,
     counts: [usize; 2],
-    steps: [usize; 2],
-    initial: f32,
+    strides: [usize; 2],
     divisor: f32,
 }
 
@@ -145,46 +162,106 @@ impl Pixels {
         count: usize,
         y: &mut [f32],
     ) {
-        let mut totals = [s.splat(self.initial); V];
+        let y = &mut y[channel..][..(V - 1) * S::LANES + count];
+        let mut sums = [s.zero(); V];
+        let mut maxima = [s.splat(self.initial_maximum()); V];
+        // SAFETY: the caller vouches for these channels.
+        unsafe {
+            self.for_each::<S, V>(
+                s,
+                channel,
+                count,
+                #[inline(always)]
+                |vector, value| {
+                    sums[vector] = sums[vector] + value;
+                    maxima[vector] = maxima[vector].max(value);
+                },
+            );
+        }
+        let mut total = sums[0];
+        for vector in 0..V {
+            let result = if MAX { maxima[vector] } else { sums[vector] / s.splat(self.divisor) };
+            result.store_partial(&mut y[vector * S::LANES..][..count]);
+            if vector > 0 {
+                total = total + sums[vector];
+            }
+        }
+        if MAX && !s.all(total.eq(total)) {
+            std::hint::cold_path();
+            let pixels = *self;
+            // SAFETY: as above.
+            outlined!(s, unsafe { pixels.maxima_with_nan(s, channel, y) });
+        }
+    }
+
+    /// The slower maximum that keeps NaN, of as many channels as `y` has.
+    #[inline(always)]
+    unsafe fn maxima_with_nan<S: Simd>(&self, s: S, channel: usize, y: &mut [f32]) {
+        for (index, y) in y.chunks_mut(S::LANES).enumerate() {
+            let mut maximum = s.splat(self.initial_maximum());
+            // SAFETY: the caller vouches for these channels.
+            unsafe {
+                self.for_each::<S, 1>(
+                    s,
+                    channel + index * S::LANES,
+                    y.len(),
+                    #[inline(always)]
+                    |_, value| maximum = value.maximum(maximum),
+                );
+            }
+            maximum.store_partial(y);
+        }
+    }
+
+    #[inline(always)]
+    fn initial_maximum(&self) -> f32 {
+        initial_maximum(self.counts[0] == 0 || self.counts[1] == 0)
+    }
+
+    /// Calls `visit` with the index and the value of each of `V` vectors of each pixel.
+    #[inline(always)]
+    unsafe fn for_each<S: Simd, const V: usize>(
+        &self,
+        s: S,
+        channel: usize,
+        count: usize,
+        mut visit: impl FnMut(usize, S::F32),
+    ) {
         let mut line = self.first.wrapping_add(channel);
         for _ in 0..self.counts[0] {
             let mut pixel = line;
             for _ in 0..self.counts[1] {
-                for (v, total) in totals.iter_mut().enumerate() {
+                for vector in 0..V {
                     // SAFETY: the caller vouches for these channels.
-                    let value = unsafe { s.read_up_to(pixel.add(v * S::LANES), count) };
-                    *total = if MAX { value.maximum(*total) } else { value + *total };
+                    visit(vector, unsafe { s.read_up_to(pixel.add(vector * S::LANES), count) });
                 }
-                pixel = pixel.wrapping_add(self.steps[1]);
+                pixel = pixel.wrapping_add(self.strides[1]);
             }
-            line = line.wrapping_add(self.steps[0]);
-        }
-        for (v, &total) in totals.iter().enumerate() {
-            let result = if MAX { total } else { total / s.splat(self.divisor) };
-            result.store_partial(&mut y[channel + v * S::LANES..][..count]);
+            line = line.wrapping_add(self.strides[0]);
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use doppio_gemm::testing::{Cases, assert_close, for_each_isa, window_maximum};
+
     use super::*;
     use crate::conv::tests::{random_window, tapped};
-    use crate::simd::for_each_isa;
-    use crate::testing::{Cases, assert_close, window_maximum};
 
     #[test]
     fn pooling_matches_the_reference() {
         crate::set_num_threads(3);
         let mut cases = Cases::new(1);
         for _ in 0..300 {
-            let (window, input) =
-                (random_window(&mut cases), [(); 2].map(|()| cases.pick(&[0, 1, 4, 7, 30])));
-            let (batch, channels, count_padding) =
-                (cases.size(1..=2), cases.size(1..=90), cases.flip());
+            let window = random_window(&mut cases);
+            let input = [(); 2].map(|()| cases.pick(&[0, 1, 4, 7, 30]));
+            let batch = cases.size(1..=2);
+            let channels = cases.size(1..=90);
+            let count_padding = cases.flip();
             let reduction = cases.pick(&[Reduction::Max, Reduction::Average { count_padding }]);
-            let (pool, stride) =
-                (Pool2d { batch, input, channels, window }, channels + cases.pick(&[0, 3]));
+            let pool = Pool2d { batch, input, channels, window };
+            let stride = channels + cases.pick(&[0, 3]);
             let mut x = cases.values(batch * volume(&input) * channels);
             let rarity = cases.pick(&[1, 10, usize::MAX]);
             cases.sprinkle(&mut x, rarity);

@@ -1,6 +1,9 @@
 //! Folding rows or columns of a matrix. Totals are 64 bits wide, so long `f32` sums stay accurate.
+//!
+//! Along a row, independent totals fill the vectors and are merged pairwise at the end. Down the
+//! columns, each lane is a total of its own.
 
-use crate::simd::{Floats, Simd, dispatch};
+use doppio_simd::{Floats, Simd, dispatch};
 
 /// Independent totals along a row: enough to fill the widest registers and hide their latency.
 const LANES: usize = 32;
@@ -112,7 +115,8 @@ impl Foldable for f32 {
 /// the negated elements.
 #[inline(always)]
 fn row_extremes<S: Simd, const MAX: bool>(s: S, x: &[f32], lines: Lines, totals: &mut [f64]) {
-    let (fold, sign) = if MAX { (Fold::Max, 1.0) } else { (Fold::Min, -1.0) };
+    let fold = if MAX { Fold::Max } else { Fold::Min };
+    let sign = if MAX { 1.0 } else { -1.0 };
     if lines.len < S::LANES {
         return fold_lines(fold, x, lines, totals);
     }
@@ -213,8 +217,9 @@ fn fold_long<T: Foldable>(fold: Fold, x: &[T], total: T::Total) -> T::Total {
 
 #[cfg(test)]
 mod tests {
+    use doppio_gemm::testing::for_each_isa;
+
     use super::*;
-    use crate::simd::for_each_isa;
 
     fn fold_all(fold: Fold, x: &[f32]) -> f64 {
         let mut total = [f64::start(fold)];

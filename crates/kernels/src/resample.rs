@@ -1,7 +1,6 @@
 //! Weighted sums of pixels whose channels lie together.
 
-use crate::simd::{Floats, Simd, dispatch};
-use crate::span::for_vectors;
+use doppio_simd::{Floats, Simd, dispatch, for_vectors};
 
 /// One pixel's share of a sum.
 #[derive(Clone, Copy, Debug)]
@@ -20,7 +19,8 @@ pub fn blend(image: &[f32], taps: &[Tap], y: &mut [f32]) {
 #[inline(always)]
 fn blend_with<S: Simd>(s: S, image: &[f32], taps: &[Tap], y: &mut [f32]) {
     const VECTORS: usize = 4;
-    let (channels, block) = (y.len(), VECTORS * S::LANES);
+    let channels = y.len();
+    let block = VECTORS * S::LANES;
     let whole = channels - channels % block;
     for start in (0..whole).step_by(block) {
         let mut sums = [s.zero(); VECTORS];
@@ -45,16 +45,17 @@ fn blend_with<S: Simd>(s: S, image: &[f32], taps: &[Tap], y: &mut [f32]) {
 
 #[cfg(test)]
 mod tests {
+    use doppio_gemm::testing::{Cases, assert_close, for_each_isa};
+
     use super::{Tap, blend};
-    use crate::simd::for_each_isa;
-    use crate::testing::{Cases, assert_close};
 
     #[test]
     fn every_channel_is_blended() {
         let taps = [Tap { pixel: 2, weight: 0.25 }, Tap { pixel: 0, weight: -2.0 }];
         for_each_isa(|| {
             for channels in [0, 1, 19, 64, 85] {
-                let (x, mut y) = (Cases::new(1).values(3 * channels), vec![9.0; channels]);
+                let x = Cases::new(1).values(3 * channels);
+                let mut y = vec![9.0; channels];
                 blend(&x, &taps, &mut y);
                 let expected = (0..channels).map(|c| 0.25 * x[2 * channels + c] - 2.0 * x[c]);
                 assert_close(&y, &Vec::from_iter(expected), 1e-6, channels);

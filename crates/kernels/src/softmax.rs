@@ -1,8 +1,10 @@
 //! Softmax over the rows of a matrix.
+//!
+//! A row takes three passes: for its maximum, for the exponentials of its distances from that, which
+//! cannot overflow, and to divide by their sum.
 
-use crate::simd::{Floats, Simd, dispatch};
-use crate::span::{for_vectors, min_task_rows};
-use crate::threads::parallel_chunks;
+use doppio_simd::{Floats, Simd, dispatch, for_vectors};
+use doppio_threads::{min_task_rows, parallel_chunks};
 
 /// An exponential costs about as much as this many light operations.
 const EXP_COST: usize = 8;
@@ -21,7 +23,8 @@ fn softmax_row<S: Simd>(s: S, x: Option<&[f32]>, y: &mut [f32]) {
     const LOWEST: f32 = f32::NEG_INFINITY;
     let mut largest = s.splat(LOWEST);
     for_vectors!(s, y.len(), |at| largest = at.load_or(x.unwrap_or(y), LOWEST).max(largest));
-    let (largest, mut sum) = (s.splat(largest.max_lane()), s.zero());
+    let largest = s.splat(largest.max_lane());
+    let mut sum = s.zero();
     for_vectors!(s, y.len(), |at| {
         let power = (at.load_or(x.unwrap_or(y), LOWEST) - largest).exp();
         sum = sum + power;
@@ -46,9 +49,9 @@ pub fn softmax_gradient(y: &[f32], dy: &[f32], dx: &mut [f32], columns: usize) {
 
 #[cfg(test)]
 mod tests {
+    use doppio_gemm::testing::{Cases, assert_close, for_each_isa};
+
     use super::*;
-    use crate::simd::for_each_isa;
-    use crate::testing::{Cases, assert_close};
 
     #[test]
     fn large_and_masked_logits_give_probabilities() {

@@ -1,9 +1,12 @@
 //! Products of a sparse matrix and a dense one. Indices out of range panic.
+//!
+//! The sparse one is in compressed sparse row (CSR) form. Each of its elements adds a multiple of one
+//! dense row to a row of the result, so the vectors run along the dense rows.
 
 use std::ops::Range;
 
-use crate::simd::{Floats, Simd, dispatch};
-use crate::threads::parallel_chunks;
+use doppio_simd::{Floats, Simd, dispatch};
+use doppio_threads::parallel_chunks;
 
 /// Vectors of an output row that stay in registers while its terms are summed.
 const TILE: usize = 8;
@@ -87,7 +90,8 @@ fn add_tile<S: Simd, const VECTORS: usize>(
     let mut sums = [s.zero(); VECTORS];
     for at in a.span(row) {
         let (index, value) = a.element(at);
-        let (terms, value) = (&b[index * stride..][..band], s.splat(value));
+        let terms = &b[index * stride..][..band];
+        let value = s.splat(value);
         for (vector, sum) in sums.iter_mut().enumerate() {
             *sum = s.load_partial(&terms[vector * S::LANES..]).mul_add(value, *sum);
         }
@@ -109,7 +113,8 @@ fn scatter_rows<S: Simd>(s: S, a: Compressed, b: &[f32], c: &mut [f32], width: u
     for (row, terms) in b.chunks_exact(width.max(1)).enumerate() {
         for at in a.span(row) {
             let (index, value) = a.element(at);
-            let (sums, factor) = (&mut c[index * width..][..width], s.splat(value));
+            let sums = &mut c[index * width..][..width];
+            let factor = s.splat(value);
             for (sums, terms) in sums.chunks_exact_mut(S::LANES).zip(terms.chunks_exact(S::LANES)) {
                 s.load(terms).mul_add(factor, s.load(sums)).store(sums);
             }
@@ -120,17 +125,17 @@ fn scatter_rows<S: Simd>(s: S, a: Compressed, b: &[f32], c: &mut [f32], width: u
     }
 }
 
-/// Adds to `values` the elements of `a · bᵀ` at the places of `pattern`. Both have `depth` columns.
+/// Adds to `values` the elements of `a · bᵀ` at the places of `pattern`. Both have `k` columns.
 pub fn add_sampled_product(
     pattern: Compressed,
     a: &[f32],
     b: &[f32],
-    depth: usize,
+    k: usize,
     values: &mut [f32],
 ) {
     assert_eq!(values.len(), pattern.indices.len());
-    parallel_chunks(values, 1, MIN_WORK / depth.max(1), |first, values| {
-        dispatch!(|s| add_samples(s, pattern, [a, b], depth, first, values));
+    parallel_chunks(values, 1, MIN_WORK / k.max(1), |first, values| {
+        dispatch!(|s| add_samples(s, pattern, [a, b], k, first, values));
     });
 }
 
@@ -139,7 +144,7 @@ fn add_samples<S: Simd>(
     s: S,
     pattern: Compressed,
     [a, b]: [&[f32]; 2],
-    depth: usize,
+    k: usize,
     first: usize,
     values: &mut [f32],
 ) {
@@ -148,12 +153,14 @@ fn add_samples<S: Simd>(
         while pattern.span(row).end <= at {
             row += 1;
         }
-        let (a, b) =
-            (&a[row * depth..][..depth], &b[pattern.indices[at] as usize * depth..][..depth]);
+        let a = &a[row * k..][..k];
+        let b = &b[pattern.indices[at] as usize * k..][..k];
         // Two sums take turns, which halves the chain of dependent additions.
-        let (mut sum, mut other) = (s.zero(), s.zero());
+        let mut sum = s.zero();
+        let mut other = s.zero();
         for (a, b) in a.chunks(S::LANES).zip(b.chunks(S::LANES)) {
-            (sum, other) = (other, s.load_partial(a).mul_add(s.load_partial(b), sum));
+            sum = s.load_partial(a).mul_add(s.load_partial(b), sum);
+            std::mem::swap(&mut sum, &mut other);
         }
         *value += (sum + other).sum();
     }
@@ -161,16 +168,17 @@ fn add_samples<S: Simd>(
 
 #[cfg(test)]
 mod tests {
+    use doppio_gemm::testing::{Cases, assert_close, for_each_isa};
+
     use super::*;
-    use crate::simd::for_each_isa;
-    use crate::testing::{Cases, assert_close};
 
     #[test]
     fn products_match_a_loop_over_the_elements() {
         for_each_isa(|| {
             let mut cases = Cases::new(4);
             for width in [0, 1, 2, 9, 64, 65, 150] {
-                let (rows, columns) = (cases.size(0..=9), cases.size(1..=9));
+                let rows = cases.size(0..=9);
+                let columns = cases.size(1..=9);
                 let places: Vec<_> = (0..rows * columns)
                     .filter(|_| cases.flip())
                     .map(|at| (at / columns, at % columns))
@@ -179,11 +187,9 @@ mod tests {
                     .map(|row| places.partition_point(|place| place.0 < row) as i32)
                     .collect();
                 let indices: Vec<_> = places.iter().map(|place| place.1 as i32).collect();
-                let (values, by_row, by_column) = (
-                    cases.values(places.len()),
-                    cases.values(rows * width),
-                    cases.values(columns * width),
-                );
+                let values = cases.values(places.len());
+                let by_row = cases.values(rows * width);
+                let by_column = cases.values(columns * width);
 
                 let mut expected = [by_row.clone(), by_column.clone(), values.clone()];
                 let mut found = expected.clone();

@@ -1,10 +1,10 @@
-//! Runs the real queue, cancellation and blob-lock code through thousands of thread schedules.
+//! Runs the real queue, cancellation, blob-lock and compute-pool code through many thread schedules.
 //!
 //! That code takes its primitives from `crate::sync`. This crate compiles the same files against a
 //! `sync` made of [shuttle](https://docs.rs/shuttle)'s, so nothing else needs a second build. A
 //! deadlock, lost wake-up or failed assertion prints the schedule that replays it.
 #![cfg(test)]
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 #![allow(
     dead_code,
     unreachable_pub,
@@ -20,14 +20,20 @@ extern crate self as doppio_net;
 mod error;
 #[path = "../../blob/src/handle.rs"]
 mod handle;
+#[path = "../../threads/src/partition.rs"]
+mod partition;
 #[path = "../../queue-ops/src/ring.rs"]
 mod ring;
 #[path = "../../net/src/wait/mod.rs"]
 mod wait;
 #[path = "../../net/src/wiring.rs"]
 mod wiring;
+#[path = "../../threads/src/workers.rs"]
+#[allow(unsafe_code, reason = "a worker borrows the job from the caller's stack")]
+mod workers;
 
 mod locks;
+mod pool;
 mod queues;
 mod sync;
 

@@ -1,7 +1,7 @@
 //! Shuttle's primitives, with the methods of those that they stand in for.
 
 pub(crate) use doppio_process::Origin;
-pub(crate) use shuttle::sync::atomic::{AtomicBool, AtomicU64};
+pub(crate) use shuttle::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 pub(crate) use shuttle::sync::{RwLockReadGuard, RwLockWriteGuard};
 pub(crate) use shuttle::thread;
 
@@ -39,3 +39,10 @@ impl<T> RwLock<T> {
 pub(crate) fn retry_briefly<T>(_: impl FnMut() -> Option<T>) -> Option<T> {
     None
 }
+
+/// Here too, one look stands for any amount of spinning.
+pub(crate) fn spin_briefly(ready: impl Fn() -> bool) -> bool {
+    ready()
+}
+
+pub(crate) use spin_briefly as spin_before_sleep;

@@ -1,17 +1,19 @@
-//! Convolution as a product whose left operand is the image itself.
+//! Convolution as a product whose left operand is the image itself, which is called implicit GEMM.
 //!
 //! With channels last, the pixels under a filter are a few contiguous runs, which the product reads
-//! where they lie. Only padding needs a copy, of one band of the image at a time.
+//! where they lie. So the matrix of im2col is never made. Only padding needs a copy, of one band of
+//! the image at a time.
 
 use std::ops::Range;
 
+use doppio_gemm::skipping::{self, Source};
+use doppio_gemm::{
+    Finiteness, Lhs, Matrix, Packing, Target, for_parts, multiply_packed, tile_shape,
+};
+use doppio_simd::cache::l2_floats;
+use doppio_threads::{pieces, with_scratch};
+
 use super::shape::{Conv2d, Window, volume};
-use crate::cache::l2_floats;
-use crate::gemm::schedule::{Packing, for_parts, multiply_packed, pieces};
-use crate::gemm::skipping::{self, Source};
-use crate::gemm::tile::{Left, TILE_ROWS};
-use crate::gemm::{Finiteness, Matrix, Target};
-use crate::scratch::with_scratch;
 
 /// What a product does with the zeros of the image.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,11 +26,12 @@ pub(super) enum Zeros {
 impl Zeros {
     /// The faster way for these images.
     pub(super) fn for_images(conv: &Conv2d, x: &[f32], filter: Finiteness) -> Self {
-        let (channels, [depth, columns]) = (conv.in_channels, conv.filter().group_matrix());
+        let channels = conv.in_channels;
+        let [k, n] = conv.filter().group_matrix();
         let pays = conv.groups == 1
             && !x.is_empty()
-            && columns.is_multiple_of(skipping::block_width())
-            && skipping::suits_shape([volume(&conv.output()), depth, columns], channels)
+            && n.is_multiple_of(skipping::nc())
+            && skipping::suits_shape([volume(&conv.output()), k, n], channels)
             && skipping::has_enough_zeros(Matrix::new(x, x.len() / channels, channels));
         if pays { Self::Skip(filter) } else { Self::Multiply }
     }
@@ -46,10 +49,13 @@ pub(super) unsafe fn convolve(
 ) {
     let mut conv = *conv;
     if conv.window.is_pointwise() {
-        (conv.batch, conv.input) = (1, [1, conv.batch * conv.input[0] * conv.input[1]]);
+        conv.input = [1, conv.batch * conv.input[0] * conv.input[1]];
+        conv.batch = 1;
     }
-    let ([depth, columns], output) = (conv.filter().group_matrix(), conv.output());
-    let (pixels, image_len) = (output[0] * output[1], conv.image_len());
+    let [k, n] = conv.filter().group_matrix();
+    let output = conv.output();
+    let pixels = output[0] * output[1];
+    let image_len = conv.image_len();
     let task = |rows: Range<usize>, columns: Range<usize>| {
         for index in rows.start / pixels..rows.end.div_ceil(pixels) {
             let first = index * pixels;
@@ -66,9 +72,9 @@ pub(super) unsafe fn convolve(
             unsafe { part.convolve(rows.start.max(first) - first..pixels.min(rows.end - first)) };
         }
     };
-    let shape = [conv.batch * pixels, columns];
+    let shape = [conv.batch * pixels, n];
     match zeros {
-        Zeros::Multiply => for_parts(shape, depth * conv.groups, Packing::Done, &task),
+        Zeros::Multiply => for_parts(shape, k * conv.groups, Packing::Done, &task),
         Zeros::Skip(_) => skipping::for_parts(shape, &task),
     }
 }
@@ -102,9 +108,9 @@ impl Part<'_> {
             return unsafe { self.convolve_gathered(pixels) };
         }
         let line_len = padded_width * in_channels;
-        let most_lines =
+        let band_lines =
             (l2_floats() / 4 / line_len / window.stride[0]).max(256_usize.div_ceil(width));
-        for lines in pieces(pixels.start / width..pixels.end.div_ceil(width), most_lines, 1) {
+        for lines in pieces(pixels.start / width..pixels.end.div_ceil(width), band_lines, 1) {
             with_scratch(covered(0, lines.len()) * line_len, |band| {
                 self.pad_band(lines.start, line_len, band);
                 let first = lines.start * width;
@@ -139,12 +145,13 @@ impl Part<'_> {
         let Conv2d { input: [height, width], in_channels, window, .. } = *self.conv;
         let [kernel_height, kernel_width] = window.kernel;
         let taps = kernel_height * kernel_width;
-        let side_by_side =
+        let gathered_window =
             Window { kernel: [1, taps], stride: [1, taps], dilation: [1, 1], pads: [0; 4] };
-        for pixels in pieces(pixels, l2_floats() / 4 / (taps * in_channels), TILE_ROWS) {
+        for pixels in pieces(pixels, l2_floats() / 4 / (taps * in_channels), tile_shape().mr) {
             with_scratch(pixels.len() * taps * in_channels, |gathered: &mut [f32]| {
                 for (index, channels) in gathered.chunks_exact_mut(in_channels).enumerate() {
-                    let (pixel, tap) = (pixels.start + index / taps, index % taps);
+                    let pixel = pixels.start + index / taps;
+                    let tap = index % taps;
                     let y = window.pixel(0, pixel / self.output[1], tap / kernel_width);
                     let x = window.pixel(1, pixel % self.output[1], tap % kernel_width);
                     if y < height && x < width {
@@ -161,7 +168,7 @@ impl Part<'_> {
                     self.multiply_windows(
                         gathered,
                         gathered_width,
-                        &side_by_side,
+                        &gathered_window,
                         0..pixels.len(),
                         pixels.start,
                     )
@@ -181,46 +188,44 @@ impl Part<'_> {
         first: usize,
     ) {
         let Conv2d { in_channels, out_channels, groups, .. } = *self.conv;
-        let (line_len, group_channels) = (width * in_channels, in_channels / groups);
+        let line_len = width * in_channels;
+        let group_channels = in_channels / groups;
         let joined_taps = if groups == 1 && window.dilation[1] == 1 { window.kernel[1] } else { 1 };
         let runs_per_line = window.kernel[1] / joined_taps;
         with_scratch(window.kernel[0] * runs_per_line, |runs: &mut [usize]| {
             for (index, run) in runs.iter_mut().enumerate() {
-                let (y, x) = (
-                    index / runs_per_line * window.dilation[0],
-                    index % runs_per_line * window.dilation[1],
-                );
+                let y = index / runs_per_line * window.dilation[0];
+                let x = index % runs_per_line * window.dilation[1];
                 *run = y * line_len + x * in_channels;
             }
-            // The groups share cache lines, so all of them take their turn on a few pixels.
-            let together = if groups == 1 {
+            // The groups share cache lines, so all of them work on the same few pixels in a row.
+            let block_pixels = if groups == 1 {
                 pixels.len()
             } else {
-                (l2_floats() / 4 / (in_channels + out_channels)).max(16 * TILE_ROWS)
+                (l2_floats() / 4 / (in_channels + out_channels)).max(16 * tile_shape().mr)
             };
-            for pixels in pieces(pixels, together, TILE_ROWS) {
+            for pixels in pieces(pixels, block_pixels, tile_shape().mr) {
                 for (group, packed) in
                     self.packed.chunks_exact(self.packed.len() / groups).enumerate()
                 {
-                    let left = Left {
+                    let lhs = Lhs {
                         start: source[group * group_channels..].as_ptr(),
                         // A stride too large for this is never taken.
-                        row_step: window.stride[1].wrapping_mul(in_channels),
+                        row_stride: window.stride[1].wrapping_mul(in_channels),
                         line_rows: self.output[1],
-                        line_step: window.stride[0].wrapping_mul(line_len),
+                        line_stride: window.stride[0].wrapping_mul(line_len),
                         runs,
                         run_len: joined_taps * group_channels,
                     };
                     let target = self.target.at(first, group * (out_channels / groups));
-                    let (rows, columns) = (pixels.clone(), self.columns.clone());
+                    let rows = pixels.clone();
+                    let columns = self.columns.clone();
                     // SAFETY: the runs of a row are its window, which the caller vouches for.
                     unsafe {
                         match self.zeros {
-                            Zeros::Multiply => {
-                                multiply_packed(left, packed, rows, columns, &target)
-                            }
+                            Zeros::Multiply => multiply_packed(lhs, packed, rows, columns, &target),
                             Zeros::Skip(finiteness) => skipping::multiply_part(
-                                left,
+                                lhs,
                                 Source::Packed(packed, finiteness),
                                 rows,
                                 columns,

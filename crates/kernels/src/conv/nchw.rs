@@ -1,18 +1,24 @@
 //! Convolution of images with channels first, by way of channels last.
+//!
+//! A few images at a time are transposed into scratch memory, convolved, and transposed back while they
+//! are still in the cache. Threads take whole images if the batch divides evenly, and otherwise share
+//! each step.
 
-use super::{Conv2d, Filter, Zeros, volume};
-use crate::cache::{LINE_FLOATS, l2_floats};
-use crate::gemm::schedule::{MIN_TASK_PRODUCTS, pieces};
-use crate::gemm::{Epilogue, Target};
-use crate::scratch::with_scratch;
-use crate::simd::{Simd, dispatch};
-use crate::threads::{free_threads, parallel_chunks};
-use crate::transpose::transpose;
+use doppio_gemm::transpose::transpose;
+use doppio_gemm::{Epilogue, MIN_TASK_PRODUCTS, Target};
+use doppio_simd::cache::{LINE_FLOATS, l2_floats};
+use doppio_simd::{Simd, dispatch};
+use doppio_threads::{free_threads, parallel_chunks, pieces, with_scratch};
+
+use super::direct::Zeros;
+use super::filter::Filter;
+use super::nhwc;
+use super::shape::{Conv2d, volume};
 
 /// [`conv2d_nhwc`](super::conv2d_nhwc) for a dense input, output and residual in NCHW order.
 pub fn conv2d_nchw(conv: &Conv2d, x: &[f32], filter: Filter, y: &mut [f32], epilogue: &Epilogue) {
-    let (in_len, out_len) =
-        (conv.image_len(), volume(&conv.output()).saturating_mul(conv.out_channels));
+    let in_len = conv.image_len();
+    let out_len = volume(&conv.output()).saturating_mul(conv.out_channels);
     assert_eq!(x.len(), conv.batch.saturating_mul(in_len), "wrong length for the input");
     assert_eq!(y.len(), conv.batch.saturating_mul(out_len), "wrong length for the output");
     if y.is_empty() {
@@ -20,16 +26,16 @@ pub fn conv2d_nchw(conv: &Conv2d, x: &[f32], filter: Filter, y: &mut [f32], epil
     }
     // Images go in batches that fit the cache, or that repay fetching a filter that does not.
     let (Filter::Packed(weights, _) | Filter::Winograd(_, weights)) = filter;
-    let together = (l2_floats() / 2).max(weights.len()) / (in_len + out_len);
+    let block_images = (l2_floats() / 2).max(weights.len()) / (in_len + out_len);
     let threads = free_threads();
     let min_images = if conv.batch.is_multiple_of(threads) || conv.batch >= 4 * threads {
         let products = out_len.saturating_mul(conv.filter().group_matrix()[0].max(1));
-        MIN_TASK_PRODUCTS.div_ceil(products).max(together.min(conv.batch / threads))
+        MIN_TASK_PRODUCTS.div_ceil(products).max(block_images.min(conv.batch / threads))
     } else {
         conv.batch
     };
     parallel_chunks(y, out_len, min_images, |first, y| {
-        for images in pieces(first..first + y.len() / out_len, together, 1) {
+        for images in pieces(first..first + y.len() / out_len, block_images, 1) {
             let x = &x[images.start * in_len..images.end * in_len];
             let y = &mut y[(images.start - first) * out_len..(images.end - first) * out_len];
             let residual = epilogue.residual.map(|residual| &residual[images.start * out_len..]);
@@ -45,36 +51,38 @@ pub fn conv2d_nchw(conv: &Conv2d, x: &[f32], filter: Filter, y: &mut [f32], epil
 }
 
 fn convolve(conv: &Conv2d, x: &[f32], filter: Filter, y: &mut [f32], epilogue: &Epilogue) {
-    let (pixels, channels) = (volume(&conv.output()), conv.out_channels);
+    let pixels = volume(&conv.output());
+    let channels = conv.out_channels;
     with_scratch(x.len().next_multiple_of(LINE_FLOATS) + y.len(), |scratch: &mut [f32]| {
-        let (x_last, y_last) = scratch.split_at_mut(x.len().next_multiple_of(LINE_FLOATS));
-        let (x_last, image_len) = (&mut x_last[..x.len()], conv.image_len().max(1));
-        for (from, to) in x.chunks(image_len).zip(x_last.chunks_mut(image_len)) {
+        let (x_nhwc, y_nhwc) = scratch.split_at_mut(x.len().next_multiple_of(LINE_FLOATS));
+        let x_nhwc = &mut x_nhwc[..x.len()];
+        let image_len = conv.image_len().max(1);
+        for (from, to) in x.chunks(image_len).zip(x_nhwc.chunks_mut(image_len)) {
             transpose(from, conv.in_channels, volume(&conv.input), to);
         }
-        let to_channels_first = |y_last: &[f32], y: &mut [f32]| {
-            for (from, to) in y_last.chunks(pixels * channels).zip(y.chunks_mut(pixels * channels))
+        let to_channels_first = |y_nhwc: &[f32], y: &mut [f32]| {
+            for (from, to) in y_nhwc.chunks(pixels * channels).zip(y.chunks_mut(pixels * channels))
             {
                 transpose(from, pixels, channels, to);
             }
         };
         if !epilogue.accumulate && epilogue.residual.is_none() {
-            super::convolve(conv, x_last, filter, Zeros::Multiply, y_last, channels, epilogue);
-            return to_channels_first(y_last, y);
+            nhwc::convolve(conv, x_nhwc, filter, Zeros::Multiply, y_nhwc, channels, epilogue);
+            return to_channels_first(y_nhwc, y);
         }
         // The terms that are in NCHW order, and the clamp that follows them, wait for that order.
         let Epilogue { alpha, bias, accumulate, residual, min, max } = *epilogue;
-        super::convolve(
+        nhwc::convolve(
             conv,
-            x_last,
+            x_nhwc,
             filter,
             Zeros::Multiply,
-            y_last,
+            y_nhwc,
             channels,
             &Epilogue { alpha, bias, ..Epilogue::ASSIGN },
         );
         with_scratch(y.len(), |sums| {
-            to_channels_first(y_last, sums);
+            to_channels_first(y_nhwc, sums);
             let rest = Epilogue { accumulate, residual, min, max, ..Epilogue::ASSIGN };
             dispatch!(|s| store_all(s, sums, y, &rest));
         });

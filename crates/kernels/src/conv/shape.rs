@@ -2,7 +2,14 @@
 
 use std::ops::Range;
 
-use super::filter::FilterShape;
+/// The order of a raw filter's axes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// Output channel, input channel of the group, height, width.
+    Nchw,
+    /// Output channel, height, width, input channel of the group.
+    Nhwc,
+}
 
 /// A window that slides over an image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,10 +56,20 @@ impl Window {
             .wrapping_sub(self.pads[axis])
     }
 
+    /// The positions at which `taps` of the window, along the width, all lie in an image of `width`.
+    #[inline(always)]
+    pub(crate) fn positions_inside(&self, width: usize, taps: Range<usize>) -> Range<usize> {
+        let first_at = |edge: usize, tap: usize| {
+            edge.saturating_sub(tap * self.dilation[1]).div_ceil(self.stride[1])
+        };
+        first_at(self.pads[1], taps.start)..first_at(self.pads[1] + width, taps.end - 1)
+    }
+
     /// The taps of the window at `position` that fall inside an image of `size`.
     #[inline(always)]
     pub(crate) fn taps_inside(&self, axis: usize, position: usize, size: usize) -> Range<usize> {
-        let (origin, dilation) = (position * self.stride[axis], self.dilation[axis]);
+        let origin = position * self.stride[axis];
+        let dilation = self.dilation[axis];
         let taps_before = |edge: usize| {
             let distance = edge.saturating_sub(origin);
             self.kernel[axis].min(if dilation == 1 {
@@ -97,6 +114,35 @@ impl Conv2d {
     /// The elements of one input image.
     pub(super) fn image_len(&self) -> usize {
         volume(&[self.input[0], self.input[1], self.in_channels])
+    }
+}
+
+/// All that the packed form of a filter depends on, besides the processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FilterShape {
+    /// Output channels, of all groups together.
+    pub out_channels: usize,
+    /// Input channels, of all groups together.
+    pub in_channels: usize,
+    /// The number of independent groups of channels.
+    pub groups: usize,
+    /// Height and width.
+    pub kernel: [usize; 2],
+}
+
+impl FilterShape {
+    pub(super) fn is_depthwise(&self) -> bool {
+        self.groups > 1 && self.groups == self.in_channels && self.groups == self.out_channels
+    }
+
+    /// K and N of one group's matrix.
+    pub(super) fn group_matrix(&self) -> [usize; 2] {
+        let &Self { out_channels, in_channels, groups, kernel: [height, width] } = self;
+        assert!(
+            in_channels % groups == 0 && out_channels % groups == 0,
+            "groups must divide the channels"
+        );
+        [volume(&[height, width, in_channels / groups]), out_channels / groups]
     }
 }
 

@@ -1,7 +1,8 @@
+use doppio_gemm::testing::{Cases, Terms, assert_close, for_each_isa};
+use doppio_gemm::{Bias, Epilogue, Finiteness, extent};
+
+use super::direct::Zeros;
 use super::*;
-use crate::gemm::{Finiteness, extent};
-use crate::simd::for_each_isa;
-use crate::testing::{Cases, Terms, assert_close};
 
 const SAME_3X3: Window = Window { kernel: [3, 3], stride: [1, 1], dilation: [1, 1], pads: [1; 4] };
 
@@ -19,7 +20,8 @@ pub(crate) fn random_window(cases: &mut Cases) -> Window {
 /// the index of the input pixel under it.
 pub(crate) fn tapped(window: &Window, input: [usize; 2], pixel: usize) -> Vec<(usize, usize)> {
     let [height, width] = window.output(input);
-    let (image, position) = (pixel / (height * width), [pixel / width % height, pixel % width]);
+    let image = pixel / (height * width);
+    let position = [pixel / width % height, pixel % width];
     let under = |tap: usize| {
         let tap = [tap / window.kernel[1], tap % window.kernel[1]];
         let [y, x] = [0, 1].map(|axis| {
@@ -33,7 +35,8 @@ pub(crate) fn tapped(window: &Window, input: [usize; 2], pixel: usize) -> Vec<(u
 
 /// Everything is in NHWC order.
 fn reference(conv: &Conv2d, x: &[f32], raw: &[f32]) -> Vec<f32> {
-    let (inputs, outputs) = (conv.in_channels / conv.groups, conv.out_channels / conv.groups);
+    let inputs = conv.in_channels / conv.groups;
+    let outputs = conv.out_channels / conv.groups;
     let mut y = Vec::new();
     for pixel in 0..conv.batch * volume(&conv.output()) {
         let taps = tapped(&conv.window, conv.input, pixel);
@@ -71,12 +74,16 @@ fn with_filter(
 }
 
 fn check(cases: &mut Cases, conv: &Conv2d, form: Option<Winograd>) {
-    let (pixels, channels, [depth, _]) =
-        (volume(&conv.output()), conv.out_channels, conv.filter().group_matrix());
-    let (x, raw) = (cases.values(conv.batch * conv.image_len()), cases.values(channels * depth));
-    let (shape, stride) = ([conv.batch * pixels, channels], channels + cases.pick(&[0, 3]));
-    let (product, terms) = (reference(conv, &x, &raw), Terms::new(cases, shape, false));
-    let tolerance = if form.is_some() { 1e-6 } else { 3e-7 } * (depth + 8) as f32;
+    let pixels = volume(&conv.output());
+    let channels = conv.out_channels;
+    let [k, _] = conv.filter().group_matrix();
+    let x = cases.values(conv.batch * conv.image_len());
+    let raw = cases.values(channels * k);
+    let shape = [conv.batch * pixels, channels];
+    let stride = channels + cases.pick(&[0, 3]);
+    let product = reference(conv, &x, &raw);
+    let terms = Terms::new(cases, shape, false);
+    let tolerance = if form.is_some() { 1e-6 } else { 3e-7 } * (k + 8) as f32;
 
     let old = cases.values(extent(shape, [stride, 1]));
     let expected = terms.apply(&product, &old, stride);
@@ -88,13 +95,11 @@ fn check(cases: &mut Cases, conv: &Conv2d, form: Option<Winograd>) {
         });
     });
 
-    let (old, first) =
-        (cases.values(product.len()), |data: &[f32]| channels_first(data, pixels, channels));
+    let old = cases.values(product.len());
+    let first = |data: &[f32]| channels_first(data, pixels, channels);
     let raw = channels_first(&raw, volume(&conv.window.kernel), conv.in_channels / conv.groups);
-    let (x, residual) = (
-        channels_first(&x, volume(&conv.input), conv.in_channels),
-        terms.epilogue().residual.map(first),
-    );
+    let x = channels_first(&x, volume(&conv.input), conv.in_channels);
+    let residual = terms.epilogue().residual.map(first);
     with_filter(conv, &raw, Layout::Nchw, form, |filter| {
         let mut y = first(&old);
         conv2d_nchw(
@@ -126,7 +131,8 @@ fn plain(
 fn general_and_grouped_convolutions_match_the_reference() {
     let mut cases = Cases::new(1);
     for _ in 0..400 {
-        let (groups, input) = (cases.pick(&[1, 1, 2, 3]), [cases.size(0..=9), cases.size(1..=11)]);
+        let groups = cases.pick(&[1, 1, 2, 3]);
+        let input = [cases.size(0..=9), cases.size(1..=11)];
         let channels = [cases.size(0..=9), cases.pick(&[0, 1, 2, 7, 16, 24, 50, 67])]
             .map(|count| count * groups);
         let conv = plain(cases.pick(&[0, 1, 1, 2, 3]), input, channels, random_window(&mut cases));
@@ -138,8 +144,8 @@ fn general_and_grouped_convolutions_match_the_reference() {
 fn depthwise_convolutions_match_the_reference() {
     let mut cases = Cases::new(2);
     for _ in 0..600 {
-        let (groups, input) =
-            (cases.size(2..=70), [cases.size(1..=9), cases.pick(&[1, 2, 7, 13, 22, 61])]);
+        let groups = cases.size(2..=70);
+        let input = [cases.size(1..=9), cases.pick(&[1, 2, 7, 13, 22, 61])];
         let window = if cases.flip() {
             random_window(&mut cases)
         } else {
@@ -154,8 +160,8 @@ fn depthwise_convolutions_match_the_reference() {
 fn winograd_matches_the_reference() {
     let mut cases = Cases::new(3);
     for form in [Winograd::F2, Winograd::F4].repeat(80) {
-        let (input, channels) =
-            ([(); 2].map(|()| cases.size(1..=14)), [cases.size(1..=35), cases.size(1..=70)]);
+        let input = [(); 2].map(|()| cases.size(1..=14));
+        let channels = [cases.size(1..=35), cases.size(1..=70)];
         let conv = plain(
             cases.size(1..=2),
             input,
@@ -171,8 +177,8 @@ fn convolutions_cut_into_blocks_and_parts_match_the_reference() {
     crate::set_num_threads(3);
     let mut cases = Cases::new(4);
     let pointwise = Window { kernel: [1, 1], pads: [0; 4], ..SAME_3X3 };
-    let (large, deep) =
-        (plain(2, [45, 83], [24, 9], SAME_3X3), plain(1, [5, 6], [1030, 70], SAME_3X3));
+    let large = plain(2, [45, 83], [24, 9], SAME_3X3);
+    let deep = plain(1, [5, 6], [1030, 70], SAME_3X3);
     for (conv, form) in [
         (large, None),
         (large, Some(Winograd::F2)),
@@ -203,14 +209,15 @@ fn convolutions_that_skip_zeros_match_the_reference_on_any_number_of_threads() {
     crate::set_num_threads(3);
     let mut cases = Cases::new(8);
     for _ in 0..12 {
-        let (window, channels) = (random_window(&mut cases), [cases.pick(&[33, 64, 75]), 192]);
+        let window = random_window(&mut cases);
+        let channels = [cases.pick(&[33, 64, 75]), 192];
         let input =
             [0, 1].map(|axis| window.span(axis) + window.stride[axis] * cases.size(18..=20));
         let conv = plain(cases.size(1..=2), input, channels, window);
         let mut x = cases.values(conv.batch * conv.image_len());
         x.iter_mut().for_each(|value| *value = value.max(0.0));
-        let [depth, columns] = conv.filter().group_matrix();
-        let raw = cases.values(columns * depth);
+        let [k, columns] = conv.filter().group_matrix();
+        let raw = cases.values(columns * k);
         let product = reference(&conv, &x, &raw);
         let terms = Terms::new(&mut cases, [product.len() / columns, columns], false);
         let old = cases.values(product.len());
@@ -220,12 +227,13 @@ fn convolutions_that_skip_zeros_match_the_reference_on_any_number_of_threads() {
                 conv2d_nhwc(&conv, &x, filter, &mut y, columns, &terms.epilogue());
                 y
             };
-            let skips = crate::gemm::tile::Widths::current().lanes == 8;
+            let skips = doppio_gemm::tile_shape().lanes == 8;
             let zeros = Zeros::for_images(&conv, &x, Finiteness::Finite);
             assert_eq!(zeros != Zeros::Multiply, skips, "{conv:?}");
-            let (shared, tolerance) = (run(), 3e-7 * (depth + 8) as f32);
+            let shared = run();
+            let tolerance = 3e-7 * (k + 8) as f32;
             assert_close(&shared, &terms.apply(&product, &old, columns), tolerance, conv);
-            crate::threads::parallel_for(2, |_| assert!(run() == shared, "{conv:?}"));
+            doppio_threads::parallel_for(2, |_| assert!(run() == shared, "{conv:?}"));
         });
     }
 }
@@ -293,7 +301,8 @@ fn every_method_clamps_nan_and_infinities_as_clip_does() {
 
 #[test]
 fn huge_strides_dilations_and_pads_take_little_memory() {
-    let (mut cases, huge) = (Cases::new(5), 1 << 30);
+    let mut cases = Cases::new(5);
+    let huge = 1 << 30;
     for window in [
         Window { dilation: [huge; 2], pads: [huge; 4], ..SAME_3X3 },
         Window { stride: [huge; 2], pads: [huge; 4], ..SAME_3X3 },
@@ -314,7 +323,8 @@ fn rounding_stays_within_the_stated_bounds() {
     };
     for inputs in [16, 512] {
         let conv = plain(1, [12, 12], [inputs, 32], SAME_3X3);
-        let (x, raw) = (cases.values(conv.image_len()), cases.values(32 * 9 * inputs));
+        let x = cases.values(conv.image_len());
+        let raw = cases.values(32 * 9 * inputs);
         let expected = reference(&conv, &x, &raw);
         for (form, bound) in [(None, 2e-6), (Some(Winograd::F2), 2e-6), (Some(Winograd::F4), 5e-6)]
         {
@@ -332,7 +342,8 @@ fn rounding_stays_within_the_stated_bounds() {
 #[test]
 fn results_do_not_depend_on_the_threads() {
     crate::set_num_threads(3);
-    let (mut cases, wide) = (Cases::new(7), plain(1, [15, 14], [300, 90], SAME_3X3));
+    let mut cases = Cases::new(7);
+    let wide = plain(1, [15, 14], [300, 90], SAME_3X3);
     let pointwise = Window { kernel: [1, 1], pads: [0; 4], ..SAME_3X3 };
     for (conv, form) in [
         (wide, None),
@@ -342,9 +353,11 @@ fn results_do_not_depend_on_the_threads() {
         (plain(1, [5, 13], [500, 64], Window { stride: [2, 1], ..pointwise }), None),
         (plain(1, [3, 13], [900, 32], pointwise), None),
     ] {
-        let (channels, [depth, _]) = (conv.out_channels, conv.filter().group_matrix());
+        let channels = conv.out_channels;
+        let [k, _] = conv.filter().group_matrix();
         let x: Vec<_> = cases.values(conv.image_len()).iter().map(|value| value.max(0.0)).collect();
-        let (raw, bias) = (cases.values(channels * depth), cases.values(channels));
+        let raw = cases.values(channels * k);
+        let bias = cases.values(channels);
         let epilogue = Epilogue { bias: Bias::Columns(&bias), ..Epilogue::ASSIGN };
         with_filter(&conv, &raw, Layout::Nhwc, form, |filter| {
             let run = || {
@@ -354,7 +367,7 @@ fn results_do_not_depend_on_the_threads() {
             };
             let shared = run();
             // Inside a task, a kernel runs on one thread.
-            crate::threads::parallel_for(2, |_| assert!(run() == shared, "{conv:?}, {form:?}"));
+            doppio_threads::parallel_for(2, |_| assert!(run() == shared, "{conv:?}, {form:?}"));
         });
     }
 }

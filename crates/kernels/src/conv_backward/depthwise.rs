@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use super::Sizes;
+use doppio_gemm::extent;
+use doppio_simd::{Floats, Simd};
+
 use super::patches::{Strip, for_each_strip};
-use crate::gemm::extent;
-use crate::simd::{Floats, Simd};
+use super::sizes::Sizes;
 
 /// Adds what the output `pixels` contribute to the gradient of the weights.
 #[inline(always)]
@@ -16,8 +17,9 @@ pub(super) fn add_filter_gradient<S: Simd>(
     pixels: Range<usize>,
     sums: &mut [f32],
 ) {
-    let (channels, window) = (sizes.conv.in_channels, &sizes.conv.window);
-    let step = window.stride[1].saturating_mul(channels);
+    let channels = sizes.conv.in_channels;
+    let window = &sizes.conv.window;
+    let pixel_stride = window.stride[1].saturating_mul(channels);
     for_each_strip(
         sizes,
         pixels,
@@ -29,7 +31,8 @@ pub(super) fn add_filter_gradient<S: Simd>(
             let mut tap = taps.start;
             while tap < taps.end {
                 let x = &x[(input + tap - taps.start) * channels..];
-                let (line, sums) = (Line { x, dy, channels, step }, &mut sums[tap * channels..]);
+                let line = Line { x, dy, channels, pixel_stride };
+                let sums = &mut sums[tap * channels..];
                 tap += if tap + 3 <= taps.end {
                     line.add_taps::<S, 3>(s, sums)
                 } else {
@@ -46,7 +49,7 @@ struct Line<'a> {
     dy: &'a [f32],
     channels: usize,
     /// From what one pixel reads to what the next reads.
-    step: usize,
+    pixel_stride: usize,
 }
 
 impl Line<'_> {
@@ -73,9 +76,10 @@ impl Line<'_> {
         count: usize,
         sums: &mut [f32],
     ) {
-        let (channels, pixels) = (self.channels, self.dy.len() / self.channels);
+        let channels = self.channels;
+        let pixels = self.dy.len() / self.channels;
         assert!(count <= S::LANES && channel + (V - 1) * S::LANES + count <= channels);
-        let x = self.x[..extent([pixels, T * channels], [self.step, 1])].as_ptr();
+        let x = self.x[..extent([pixels, T * channels], [self.pixel_stride, 1])].as_ptr();
         let mut totals = [[s.zero(); T]; V];
         for pixel in 0..pixels {
             for (v, totals) in totals.iter_mut().enumerate() {
@@ -84,7 +88,7 @@ impl Line<'_> {
                 unsafe {
                     let dy = s.read_up_to(self.dy.as_ptr().add(pixel * channels + channel), count);
                     for (tap, total) in totals.iter_mut().enumerate() {
-                        let x = x.add(pixel * self.step + tap * channels + channel);
+                        let x = x.add(pixel * self.pixel_stride + tap * channels + channel);
                         *total = s.read_up_to(x, count).mul_add(dy, *total);
                     }
                 }
@@ -109,7 +113,8 @@ pub(super) fn add_input_gradient<S: Simd>(
     lines: Range<usize>,
     dx: &mut [f32],
 ) {
-    let (channels, stride) = (sizes.conv.in_channels, sizes.conv.window.stride[1]);
+    let channels = sizes.conv.in_channels;
+    let stride = sizes.conv.window.stride[1];
     let first_input = lines.start * sizes.conv.input[1];
     for_each_strip(
         sizes,
@@ -135,7 +140,9 @@ fn add_products<S: Simd>(s: S, a: &[f32], b: &[f32], sums: &mut [f32]) {
         s.load(a).mul_add(s.load(b), s.load(sums)).store(sums);
     }
     if whole < sums.len() {
-        let (a, b, sums) = (&a[whole..], &b[whole..], &mut sums[whole..]);
+        let a = &a[whole..];
+        let b = &b[whole..];
+        let sums = &mut sums[whole..];
         s.load_partial(a).mul_add(s.load_partial(b), s.load_partial(sums)).store_partial(sums);
     }
 }

@@ -1,20 +1,22 @@
 //! The gradient of the filter: that of the output, channels by pixels, times the patches.
+//!
+//! K counts the pixels of the whole batch and dwarfs M and N, so the threads split K: each sums a part
+//! of the pixels, and the partial sums are added in a fixed order.
 
 use std::ops::Range;
 
-use super::channels::read_channels_last;
+use doppio_gemm::transpose::transpose;
+use doppio_gemm::{Epilogue, Finiteness, MIN_TASK_PRODUCTS, Matrix, gemm, gemm_in_place, skipping};
+use doppio_simd::cache::l2_floats;
+use doppio_simd::dispatch;
+use doppio_threads::{free_threads, parallel_chunks, pieces, share, with_scratch};
+
+use super::depthwise;
 use super::patches::Patches;
-use super::{Sizes, depthwise};
-use crate::cache::l2_floats;
+use super::sizes::Sizes;
+use crate::channels::read_channels_last;
 use crate::conv::{Conv2d, Layout};
 use crate::conv_planar::pointwise;
-use crate::gemm::schedule::{MIN_TASK_PRODUCTS, pieces};
-use crate::gemm::tile::{Block, Left, Right, Widths};
-use crate::gemm::{Epilogue, Finiteness, Matrix, Target, extent, gemm, skipping};
-use crate::scratch::with_scratch;
-use crate::simd::dispatch;
-use crate::threads::{free_threads, parallel_chunks, share};
-use crate::transpose::transpose;
 
 /// Enough pixels to repay reading and writing the sums, and few enough for a panel of them to
 /// stay in the first-level cache.
@@ -74,8 +76,8 @@ fn sum_over_pixels(
 ) {
     let pixels = sizes.conv.batch * sizes.out_pixels;
     let worthwhile = pixels.saturating_mul(sizes.filter_len()) / MIN_TASK_PRODUCTS;
-    let most = worthwhile.min(pixels / BLOCK_PIXELS / 2).min(MAX_PARTIAL_SUMS / len);
-    let parts = 1 << most.clamp(1, MAX_PARTS).ilog2();
+    let max_parts = worthwhile.min(pixels / BLOCK_PIXELS / 2).min(MAX_PARTIAL_SUMS / len);
+    let parts = 1 << max_parts.clamp(1, MAX_PARTS).ilog2();
     with_scratch(parts * len, |sums: &mut [f32]| {
         // With too few parts, the threads share each product instead.
         let min_parts = if 2 * parts > free_threads() { 1 } else { parts };
@@ -101,32 +103,30 @@ fn add_products(
     pixels: Range<usize>,
     sums: &mut [f32],
 ) {
-    let (columns, stride, rows) =
-        (sizes.columns(sparse), sizes.stride(sparse), sizes.group_outputs);
-    let most = match rows {
-        _ if sparse => skipping::DEPTH,
+    let n = sizes.columns(sparse);
+    let stride = sizes.stride(sparse);
+    let m = sizes.group_outputs;
+    let kc = match m {
+        _ if sparse => skipping::KC,
         ..=MAX_UNPACKED_ROWS => (l2_floats() / 4 / stride).clamp(BLOCK_PIXELS / 3, BLOCK_PIXELS),
         _ => BLOCK_PIXELS,
     };
-    let most = most.min(pixels.len());
-    with_scratch(most * (stride + sizes.conv.out_channels), |scratch: &mut [f32]| {
-        let (patches, by_channel) = scratch.split_at_mut(most * stride);
+    let kc = kc.min(pixels.len());
+    with_scratch(kc * (stride + sizes.conv.out_channels), |scratch: &mut [f32]| {
+        let (patches, by_channel) = scratch.split_at_mut(kc * stride);
         // The spare columns are multiplied too, which leftover subnormal numbers would slow.
         patches.chunks_mut(stride).for_each(|row| row[sizes.patch_len..].fill(0.0));
-        for pixels in pieces(pixels, most, 1) {
-            let depth = pixels.len();
+        for pixels in pieces(pixels, kc, 1) {
+            let k = pixels.len();
             copy_by_channel(sizes, dy, pixels.clone(), by_channel);
-            for (group, sums) in sums.chunks_mut(rows * stride).enumerate() {
+            for (group, sums) in sums.chunks_mut(m * stride).enumerate() {
                 Patches { sizes, group, pixels: pixels.clone(), stride }.gather(x, patches);
-                let left = &by_channel[group * rows * depth..];
-                let (a, b) = (
-                    Matrix::new(left, rows, depth),
-                    Matrix::strided(patches, depth, columns, stride, 1),
-                );
+                let a = Matrix::new(&by_channel[group * m * k..], m, k);
+                let b = Matrix::strided(patches, k, n, stride, 1);
                 if sparse {
                     skipping::gemm_in_place(a, b, Finiteness::Finite, sums, stride, &Epilogue::ADD);
-                } else if rows <= MAX_UNPACKED_ROWS {
-                    add_without_packing(left, patches, [rows, depth, columns], stride, sums);
+                } else if m <= MAX_UNPACKED_ROWS {
+                    gemm_in_place(a, b, sums, stride, &Epilogue::ADD);
                 } else {
                     gemm(a, b, sums, stride, &Epilogue::ADD);
                 }
@@ -135,35 +135,10 @@ fn add_products(
     });
 }
 
-/// Adds a product to `sums`, a panel at a time, so that the panel stays in the first-level cache.
-fn add_without_packing(
-    left: &[f32],
-    patches: &[f32],
-    [rows, depth, columns]: [usize; 3],
-    stride: usize,
-    sums: &mut [f32],
-) {
-    let Widths { lanes, panel } = Widths::current();
-    assert!(columns.is_multiple_of(lanes) && left.len() >= rows * depth);
-    let patches = &patches[..extent([depth, columns], [stride, 1])];
-    let target = Target::new(sums, [rows, columns], stride, &Epilogue::ADD);
-    for column in (0..columns).step_by(panel) {
-        let block = Block {
-            left: Left::matrix(left.as_ptr(), depth, depth),
-            right: Right::InPlace { start: patches[column..].as_ptr(), row_stride: stride },
-            target: target.at(0, column),
-            rows: 0..rows,
-            columns: panel.min(columns - column),
-            upcoming: &patches[..0],
-        };
-        // SAFETY: the operands and the target were measured above, and `sums` is borrowed mutably.
-        unsafe { block.multiply() };
-    }
-}
-
 /// Copies `pixels` of the output's gradient to a matrix with a row for each channel.
 fn copy_by_channel(sizes: &Sizes, dy: &[f32], pixels: Range<usize>, to: &mut [f32]) {
-    let (channels, plane) = (sizes.conv.out_channels, sizes.out_pixels);
+    let channels = sizes.conv.out_channels;
+    let plane = sizes.out_pixels;
     if sizes.layout == Layout::Nhwc {
         return transpose(&dy[pixels.start * channels..], pixels.len(), channels, to);
     }

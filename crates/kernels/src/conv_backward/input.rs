@@ -1,19 +1,26 @@
 //! The gradient of the input, which is also the transposed convolution.
+//!
+//! In general the output's gradient times the filter gives the gradient of each patch, and col2im adds
+//! those to the image. With a stride of one it is also a forward convolution with the flipped filter,
+//! which may take Winograd's method. Dumoulin and Visin derive both in "A guide to convolution
+//! arithmetic for deep learning".
 
 use std::ops::Range;
 
-use super::channels::{fill_channels, read_channels_last, write_channels_last};
+use doppio_gemm::transpose::{transpose, transpose_strided};
+use doppio_gemm::{
+    Bias, Epilogue, Finiteness, MIN_TASK_PRODUCTS, Matrix, gemm_packed, pack, skipping,
+};
+use doppio_simd::cache::l2_floats;
+use doppio_simd::dispatch;
+use doppio_threads::{parallel_chunks, with_scratch};
+
+use super::depthwise;
 use super::patches::Patches;
-use super::{Sizes, depthwise};
-use crate::cache::l2_floats;
+use super::sizes::Sizes;
+use crate::channels::{fill_channels, read_channels_last, write_channels_last};
 use crate::conv::{Conv2d, Filter, Layout, Window, Winograd, conv2d_nchw, conv2d_nhwc};
 use crate::conv_planar;
-use crate::gemm::schedule::MIN_TASK_PRODUCTS;
-use crate::gemm::{Bias, Epilogue, Finiteness, Matrix, gemm_packed, pack, skipping};
-use crate::scratch::with_scratch;
-use crate::simd::dispatch;
-use crate::threads::parallel_chunks;
-use crate::transpose::{transpose, transpose_strided};
 
 /// Enough pixels to repay fetching the filter.
 const MIN_BLOCK_PIXELS: usize = 96;
@@ -27,7 +34,7 @@ pub(super) enum Method {
     /// The same, with vectors along the lines of the image.
     Planar,
     Depthwise,
-    /// A forward convolution with the filter turned around.
+    /// A forward convolution with the filter flipped.
     Forward(Option<Winograd>),
 }
 
@@ -42,7 +49,7 @@ impl InputGradient {
     /// Chooses the fastest way for this shape and a gradient like `dy`. All operands have `layout`.
     pub fn new(conv: &Conv2d, layout: Layout, dy: &[f32]) -> Self {
         let sizes = Sizes::new(conv, layout);
-        let forward = turned_around(&sizes).map(|forward| forward.winograd());
+        let forward = as_forward(&sizes).map(|forward| forward.winograd());
         let method = if layout == Layout::Nchw && conv_planar::pointwise::suits(conv) {
             Method::Planar
         } else if let Some(winograd) = forward.filter(|form| form.is_some() || conv.groups > 1) {
@@ -67,7 +74,8 @@ impl InputGradient {
 
     /// The length of the prepared filter.
     pub fn filter_len(&self) -> usize {
-        let (sizes, outputs) = (&self.sizes, self.sizes.conv.out_channels);
+        let sizes = &self.sizes;
+        let outputs = self.sizes.conv.out_channels;
         match self.method {
             Method::Dense => outputs * sizes.columns(false),
             Method::Sparse => outputs * sizes.stride(true),
@@ -96,11 +104,11 @@ impl InputGradient {
                     pack(Matrix::new(rows, group_outputs, patch_len), packed);
                 }
             }),
-            Method::Forward(None) => self.pack_turned_around(raw, prepared),
+            Method::Forward(None) => self.pack_flipped(raw, prepared),
             Method::Forward(Some(winograd)) => {
                 let shape = self.forward_conv().filter();
                 with_scratch(shape.packed_len(), |packed| {
-                    self.pack_turned_around(raw, packed);
+                    self.pack_flipped(raw, packed);
                     winograd.transform_filter(&shape, packed, prepared);
                 });
             }
@@ -118,7 +126,7 @@ impl InputGradient {
         match self.method {
             Method::Planar => conv_planar::input_gradient(conv, layout, dy, prepared, bias, dx),
             Method::Forward(winograd) => {
-                let turned = self.forward_conv();
+                let flipped = self.forward_conv();
                 let filter = winograd
                     .map_or(Filter::Packed(prepared, Finiteness::Unknown), |form| {
                         Filter::Winograd(form, prepared)
@@ -126,9 +134,9 @@ impl InputGradient {
                 let epilogue =
                     Epilogue { bias: bias.map_or(Bias::None, Bias::Columns), ..Epilogue::ASSIGN };
                 match layout {
-                    Layout::Nchw => conv2d_nchw(&turned, dy, filter, dx, &epilogue),
+                    Layout::Nchw => conv2d_nchw(&flipped, dy, filter, dx, &epilogue),
                     Layout::Nhwc => {
-                        conv2d_nhwc(&turned, dy, filter, dx, conv.in_channels, &epilogue)
+                        conv2d_nhwc(&flipped, dy, filter, dx, conv.in_channels, &epilogue)
                     }
                 }
             }
@@ -141,12 +149,13 @@ impl InputGradient {
     }
 
     fn forward_conv(&self) -> Conv2d {
-        turned_around(&self.sizes).expect("the method is chosen only for such a convolution")
+        as_forward(&self.sizes).expect("the method is chosen only for such a convolution")
     }
 
     /// Fills a row for each output channel, whatever the length of the rows.
     fn copy_as_patches(&self, raw: &[f32], rows: &mut [f32]) {
-        let (len, stride) = (self.sizes.patch_len, rows.len() / self.sizes.conv.out_channels);
+        let len = self.sizes.patch_len;
+        let stride = rows.len() / self.sizes.conv.out_channels;
         for (raw, row) in raw.chunks(len).zip(rows.chunks_mut(stride)) {
             self.sizes.copy_to_patch_order(raw, row);
             row[len..].fill(0.0);
@@ -154,21 +163,21 @@ impl InputGradient {
     }
 
     /// Packs the filter with its input and output channels swapped, and its taps reversed.
-    fn pack_turned_around(&self, raw: &[f32], packed: &mut [f32]) {
+    fn pack_flipped(&self, raw: &[f32], packed: &mut [f32]) {
         let Sizes { taps, patch_len, group_inputs: inputs, group_outputs: outputs, .. } =
             self.sizes;
-        with_scratch(raw.len(), |turned| {
+        with_scratch(raw.len(), |flipped| {
             let rows = &mut packed[..raw.len()];
             self.copy_as_patches(raw, rows);
             let len = outputs * patch_len;
-            for (rows, turned) in rows.chunks(len).zip(turned.chunks_mut(len)) {
+            for (rows, flipped) in rows.chunks(len).zip(flipped.chunks_mut(len)) {
                 for tap in 0..taps {
-                    let (from, to) =
-                        (&rows[tap * inputs..], &mut turned[(taps - 1 - tap) * outputs..]);
+                    let from = &rows[tap * inputs..];
+                    let to = &mut flipped[(taps - 1 - tap) * outputs..];
                     transpose_strided(from, patch_len, outputs, inputs, to, taps * outputs);
                 }
             }
-            self.forward_conv().filter().pack(turned, Layout::Nhwc, packed);
+            self.forward_conv().filter().pack(flipped, Layout::Nhwc, packed);
         });
     }
 
@@ -219,7 +228,8 @@ impl InputGradient {
             (line / height * output[0] + output[0].min(padded_y.div_ceil(window.stride[0])))
                 * output[1]
         };
-        let (first, last) = (lines.start, lines.end - 1);
+        let first = lines.start;
+        let last = lines.end - 1;
         let top = (first % height + window.pads[0] + 1).saturating_sub(window.span(0));
         first_at_or_below(first, top)..first_at_or_below(last, last % height + window.pads[0] + 1)
     }
@@ -232,23 +242,25 @@ impl InputGradient {
         lines: Range<usize>,
         dx: &mut [f32],
     ) {
-        let (sizes, sparse) = (&self.sizes, self.method == Method::Sparse);
-        let (columns, stride) = (sizes.columns(sparse), sizes.stride(sparse));
-        let (depth, left_stride) = (sizes.group_outputs, sizes.conv.out_channels);
-        let most = MIN_BLOCK_PIXELS.max(l2_floats() / 4 / stride);
-        with_scratch(most.min(pixels.len()) * stride, |patches| {
+        let sizes = &self.sizes;
+        let sparse = self.method == Method::Sparse;
+        let n = sizes.columns(sparse);
+        let stride = sizes.stride(sparse);
+        let k = sizes.group_outputs;
+        let dy_stride = sizes.conv.out_channels;
+        let mc = MIN_BLOCK_PIXELS.max(l2_floats() / 4 / stride);
+        with_scratch(mc.min(pixels.len()) * stride, |patches| {
             // Blocks start at the same pixels in any task, so sums keep their order.
-            for block in pixels.start / most..pixels.end.div_ceil(most) {
-                let pixels = pixels.start.max(block * most)..pixels.end.min((block + 1) * most);
+            for block in pixels.start / mc..pixels.end.div_ceil(mc) {
+                let pixels = pixels.start.max(block * mc)..pixels.end.min((block + 1) * mc);
                 let groups = prepared.chunks(prepared.len() / sizes.conv.groups).enumerate();
                 for (group, filter) in groups.filter(|_| !pixels.is_empty()) {
-                    let (left, rows) =
-                        (&dy[pixels.start * left_stride + group * depth..], pixels.len());
-                    let left = Matrix::strided(left, rows, depth, left_stride, 1);
+                    let a = &dy[pixels.start * dy_stride + group * k..];
+                    let a = Matrix::strided(a, pixels.len(), k, dy_stride, 1);
                     if sparse {
-                        let filter = Matrix::strided(filter, depth, columns, stride, 1);
+                        let filter = Matrix::strided(filter, k, n, stride, 1);
                         skipping::gemm_in_place(
-                            left,
+                            a,
                             filter,
                             finiteness,
                             patches,
@@ -256,15 +268,7 @@ impl InputGradient {
                             &Epilogue::ASSIGN,
                         );
                     } else {
-                        gemm_packed(
-                            left,
-                            filter,
-                            finiteness,
-                            columns,
-                            patches,
-                            stride,
-                            &Epilogue::ASSIGN,
-                        );
+                        gemm_packed(a, filter, finiteness, n, patches, stride, &Epilogue::ASSIGN);
                     }
                     let block = Patches { sizes, group, pixels: pixels.clone(), stride };
                     block.scatter(patches, lines.clone(), dx);
@@ -275,8 +279,9 @@ impl InputGradient {
 }
 
 /// The forward convolution that gives the gradient, if the window moves one pixel at a time.
-fn turned_around(sizes: &Sizes) -> Option<Conv2d> {
-    let (conv, window) = (&sizes.conv, sizes.conv.window);
+fn as_forward(sizes: &Sizes) -> Option<Conv2d> {
+    let conv = &sizes.conv;
+    let window = sizes.conv.window;
     if window.stride != [1, 1] || sizes.out_pixels == 0 {
         return None;
     }

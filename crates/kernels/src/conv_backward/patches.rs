@@ -1,13 +1,13 @@
-//! Copies between NHWC images and rows of the matrix of patches.
+//! Copies between NHWC images and rows of the matrix of patches: im2col and col2im.
 //!
 //! Pixels and lines are numbered through the whole batch.
 
 use std::ops::Range;
 
-use super::Sizes;
-use crate::conv::Window;
-use crate::gemm::extent;
-use crate::simd::{Floats, Simd, dispatch};
+use doppio_gemm::extent;
+use doppio_simd::{Floats, Simd, dispatch};
+
+use super::sizes::Sizes;
 
 /// Neighbouring taps of neighbouring output pixels, all of which read the image.
 pub(super) struct Strip {
@@ -16,14 +16,6 @@ pub(super) struct Strip {
     /// The input pixel under the first tap of the first of them.
     pub(super) input: usize,
     pub(super) taps: Range<usize>,
-}
-
-/// The positions at which `taps` of the window, along the width, all lie in an image of `width`.
-#[inline(always)]
-pub(crate) fn positions_inside(window: &Window, width: usize, taps: Range<usize>) -> Range<usize> {
-    let (pad, stride, dilation) = (window.pads[1], window.stride[1], window.dilation[1]);
-    let first_at = |edge: usize, tap: usize| edge.saturating_sub(tap * dilation).div_ceil(stride);
-    first_at(pad, taps.start)..first_at(pad + width, taps.end - 1)
 }
 
 /// Covers every tap of `pixels` that reads one of the input `lines`. The taps of a pixel come in
@@ -36,20 +28,22 @@ pub(super) fn for_each_strip(
     joined: usize,
     mut visit: impl FnMut(Strip),
 ) {
-    let (window, [height, width]) = (&sizes.conv.window, sizes.conv.input);
+    let window = &sizes.conv.window;
+    let [height, width] = sizes.conv.input;
     let [out_height, out_width] = sizes.output;
     for out_line in pixels.start / out_width..pixels.end.div_ceil(out_width) {
-        let (image, y, origin) =
-            (out_line / out_height, out_line % out_height, out_line * out_width);
-        let (start, end) =
-            (pixels.start.saturating_sub(origin), out_width.min(pixels.end - origin));
+        let image = out_line / out_height;
+        let y = out_line % out_height;
+        let origin = out_line * out_width;
+        let start = pixels.start.saturating_sub(origin);
+        let end = out_width.min(pixels.end - origin);
         for row in window.taps_inside(0, y, height) {
             let line = image * height + window.pixel(0, y, row);
             if !lines.contains(&line) {
                 continue;
             }
             for first_tap in (0..window.kernel[1]).step_by(joined) {
-                let inside = positions_inside(window, width, first_tap..first_tap + joined);
+                let inside = window.positions_inside(width, first_tap..first_tap + joined);
                 let mut position = start;
                 while position < end {
                     let (next, taps) = if inside.contains(&position) {
@@ -88,7 +82,7 @@ struct Runs {
     count: usize,
     len: usize,
     image: Range<usize>,
-    image_step: usize,
+    image_stride: usize,
     patches: usize,
 }
 
@@ -110,7 +104,7 @@ impl Patches<'_> {
     fn for_each_runs(&self, lines: Range<usize>, mut visit: impl FnMut(Runs)) {
         let Sizes { conv, group_inputs, .. } = self.sizes;
         let adjacent = conv.groups == 1 && conv.window.dilation[1] == 1;
-        let image_step = conv.window.stride[1].saturating_mul(conv.in_channels);
+        let image_stride = conv.window.stride[1].saturating_mul(conv.in_channels);
         let first_input = lines.start * conv.input[1];
         for_each_strip(
             self.sizes,
@@ -119,12 +113,13 @@ impl Patches<'_> {
             if adjacent { conv.window.kernel[1] } else { 1 },
             #[inline(always)]
             |Strip { outputs, input, taps }| {
-                let (count, len) = (outputs.len(), taps.len() * group_inputs);
+                let count = outputs.len();
+                let len = taps.len() * group_inputs;
                 let start = (input - first_input) * conv.in_channels + self.group * group_inputs;
-                let image = start..start + extent([count, len], [image_step, 1]);
+                let image = start..start + extent([count, len], [image_stride, 1]);
                 let row = outputs.start - self.pixels.start;
                 let patches = row * self.stride + taps.start * group_inputs;
-                visit(Runs { count, len, image, image_step, patches });
+                visit(Runs { count, len, image, image_stride, patches });
             },
         );
     }
@@ -135,7 +130,8 @@ impl Patches<'_> {
             0..usize::MAX,
             #[inline(always)]
             |runs| {
-                let (whole, rest) = (runs.len / S::LANES * S::LANES, runs.len % S::LANES);
+                let whole = runs.len / S::LANES * S::LANES;
+                let rest = runs.len % S::LANES;
                 let written = [runs.count, runs.len.next_multiple_of(S::LANES)];
                 let to = patches[runs.patches..][..extent(written, [self.stride, 1])].as_mut_ptr();
                 let from = images[runs.image].as_ptr();
@@ -143,8 +139,8 @@ impl Patches<'_> {
                     // SAFETY: both slices were cut to cover all the runs. The zeros that fill up
                     // the last vector land on later taps, which are copied afterwards.
                     unsafe {
-                        let (from, to) =
-                            (from.add(run * runs.image_step), to.add(run * self.stride));
+                        let from = from.add(run * runs.image_stride);
+                        let to = to.add(run * self.stride);
                         for index in (0..whole).step_by(S::LANES) {
                             // Adding zero keeps the loop from becoming a slower call to `memcpy`.
                             (s.read(from.add(index)) + s.zero()).write(to.add(index));
@@ -170,20 +166,22 @@ impl Patches<'_> {
             lines,
             #[inline(always)]
             |runs| {
-                let (whole, rest) = (runs.len / S::LANES * S::LANES, runs.len % S::LANES);
+                let whole = runs.len / S::LANES * S::LANES;
+                let rest = runs.len % S::LANES;
                 let read = extent([runs.count, runs.len], [self.stride, 1]);
                 let from = patches[runs.patches..][..read].as_ptr();
                 let to = images[runs.image].as_mut_ptr();
                 for run in 0..runs.count {
                     // SAFETY: both slices were cut to cover all the runs.
                     unsafe {
-                        let (from, to) =
-                            (from.add(run * self.stride), to.add(run * runs.image_step));
+                        let from = from.add(run * self.stride);
+                        let to = to.add(run * runs.image_stride);
                         for index in (0..whole).step_by(S::LANES) {
                             (s.read(from.add(index)) + s.read(to.add(index))).write(to.add(index));
                         }
                         if rest > 0 {
-                            let (from, to) = (from.add(whole), to.add(whole));
+                            let from = from.add(whole);
+                            let to = to.add(whole);
                             (s.read_partial(from, rest) + s.read_partial(to, rest))
                                 .write_partial(to, rest);
                         }

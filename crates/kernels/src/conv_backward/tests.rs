@@ -1,13 +1,14 @@
 use std::collections::HashSet;
 
+use doppio_gemm::testing::{Cases, assert_close, for_each_isa};
+use doppio_gemm::{Bias, Epilogue};
+
 use super::input::Method;
+use super::sizes::Sizes;
 use super::*;
-use crate::conv::Window;
 use crate::conv::tests::{random_window, tapped};
+use crate::conv::{Conv2d, Layout, Window};
 use crate::conv_planar;
-use crate::gemm::{Bias, Epilogue};
-use crate::simd::for_each_isa;
-use crate::testing::{Cases, assert_close};
 
 const SAME_3X3: Window = Window { kernel: [3, 3], stride: [1, 1], dilation: [1, 1], pads: [1; 4] };
 
@@ -106,7 +107,8 @@ impl Example {
 #[test]
 fn gradients_of_any_shape_match_the_reference() {
     crate::set_num_threads(3);
-    let (mut cases, mut methods) = (Cases::new(1), HashSet::new());
+    let mut cases = Cases::new(1);
+    let mut methods = HashSet::new();
     for _ in 0..400 {
         let groups = cases.pick(&[1, 1, 1, 2, 11]);
         let choices: &[usize] = if groups > 2 { &[1, 1, 1, 2] } else { &[0, 1, 1, 2, 3, 9, 20] };
@@ -118,8 +120,8 @@ fn gradients_of_any_shape_match_the_reference() {
             groups,
             window: random_window(&mut cases),
         };
-        let (layout, density) =
-            (cases.pick(&[Layout::Nchw, Layout::Nhwc]), cases.pick(&[1.0, 0.1]));
+        let layout = cases.pick(&[Layout::Nchw, Layout::Nhwc]);
+        let density = cases.pick(&[1.0, 0.1]);
         Example::new(&mut cases, &conv, layout, density).check(&mut methods);
     }
     let expected =
@@ -156,14 +158,15 @@ fn large_layers() -> [(Conv2d, f32); 9] {
 #[test]
 fn gradients_of_large_layers_match_the_reference_on_any_number_of_threads() {
     crate::set_num_threads(3);
-    let (mut cases, mut methods) = (Cases::new(2), HashSet::new());
+    let mut cases = Cases::new(2);
+    let mut methods = HashSet::new();
     for (conv, density) in large_layers() {
         for layout in [Layout::Nchw, Layout::Nhwc] {
             let example = Example::new(&mut cases, &conv, layout, density);
             example.check(&mut methods);
             // A loop within a task runs on that task's thread alone.
             let shared = example.gradients();
-            crate::threads::parallel_for(2, |_| assert!(example.gradients() == shared, "{conv:?}"));
+            doppio_threads::parallel_for(2, |_| assert!(example.gradients() == shared, "{conv:?}"));
         }
     }
     assert!(methods.iter().any(|method| matches!(method, Method::Forward(Some(_)))), "{methods:?}");

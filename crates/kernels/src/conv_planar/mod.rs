@@ -1,20 +1,24 @@
 //! Convolution with vectors that run along the lines of an image.
 //!
-//! It suits the layers whose products are too small to repay a change of layout: those with very
-//! few input channels, and those with a filter of one pixel.
+//! It suits the layers whose products are too small to repay a change of layout: those with very few
+//! input channels, and those with a filter of one pixel. The first take im2col, as in Chellapilla, Puri
+//! and Simard's "High Performance Convolutional Neural Networks for Document Processing": the patches
+//! under the filter are copied into the columns of a matrix, a band of lines at a time, and the filter
+//! multiplies that. The gradient of the input takes the same way back, which is col2im.
 
+mod images;
 pub(crate) mod pointwise;
 
 use std::ops::Range;
 
-use crate::cache::l2_floats;
+use doppio_gemm::{Bias, Epilogue, Matrix, extent, gemm};
+use doppio_simd::cache::l2_floats;
+use doppio_simd::{Floats, Simd, dispatch};
+use doppio_threads::{pieces, with_scratch};
+
+use self::images::{copy_every, for_each_image, patch_len};
+use crate::channels::fill_channels;
 use crate::conv::{Conv2d, Layout, volume};
-use crate::conv_backward::{fill_channels, positions_inside};
-use crate::gemm::schedule::{MIN_TASK_PRODUCTS, pieces};
-use crate::gemm::{Bias, Epilogue, Matrix, extent, gemm};
-use crate::scratch::with_scratch;
-use crate::simd::{Floats, Simd, dispatch};
-use crate::threads::{free_threads, parallel_chunks};
 
 /// The patches of at least one whole line exist at a time, so lines must not be too long.
 const MAX_WIDTH: usize = 1 << 14;
@@ -45,16 +49,18 @@ pub fn convolve(conv: &Conv2d, x: &[f32], filter: &[f32], y: &mut [f32], epilogu
     if pointwise::suits(conv) {
         return pointwise::convolve(conv, x, filter, bias, y, epilogue);
     }
-    let (depth, width, pixels) = (patch_len(conv), conv.output()[1], volume(&conv.output()));
-    let filter = Matrix::new(filter, conv.out_channels, depth);
+    let k = patch_len(conv);
+    let width = conv.output()[1];
+    let pixels = volume(&conv.output());
+    let filter = Matrix::new(filter, conv.out_channels, k);
     let epilogue = &Epilogue { bias: bias.map_or(Bias::None, Bias::Rows), ..*epilogue };
     for_each_image(conv, x, y, &|x, y| {
         for_each_band(conv, &mut |lines, patches| {
             if conv.window.pads != [0; 4] {
                 patches.fill(0.0);
             }
-            dispatch!(|s| gather(s, conv, lines.clone(), x, patches));
-            let patches = Matrix::new(patches, depth, lines.len() * width);
+            dispatch!(|s| im2col(s, conv, lines.clone(), x, patches));
+            let patches = Matrix::new(patches, k, lines.len() * width);
             gemm(filter, patches, &mut y[lines.start * width..], pixels, epilogue);
         });
     });
@@ -72,41 +78,20 @@ pub(crate) fn input_gradient(
     if conv.window.kernel == [1, 1] {
         return pointwise::input_gradient(conv, dy, filter, bias, dx);
     }
-    let (channels, width, pixels) = (conv.out_channels, conv.output()[1], volume(&conv.output()));
+    let channels = conv.out_channels;
+    let width = conv.output()[1];
+    let pixels = volume(&conv.output());
     let filter = Matrix::new(filter, patch_len(conv), channels);
     for_each_image(conv, dy, dx, &|dy, dx| {
         fill_channels(layout, volume(&conv.input), bias, dx);
         for_each_band(conv, &mut |lines, patches| {
             let len = lines.len() * width;
-            let [channel_step, pixel_step] = steps(layout, channels, pixels);
-            let dy = &dy[lines.start * width * pixel_step..];
-            let dy = Matrix::strided(dy, channels, len, channel_step, pixel_step);
+            let [channel_stride, pixel_stride] = strides(layout, channels, pixels);
+            let dy = &dy[lines.start * width * pixel_stride..];
+            let dy = Matrix::strided(dy, channels, len, channel_stride, pixel_stride);
             gemm(filter, dy, patches, len, &Epilogue::ASSIGN);
-            dispatch!(|s| scatter(s, conv, layout, lines.clone(), patches, dx));
+            dispatch!(|s| col2im(s, conv, layout, lines.clone(), patches, dx));
         });
-    });
-}
-
-fn patch_len(conv: &Conv2d) -> usize {
-    volume(&conv.window.kernel).saturating_mul(conv.in_channels / conv.groups)
-}
-
-type ImageTask<'a> = dyn Fn(&[f32], &mut [f32]) + Sync + 'a;
-
-fn for_each_image(conv: &Conv2d, from: &[f32], to: &mut [f32], task: &ImageTask) {
-    if to.is_empty() {
-        return;
-    }
-    let (from_len, to_len) = (from.len() / conv.batch, to.len() / conv.batch);
-    let products = volume(&[volume(&conv.output()), conv.out_channels, patch_len(conv)]);
-    // With too few images, the threads share each product instead.
-    let threads = free_threads();
-    let is_even = conv.batch.is_multiple_of(threads) || conv.batch >= 4 * threads;
-    let min_images = if is_even { MIN_TASK_PRODUCTS / products.max(1) } else { conv.batch };
-    parallel_chunks(to, to_len, min_images, |first, to| {
-        for (image, to) in (first..).zip(to.chunks_mut(to_len)) {
-            task(&from[image * from_len..][..from_len], to);
-        }
     });
 }
 
@@ -121,12 +106,12 @@ fn for_each_band(conv: &Conv2d, task: &mut dyn FnMut(Range<usize>, &mut [f32])) 
 }
 
 /// The distances between the channels, and between the pixels, of an image.
-fn steps(layout: Layout, channels: usize, pixels: usize) -> [usize; 2] {
+fn strides(layout: Layout, channels: usize, pixels: usize) -> [usize; 2] {
     if layout == Layout::Nchw { [pixels, 1] } else { [1, channels] }
 }
 
 /// Calls `visit` with each run of the patches that lies in the image, where it starts in the image,
-/// and the step between its elements there.
+/// and the stride between its elements there.
 #[inline(always)]
 fn for_each_run(
     conv: &Conv2d,
@@ -135,15 +120,17 @@ fn for_each_run(
     mut visit: impl FnMut(Range<usize>, usize, usize),
 ) {
     let Conv2d { input: [height, width], in_channels, ref window, .. } = *conv;
-    let (out_width, [rows, columns]) = (conv.output()[1], window.kernel);
-    let [channel_step, pixel_step] = steps(layout, in_channels, height * width);
+    let out_width = conv.output()[1];
+    let [rows, columns] = window.kernel;
+    let [channel_stride, pixel_stride] = strides(layout, in_channels, height * width);
     for patch_row in 0..patch_len(conv) {
         let (channel, tap) = match layout {
             Layout::Nchw => (patch_row / (rows * columns), patch_row % (rows * columns)),
             Layout::Nhwc => (patch_row % in_channels, patch_row / in_channels),
         };
-        let (row, column) = (tap / columns, tap % columns);
-        let inside = positions_inside(window, width, column..column + 1);
+        let row = tap / columns;
+        let column = tap % columns;
+        let inside = window.positions_inside(width, column..column + 1);
         let inside = inside.start..inside.end.min(out_width);
         for (index, line) in lines.clone().enumerate() {
             let y = window.pixel(0, line, row);
@@ -152,8 +139,8 @@ fn for_each_run(
                 let origin = (patch_row * lines.len() + index) * out_width;
                 visit(
                     origin + inside.start..origin + inside.end,
-                    channel * channel_step + pixel * pixel_step,
-                    window.stride[1].saturating_mul(pixel_step),
+                    channel * channel_stride + pixel * pixel_stride,
+                    window.stride[1].saturating_mul(pixel_stride),
                 );
             }
         }
@@ -161,33 +148,22 @@ fn for_each_run(
 }
 
 #[inline(always)]
-fn gather<S: Simd>(s: S, conv: &Conv2d, lines: Range<usize>, x: &[f32], patches: &mut [f32]) {
+fn im2col<S: Simd>(s: S, conv: &Conv2d, lines: Range<usize>, x: &[f32], patches: &mut [f32]) {
     for_each_run(
         conv,
         Layout::Nchw,
         lines,
         #[inline(always)]
-        |run, start, step| {
-            let (from, to) = (&x[start..][..extent([run.len(), 1], [step, 1])], &mut patches[run]);
-            if step == 1 { combine(s, from, to, false) } else { copy_every(step, from, to) }
+        |run, start, stride| {
+            let from = &x[start..][..extent([run.len(), 1], [stride, 1])];
+            let to = &mut patches[run];
+            if stride == 1 { copy_or_add(s, from, to, false) } else { copy_every(stride, from, to) }
         },
     );
 }
 
-/// Fills a run, which is not empty, with elements that lie `step` apart.
 #[inline(always)]
-fn copy_every(step: usize, from: &[f32], to: &mut [f32]) {
-    if step == 2 {
-        // A step that the compiler knows becomes shuffles.
-        to.iter_mut().zip(from.as_chunks::<2>().0).for_each(|(to, pair)| *to = pair[0]);
-        to[to.len() - 1] = from[2 * (to.len() - 1)];
-    } else {
-        to.iter_mut().zip(from.iter().step_by(step)).for_each(|(to, from)| *to = *from);
-    }
-}
-
-#[inline(always)]
-fn scatter<S: Simd>(
+fn col2im<S: Simd>(
     s: S,
     conv: &Conv2d,
     layout: Layout,
@@ -200,12 +176,13 @@ fn scatter<S: Simd>(
         layout,
         lines,
         #[inline(always)]
-        |run, start, step| {
-            let (to, from) = (&mut dx[start..][..extent([run.len(), 1], [step, 1])], &patches[run]);
-            if step == 1 {
-                return combine(s, from, to, true);
+        |run, start, stride| {
+            let to = &mut dx[start..][..extent([run.len(), 1], [stride, 1])];
+            let from = &patches[run];
+            if stride == 1 {
+                return copy_or_add(s, from, to, true);
             }
-            if step == 2 {
+            if stride == 2 {
                 // Adding to both of a pair lets the compiler use whole vectors.
                 let (pairs, last) = to.as_chunks_mut();
                 for (pair, term) in pairs.iter_mut().zip(from) {
@@ -215,7 +192,7 @@ fn scatter<S: Simd>(
             }
             for (index, term) in from.iter().enumerate() {
                 // SAFETY: the slice was cut to cover every element of the run.
-                *unsafe { to.get_unchecked_mut(index * step) } += term;
+                *unsafe { to.get_unchecked_mut(index * stride) } += term;
             }
         },
     );
@@ -223,9 +200,10 @@ fn scatter<S: Simd>(
 
 /// Copies or adds a run, which is too short to repay a call.
 #[inline(always)]
-fn combine<S: Simd>(s: S, from: &[f32], to: &mut [f32], add: bool) {
+fn copy_or_add<S: Simd>(s: S, from: &[f32], to: &mut [f32], add: bool) {
     let whole = from.len() / S::LANES * S::LANES;
-    let ((from, from_rest), (to, to_rest)) = (from.split_at(whole), to.split_at_mut(whole));
+    let (from, from_rest) = from.split_at(whole);
+    let (to, to_rest) = to.split_at_mut(whole);
     // Adding zero to a copy also keeps the loop from becoming a call to `memcpy`.
     for (from, to) in from.chunks_exact(S::LANES).zip(to.chunks_exact_mut(S::LANES)) {
         (s.load(from) + if add { s.load(to) } else { s.zero() }).store(to);

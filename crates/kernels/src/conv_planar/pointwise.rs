@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use super::{copy_every, for_each_image};
+use doppio_gemm::{Bias, Epilogue, Matrix, gemm};
+use doppio_threads::with_scratch;
+
+use super::images::{copy_every, for_each_image};
+use crate::channels::fill_channels;
 use crate::conv::{Conv2d, Layout, volume};
-use crate::conv_backward::fill_channels;
-use crate::gemm::{Bias, Epilogue, Matrix, gemm};
-use crate::scratch::with_scratch;
 
 /// Whether the planes are long enough to fill the vectors, and to repay reading the filter for each image.
 pub(crate) fn suits(conv: &Conv2d) -> bool {
@@ -24,7 +25,8 @@ pub(super) fn convolve(
     y: &mut [f32],
     epilogue: &Epilogue,
 ) {
-    let ([inputs, outputs], pixels) = (group_channels(conv), volume(&conv.output()));
+    let [inputs, outputs] = group_channels(conv);
+    let pixels = volume(&conv.output());
     for_each_image(conv, x, y, &|x, y| {
         with_tapped_pixels(conv, x, |x| {
             for (group, y) in y.chunks_exact_mut(outputs * pixels).enumerate() {
@@ -45,7 +47,8 @@ pub(super) fn input_gradient(
     bias: Option<&[f32]>,
     dx: &mut [f32],
 ) {
-    let ([inputs, outputs], pixels) = (group_channels(conv), volume(&conv.output()));
+    let [inputs, outputs] = group_channels(conv);
+    let pixels = volume(&conv.output());
     let multiply = |dy: &[f32], tapped: &mut [f32]| {
         for (group, tapped) in tapped.chunks_exact_mut(inputs * pixels).enumerate() {
             let filter = &filter[group * outputs..];
@@ -78,7 +81,8 @@ pub(crate) fn add_filter_gradient(
     pixels: Range<usize>,
     dw: &mut [f32],
 ) {
-    let ([inputs, outputs], plane) = (group_channels(conv), volume(&conv.output()));
+    let [inputs, outputs] = group_channels(conv);
+    let plane = volume(&conv.output());
     for image in pixels.start / plane..pixels.end.div_ceil(plane) {
         let start = pixels.start.max(image * plane);
         let len = pixels.end.min((image + 1) * plane) - start;
@@ -107,7 +111,8 @@ pub(crate) fn with_tapped_pixels(conv: &Conv2d, x: &[f32], work: impl FnOnce(&[f
 
 /// Where each line that the filter reads starts, plane after plane without end.
 fn tapped_lines(conv: &Conv2d) -> impl Iterator<Item = usize> {
-    let ([height, width], stride) = (conv.input, conv.window.stride[0]);
+    let [height, width] = conv.input;
+    let stride = conv.window.stride[0];
     (0..).flat_map(move |plane| {
         (0..height).step_by(stride).map(move |y| (plane * height + y) * width)
     })

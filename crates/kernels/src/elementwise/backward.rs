@@ -2,8 +2,10 @@
 
 use std::f32::consts::{FRAC_2_SQRT_PI, SQRT_2};
 
-use super::{kernels, math};
-use crate::simd::{Floats, Simd};
+use doppio_simd::{Floats, Simd};
+
+use super::map::kernels;
+use super::math;
 
 kernels! { s:
     /// The gradient of [`abs`](super::abs).

@@ -1,7 +1,9 @@
 //! Arithmetic and activations. NaN stays NaN unless a function says otherwise.
 
-use super::{kernels, math};
-use crate::simd::{Floats, Simd};
+use doppio_simd::{Floats, Simd};
+
+use super::map::kernels;
+use super::math;
 
 kernels! { s:
     /// `a + b`.

@@ -1,8 +1,11 @@
 //! Elementary functions of vectors, within a few units in the last place.
+//!
+//! Each reduces its argument to a small range, and evaluates a polynomial there by Horner's rule. Where
+//! two ranges need different formulas, both are computed and each lane selects one.
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, SQRT_2};
 
-use crate::simd::{Floats, Ints, Simd};
+use doppio_simd::{Floats, Ints, Simd};
 
 /// The polynomial with these coefficients, highest power first.
 #[inline(always)]

@@ -1,7 +1,8 @@
+use doppio_gemm::testing::{Cases, for_each_isa};
+use doppio_simd::instruction_set;
+
 use super::Operand::{Output, Scalar, Slice};
 use super::*;
-use crate::simd::{for_each_isa, instruction_set};
-use crate::testing::Cases;
 
 type Kernel = fn(&[Operand; 1], &mut [f32]);
 type Exact = fn(f64) -> f64;
@@ -75,7 +76,8 @@ fn every_kind_of_operand_works_at_every_length() {
     let mut cases = Cases::new(1);
     for_each_isa(|| {
         for len in 0..40 {
-            let (values, old) = (cases.values(len), cases.values(len + 1));
+            let values = cases.values(len);
+            let old = cases.values(len + 1);
             let kinds = [Slice(&values), Scalar(0.5), Output];
             for (a, b) in kinds.into_iter().flat_map(|a| kinds.map(|b| (a, b))) {
                 let mut y = old.clone();

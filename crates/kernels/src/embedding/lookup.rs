@@ -1,14 +1,17 @@
-//! Sums of rows, which stay in registers for a whole segment.
+//! Sums of rows by segment, which other frameworks call an embedding bag.
+//!
+//! Up to eight vectors of columns stay in registers for a whole segment. The rows lie at random in a
+//! table that dwarfs the caches, so the loop prefetches the row that it will need ten lookups later.
 
 use std::ops::Range;
 
+use doppio_simd::cache::LINE_BYTES;
+use doppio_simd::{Floats, Ints, MAX_LANES, Simd, dispatch, prefetch};
+use doppio_threads::{min_task_rows, parallel_chunks};
 use half::f16;
 
 use super::quantize::scale_and_offset;
-use super::{CACHE_LINE, Indices, ROW_TRAILER, Table, prefetch_row};
-use crate::simd::{Floats, Ints, MAX_LANES, Simd, dispatch, prefetch};
-use crate::span::min_task_rows;
-use crate::threads::parallel_chunks;
+use super::table::{Indices, ROW_TRAILER, Table, prefetch_row};
 
 /// How many lookups ahead a row is asked for: enough to cover the latency of memory.
 const LOOKAHEAD: usize = 10;
@@ -129,16 +132,18 @@ impl Lookup<'_> {
         column: usize,
         to: &mut [f32],
     ) -> usize {
-        let (row_len, count) = (self.width + T::TRAILER, to.len().min(V * S::LANES));
-        let (mut sums, mut offsets) = ([s.zero(); V], 0.0);
+        let row_len = self.width + T::TRAILER;
+        let count = to.len().min(V * S::LANES);
+        let mut sums = [s.zero(); V];
+        let mut offsets = 0.0;
         for position in self.positions(segment) {
             let upcoming =
                 table.as_ptr().wrapping_add(self.row(position + LOOKAHEAD).wrapping_mul(row_len));
             // A constant count unrolls; the same prefetches from a loop are much slower.
-            for line in 0..(V * S::LANES * size_of::<T>()).div_ceil(CACHE_LINE) {
-                prefetch(upcoming.wrapping_add(column).wrapping_byte_add(line * CACHE_LINE));
+            for line in 0..(V * S::LANES * size_of::<T>()).div_ceil(LINE_BYTES) {
+                prefetch(upcoming.wrapping_add(column).wrapping_byte_add(line * LINE_BYTES));
             }
-            if !(row_len * size_of::<T>()).is_multiple_of(CACHE_LINE) {
+            if !(row_len * size_of::<T>()).is_multiple_of(LINE_BYTES) {
                 prefetch(upcoming.wrapping_add(column + count + T::TRAILER - 1));
             }
             let row = &table[self.row(position) * row_len..][..row_len];

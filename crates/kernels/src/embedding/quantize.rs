@@ -1,6 +1,6 @@
 //! Rows of one byte a value, each with its own scale and offset.
 
-use super::ROW_TRAILER;
+use super::table::ROW_TRAILER;
 
 /// Keeps a constant row from dividing by zero.
 const MIN_RANGE: f32 = 1e-8;

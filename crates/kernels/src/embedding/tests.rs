@@ -1,6 +1,7 @@
+use doppio_gemm::testing::{Cases, assert_close, for_each_isa};
+use half::f16;
+
 use super::*;
-use crate::simd::for_each_isa;
-use crate::testing::{Cases, assert_close};
 
 #[test]
 fn every_kind_of_table_sums_at_every_width() {
@@ -11,14 +12,17 @@ fn every_kind_of_table_sums_at_every_width() {
             let halves: Vec<_> =
                 cases.values(ROWS * width).into_iter().map(f16::from_f32).collect();
             let floats: Vec<_> = halves.iter().map(|half| half.to_f32()).collect();
-            let (mut codes, mut decoded) = (vec![0; ROWS * (width + ROW_TRAILER)], floats.clone());
+            let mut codes = vec![0; ROWS * (width + ROW_TRAILER)];
+            let mut decoded = floats.clone();
             quantize_rows(&floats, width, &mut codes);
             dequantize_rows(&codes, width, &mut decoded);
             assert_close(&decoded, &floats, 1.01 / 255.0, width);
 
-            let (starts, weights) = ([0, 0, 5, 6, 6, 40], cases.values(40));
+            let starts = [0, 0, 5, 6, 6, 40];
+            let weights = cases.values(40);
             let rows: Vec<_> = (0..40).map(|_| cases.size(0..=ROWS - 1) as i64).collect();
-            let (indices, mean) = (Some(Indices::I64(&rows)), cases.flip());
+            let indices = Some(Indices::I64(&rows));
+            let mean = cases.flip();
             let lookup = Lookup { width, indices, weights: Some(&weights), starts: &starts, mean };
             for (table, values) in [
                 (Table::F32(&floats), &floats),

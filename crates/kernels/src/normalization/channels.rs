@@ -1,9 +1,7 @@
 //! The two loops behind every normalisation: sums by channel, and a linear map by channel.
 
-use crate::scratch::with_scratch;
-use crate::simd::{Floats, Simd, dispatch};
-use crate::span::{for_vectors, min_task_rows};
-use crate::threads::{parallel_chunks, parallel_chunks_of};
+use doppio_simd::{Floats, Simd, dispatch, for_vectors};
+use doppio_threads::{min_task_rows, parallel_chunks, parallel_chunks_of, with_scratch};
 
 /// Terms that one lane adds up in single precision before the total takes them over in double.
 const RUN: usize = 256;
@@ -73,7 +71,8 @@ impl Channels {
         for plane in (channel..self.outer * self.count).step_by(self.count) {
             let [a, b] = [a, b].map(|x| &x.values[plane * self.inner..][..self.inner]);
             for (a, b) in a.chunks(RUN * S::LANES).zip(b.chunks(RUN * S::LANES)) {
-                let (mut sum, mut product) = (s.zero(), s.zero());
+                let mut sum = s.zero();
+                let mut product = s.zero();
                 for_vectors!(s, a.len(), |at| {
                     let a = at.load_or(a, centre_a) - s.splat(centre_a);
                     sum = sum + a;
@@ -179,7 +178,8 @@ fn combine_within<S: Simd>(
     other: Option<Scaled>,
     y: &mut [f32],
 ) {
-    let (scale, shift) = (scale[channel], shift.map_or(0.0, |shift| shift[channel]));
+    let scale = scale[channel];
+    let shift = shift.map_or(0.0, |shift| shift[channel]);
     let other = other.map(|(values, scale)| (values, scale[channel]));
     for_vectors!(s, y.len(), |at| {
         let mut addend = s.splat(shift);

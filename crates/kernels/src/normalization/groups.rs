@@ -1,8 +1,12 @@
 //! Normalising to zero mean and unit variance. Batch, instance, group and layer normalisation
 //! differ only in what they call a group.
+//!
+//! The variance takes one pass, by the shifted-data method: the sums are of the differences from a
+//! typical element, so that a large mean does not cancel them.
 
-use super::{Centred, Channels};
-use crate::scratch::with_scratches;
+use doppio_threads::with_scratches;
+
+use super::channels::{Centred, Channels};
 
 /// Runs of neighbouring channels that share their statistics.
 #[derive(Clone, Copy, Debug)]

@@ -1,11 +1,11 @@
-//! Local response normalisation across channels.
+//! Local response normalisation across channels, from Krizhevsky, Sutskever and Hinton's "ImageNet
+//! Classification with Deep Convolutional Neural Networks".
 
-use super::Channels;
+use doppio_simd::{Floats, MAX_LANES, Simd, dispatch, for_vectors};
+use doppio_threads::{min_task_rows, parallel_chunks, with_scratch};
+
+use super::channels::Channels;
 use crate::elementwise::math::ln;
-use crate::scratch::with_scratch;
-use crate::simd::{Floats, MAX_LANES, Simd, dispatch};
-use crate::span::{for_vectors, min_task_rows};
-use crate::threads::parallel_chunks;
 
 /// `y = x * denominator^-power`, where the denominator is `bias + scale * (sum of x² in a window)`.
 #[derive(Clone, Copy, Debug)]
@@ -98,7 +98,8 @@ impl Response {
                         .map(|edge| (edge - within - shift).clamp(0, piece as isize) as usize);
                     if low < high {
                         let from = (start + low).wrapping_add_signed(shift);
-                        let ([a, b], to) = (terms.map(|all| &all[from..]), &mut to[low..high]);
+                        let [a, b] = terms.map(|all| &all[from..]);
+                        let to = &mut to[low..high];
                         for_vectors!(s, to.len(), |at| {
                             let product = at.load(a) * at.load(b);
                             at.store(product.mul_add(s.splat(scale), at.load(to)), to);

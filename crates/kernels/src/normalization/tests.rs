@@ -1,6 +1,6 @@
+use doppio_gemm::testing::{Cases, assert_close, for_each_isa};
+
 use super::*;
-use crate::simd::for_each_isa;
-use crate::testing::{Cases, assert_close};
 
 fn random_channels(cases: &mut Cases) -> Channels {
     let (outer, inner) = cases.pick(&[(1, 1), (700, 1), (3, 5), (2, 19), (1, 5000)]);
@@ -26,7 +26,8 @@ fn groups_far_from_zero_come_out_standard() {
             let mean = average(&|at| x[at].into());
             let variance = average(&|at| f64::from(x[at] - mean[group_of(at)]).powi(2));
 
-            let (groups, mut found) = (Groups { channels, size }, [mean.clone(), mean.clone()]);
+            let groups = Groups { channels, size };
+            let mut found = [mean.clone(), mean.clone()];
             let [found_mean, found_variance] = &mut found;
             groups.moments(&x, found_mean, found_variance);
             assert_close(found_mean, &mean, 1e-4, groups);
@@ -59,7 +60,8 @@ fn response_windows_stop_at_the_first_and_last_channel() {
                     window.map(|other| x[at + other * inner - channel * inner].powi(2)).sum();
                 x[at] * (2.0 + 0.3 * sum).powf(-power)
             });
-            let (mut denominators, mut y) = (x.clone(), x.clone());
+            let mut denominators = x.clone();
+            let mut y = x.clone();
             response.denominators(&x, &mut denominators);
             response.normalize(&x, &denominators, &mut y);
             assert_close(&y, &Vec::from_iter(expected), 1e-5, response);

@@ -2,19 +2,20 @@
 
 use std::ops::Range;
 
-use super::Pool3d;
+use doppio_simd::{Floats, Simd};
+
+use super::shape::Pool3d;
 use crate::conv::volume;
 use crate::pool::{Reduction, initial_maximum};
-use crate::simd::{Floats, Simd};
 
 /// The pixels under one window, as offsets into a batch of images.
-struct Under<'a> {
+struct Window<'a> {
     pool: &'a Pool3d,
     image: usize,
     ranges: [Range<usize>; 3],
 }
 
-impl Under<'_> {
+impl Window<'_> {
     #[inline(always)]
     fn for_each(&self, mut visit: impl FnMut(usize)) {
         let [depth, height, width] = &self.pool.axes;
@@ -31,7 +32,8 @@ impl Under<'_> {
     /// What the sum of the window is divided by.
     #[inline(always)]
     fn divisor(&self) -> f32 {
-        let ([depth, height, width], [z, y, x]) = (&self.pool.axes, &self.ranges);
+        let [depth, height, width] = &self.pool.axes;
+        let [z, y, x] = &self.ranges;
         if self.pool.reduction == (Reduction::Average { count_padding: true }) {
             volume(&[depth.kernel, height.kernel, width.kernel]) as f32
         } else {
@@ -42,14 +44,16 @@ impl Under<'_> {
 
 /// Calls `visit` with the offset and the window of each pixel in `len` elements of output.
 #[inline(always)]
-fn for_each_window(pool: &Pool3d, len: usize, mut visit: impl FnMut(usize, &Under)) {
+fn for_each_window(pool: &Pool3d, len: usize, mut visit: impl FnMut(usize, &Window)) {
     let [depth, height, width] = &pool.axes;
     for line in 0..len / pool.channels / width.output {
-        let (slab, y) = (line / height.output, line % height.output);
-        let (image, z) = (slab / depth.output, slab % depth.output);
+        let slab = line / height.output;
+        let y = line % height.output;
+        let image = slab / depth.output;
+        let z = slab % depth.output;
         for x in 0..width.output {
-            let ranges = [depth.under(z), height.under(y), width.under(x)];
-            visit((line * width.output + x) * pool.channels, &Under { pool, image, ranges });
+            let ranges = [depth.window(z), height.window(y), width.window(x)];
+            visit((line * width.output + x) * pool.channels, &Window { pool, image, ranges });
         }
     }
 }
@@ -61,18 +65,18 @@ pub(super) fn forward<S: Simd>(s: S, pool: &Pool3d, x: &[f32], y: &mut [f32]) {
         pool,
         y.len(),
         #[inline(always)]
-        |output, under| {
-            let is_empty = under.ranges.iter().any(Range::is_empty);
+        |output, window| {
+            let is_empty = window.ranges.iter().any(Range::is_empty);
             for (index, y) in y[output..][..pool.channels].chunks_mut(S::LANES).enumerate() {
                 let mut total = s.splat(if is_max { initial_maximum(is_empty) } else { 0.0 });
-                under.for_each(
+                window.for_each(
                     #[inline(always)]
                     |input| {
                         let value = s.load_partial(&x[input + index * S::LANES..][..y.len()]);
                         total = if is_max { value.maximum(total) } else { value + total };
                     },
                 );
-                if is_max { total } else { total / s.splat(under.divisor()) }.store_partial(y);
+                if is_max { total } else { total / s.splat(window.divisor()) }.store_partial(y);
             }
         },
     );
@@ -86,12 +90,14 @@ pub(super) fn backward<S: Simd>(s: S, pool: &Pool3d, [x, y, dy]: [&[f32]; 3], dx
         pool,
         dy.len(),
         #[inline(always)]
-        |output, under| {
+        |output, window| {
             for (index, dy) in dy[output..][..pool.channels].chunks(S::LANES).enumerate() {
-                let (channel, count, dy) = (index * S::LANES, dy.len(), s.load_partial(dy));
+                let channel = index * S::LANES;
+                let count = dy.len();
+                let dy = s.load_partial(dy);
                 let largest = s.load_partial(&y[output + channel..]);
-                let share = if is_max { dy } else { dy / s.splat(under.divisor()) };
-                under.for_each(
+                let share = if is_max { dy } else { dy / s.splat(window.divisor()) };
+                window.for_each(
                     #[inline(always)]
                     |input| {
                         let mut share = share;

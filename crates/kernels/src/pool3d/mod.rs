@@ -1,66 +1,26 @@
 //! Pooling in up to three dimensions and either layout, with its gradient.
 //!
-//! Every function panics if shapes and slices disagree.
+//! The general method has its vectors along the channels. So with channels first, a block of planes is
+//! transposed into the channels of one image, pooled, and transposed back. Global pooling and the 2x2
+//! maximum work on the planes as they lie. Every function panics if shapes and slices disagree.
 
 mod channels_last;
 mod planes;
+mod shape;
 #[cfg(test)]
 mod tests;
 
-use std::ops::Range;
+pub use shape::{Axis, Pool3d};
 
-use crate::cache::l2_floats;
+use doppio_gemm::transpose::transpose;
+use doppio_simd::cache::l2_floats;
+use doppio_simd::dispatch;
+use doppio_threads::{parallel_chunks, with_scratch};
+
 use crate::conv::{Layout, Window, volume};
 use crate::pool::{Pool2d, Reduction, pool2d_nhwc};
-use crate::scratch::with_scratch;
-use crate::simd::dispatch;
-use crate::threads::parallel_chunks;
-use crate::transpose::transpose;
 
 const MIN_TASK_ELEMENTS: usize = 1 << 14;
-
-/// The windows along one axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Axis {
-    /// The size of the image.
-    pub input: usize,
-    /// The number of windows.
-    pub output: usize,
-    /// The size of a window.
-    pub kernel: usize,
-    /// The distance between two windows.
-    pub stride: usize,
-    /// Where the first window starts: before the image if that is padded.
-    pub start: isize,
-}
-
-impl Axis {
-    /// The part of the image under the window at `position`.
-    #[inline(always)]
-    fn under(&self, position: usize) -> Range<usize> {
-        let clip = |offset: usize| offset.saturating_add_signed(self.start).min(self.input);
-        clip(position * self.stride)..clip(position * self.stride + self.kernel)
-    }
-
-    fn is_global(&self) -> bool {
-        self.output == 1 && self.start == 0 && self.kernel == self.input
-    }
-}
-
-/// A pooling of a batch of images. Those of a lower rank have axes of size one in front.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Pool3d {
-    /// The order of both input and output.
-    pub layout: Layout,
-    /// The number of images.
-    pub batch: usize,
-    /// Channels of both input and output.
-    pub channels: usize,
-    /// Depth, height and width.
-    pub axes: [Axis; 3],
-    /// What a window's pixels become.
-    pub reduction: Reduction,
-}
 
 impl Pool3d {
     /// Pools `x` into `y`.
@@ -77,20 +37,20 @@ impl Pool3d {
             if self.is_global() {
                 return dispatch!(|s| planes::reduce(s, self.reduction, x, y));
             }
-            if let Some(halving) = self.as_halving() {
-                return with_scratch(halving.scratch_len(), |scratch| {
-                    dispatch!(|s| halving.forward(s, x, y, scratch));
+            if let Some(max_2x2) = self.as_max_2x2() {
+                return with_scratch(max_2x2.scratch_len(), |scratch| {
+                    dispatch!(|s| max_2x2.forward(s, x, y, scratch));
                 });
             }
-            let together = self.planes_together();
-            for (index, y) in y.chunks_mut(together * outputs).enumerate() {
+            let block_planes = self.planes_per_block();
+            for (index, y) in y.chunks_mut(block_planes * outputs).enumerate() {
                 let block = self.block_of(y.len() / outputs);
-                let x = &x[index * together * inputs..][..block.channels * inputs];
+                let x = &x[index * block_planes * inputs..][..block.channels * inputs];
                 with_scratch(x.len() + y.len(), |scratch| {
-                    let (x_last, y_last) = scratch.split_at_mut(x.len());
-                    transpose(x, block.channels, inputs, x_last);
-                    block.forward_channels_last(x_last, y_last);
-                    transpose(y_last, outputs, block.channels, y);
+                    let (x_nhwc, y_nhwc) = scratch.split_at_mut(x.len());
+                    transpose(x, block.channels, inputs, x_nhwc);
+                    block.forward_channels_last(x_nhwc, y_nhwc);
+                    transpose(y_nhwc, outputs, block.channels, y);
                 });
             }
         });
@@ -106,17 +66,18 @@ impl Pool3d {
         }
         // A unit is an image with channels last, and a plane with channels first.
         let width = if self.layout == Layout::Nhwc { self.channels } else { 1 };
-        let (in_len, out_len) = (inputs * width, outputs * width);
+        let in_len = inputs * width;
+        let out_len = outputs * width;
         parallel_chunks(dx, in_len, MIN_TASK_ELEMENTS.div_ceil(in_len), |first, dx| {
             let x = &x[first * in_len..][..dx.len()];
             let [y, dy] = [y, dy].map(|all| &all[first * out_len..][..dx.len() / in_len * out_len]);
             if self.layout == Layout::Nhwc {
                 dispatch!(|s| channels_last::backward(s, self, [x, y, dy], dx));
             } else if self.is_global() {
-                dispatch!(|_s| planes::spread(self.reduction, [x, y, dy], dx));
-            } else if let Some(halving) = self.as_halving() {
-                with_scratch(halving.scratch_len(), |scratch| {
-                    dispatch!(|s| halving.backward(s, [x, y, dy], dx, scratch));
+                dispatch!(|_s| planes::reduce_gradient(self.reduction, [x, y, dy], dx));
+            } else if let Some(max_2x2) = self.as_max_2x2() {
+                with_scratch(max_2x2.scratch_len(), |scratch| {
+                    dispatch!(|s| max_2x2.backward(s, [x, y, dy], dx, scratch));
                 });
             } else {
                 self.backward_transposed([x, y, dy], [inputs, outputs], dx);
@@ -128,7 +89,8 @@ impl Pool3d {
         if let Some(pool) = self.as_2d() {
             return pool2d_nhwc(&pool, self.reduction, x, y, self.channels);
         }
-        let (in_len, out_len) = (x.len() / self.batch, y.len() / self.batch);
+        let in_len = x.len() / self.batch;
+        let out_len = y.len() / self.batch;
         parallel_chunks(y, out_len, MIN_TASK_ELEMENTS.div_ceil(in_len.max(1)), |first, y| {
             dispatch!(|s| channels_last::forward(s, self, &x[first * in_len..], y));
         });
@@ -140,26 +102,27 @@ impl Pool3d {
         [inputs, outputs]: [usize; 2],
         dx: &mut [f32],
     ) {
-        let together = self.planes_together();
-        for (index, dx) in dx.chunks_mut(together * inputs).enumerate() {
-            let (first, planes) = (index * together, dx.len() / inputs);
+        let block_planes = self.planes_per_block();
+        for (index, dx) in dx.chunks_mut(block_planes * inputs).enumerate() {
+            let first = index * block_planes;
+            let planes = dx.len() / inputs;
             with_scratch(2 * planes * (inputs + outputs), |scratch: &mut [f32]| {
-                let (x_last, rest) = scratch.split_at_mut(dx.len());
-                let (dx_last, rest) = rest.split_at_mut(dx.len());
-                let (y_last, dy_last) = rest.split_at_mut(planes * outputs);
+                let (x_nhwc, rest) = scratch.split_at_mut(dx.len());
+                let (dx_nhwc, rest) = rest.split_at_mut(dx.len());
+                let (y_nhwc, dy_nhwc) = rest.split_at_mut(planes * outputs);
                 if self.reduction == Reduction::Max {
-                    transpose(&x[first * inputs..], planes, inputs, x_last);
-                    transpose(&y[first * outputs..], planes, outputs, y_last);
+                    transpose(&x[first * inputs..], planes, inputs, x_nhwc);
+                    transpose(&y[first * outputs..], planes, outputs, y_nhwc);
                 }
-                transpose(&dy[first * outputs..], planes, outputs, dy_last);
+                transpose(&dy[first * outputs..], planes, outputs, dy_nhwc);
                 let block = self.block_of(planes);
                 dispatch!(|s| channels_last::backward(
                     s,
                     &block,
-                    [x_last, y_last, dy_last],
-                    dx_last
+                    [x_nhwc, y_nhwc, dy_nhwc],
+                    dx_nhwc
                 ));
-                transpose(dx_last, inputs, planes, dx);
+                transpose(dx_nhwc, inputs, planes, dx);
             });
         }
     }
@@ -176,7 +139,7 @@ impl Pool3d {
     }
 
     /// How many planes to turn into the channels of one image, so that it stays in the cache.
-    fn planes_together(&self) -> usize {
+    fn planes_per_block(&self) -> usize {
         (l2_floats() / 4 / self.pixels()[0].max(1) / 8).clamp(1, 8) * 8
     }
 
@@ -192,12 +155,12 @@ impl Pool3d {
         self.axes[0].input == 1 && self.axes[0].is_global()
     }
 
-    fn as_halving(&self) -> Option<planes::Halving> {
+    fn as_max_2x2(&self) -> Option<planes::Max2x2> {
         let halves = |axis: &Axis| {
             (axis.kernel, axis.stride, axis.start, axis.output) == (2, 2, 0, axis.input / 2)
         };
         (self.reduction == Reduction::Max && self.is_flat() && self.axes[1..].iter().all(halves))
-            .then_some(planes::Halving { height: self.axes[1].input, width: self.axes[2].input })
+            .then_some(planes::Max2x2 { height: self.axes[1].input, width: self.axes[2].input })
     }
 
     fn as_2d(&self) -> Option<Pool2d> {

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use doppio_simd::{Floats, Simd};
+
 use crate::pool::Reduction;
-use crate::simd::{Floats, Simd};
 
 /// Reduces each plane of `x` to one element of `y`.
 #[inline(always)]
@@ -28,15 +29,17 @@ pub(super) fn reduce<S: Simd>(s: S, reduction: Reduction, x: &[f32], y: &mut [f3
 #[inline(always)]
 fn maximum(a: f32, b: f32) -> f32 {
     let larger = if a > b { a } else { b };
-    if a.is_nan() { a } else { larger }
+    // All ones are NaN, and setting bits is cheaper than a choice.
+    f32::from_bits(larger.to_bits() | u32::from(a.is_nan()).wrapping_neg())
 }
 
 /// The gradient of [`reduce`].
 #[inline(always)]
-pub(super) fn spread(reduction: Reduction, [x, y, dy]: [&[f32]; 3], dx: &mut [f32]) {
+pub(super) fn reduce_gradient(reduction: Reduction, [x, y, dy]: [&[f32]; 3], dx: &mut [f32]) {
     let len = x.len() / y.len();
     for (plane, (x, dx)) in x.chunks_exact(len).zip(dx.chunks_exact_mut(len)).enumerate() {
-        let (y, dy) = (y[plane], dy[plane]);
+        let y = y[plane];
+        let dy = dy[plane];
         if reduction == Reduction::Max {
             for (dx, &x) in dx.iter_mut().zip(x) {
                 *dx = if x == y { dy } else { 0.0 };
@@ -55,12 +58,20 @@ const BLOCK: usize = 1 << 10;
 /// Lines are often shorter than two vectors. So one pass goes line by line and moves no lane, and
 /// the other, which pairs neighbours, runs over many lines at once.
 #[derive(Clone, Copy)]
-pub(super) struct Halving {
+pub(super) struct Max2x2 {
     pub(super) height: usize,
     pub(super) width: usize,
 }
 
-impl Halving {
+/// The start of a line in a run of planes.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    offset: usize,
+    /// In its plane.
+    line: usize,
+}
+
+impl Max2x2 {
     /// The room that [`Self::forward`] and [`Self::backward`] need.
     pub(super) fn scratch_len(self) -> usize {
         4 * self.block_len()
@@ -72,21 +83,23 @@ impl Halving {
 
     /// Moves from the first of two lines to the next such, past the odd line at the end of a plane.
     #[inline(always)]
-    fn advance(self, (offset, line): (usize, usize)) -> (usize, usize) {
+    fn advance(self, Position { offset, line }: Position) -> Position {
         if line + 3 < self.height {
-            (offset + 2 * self.width, line + 2)
+            Position { offset: offset + 2 * self.width, line: line + 2 }
         } else {
-            (offset + (self.height - line) * self.width, 0)
+            Position { offset: offset + (self.height - line) * self.width, line: 0 }
         }
     }
 
     #[inline(always)]
     pub(super) fn forward<S: Simd>(self, s: S, x: &[f32], y: &mut [f32], scratch: &mut [f32]) {
-        let (len, mut at) = (self.width / 2 * 2, (0, 0));
+        let len = self.width / 2 * 2;
+        let mut at = Position::default();
         for y in y.chunks_mut(self.block_len()) {
             let columns = &mut scratch[..2 * y.len()];
             for line in columns.chunks_exact_mut(len) {
-                let (top, bottom) = (&x[at.0..][..len], &x[at.0 + self.width..][..len]);
+                let top = &x[at.offset..][..len];
+                let bottom = &x[at.offset + self.width..][..len];
                 for_each_vector::<S>(
                     len,
                     #[inline(always)]
@@ -115,14 +128,16 @@ impl Halving {
         if self.height % 2 == 1 || self.width % 2 == 1 {
             dx.fill(0.0);
         }
-        let (len, mut at) = (self.width / 2 * 2, (0, 0));
+        let len = self.width / 2 * 2;
+        let mut at = Position::default();
         for (y, dy) in y.chunks(self.block_len()).zip(dy.chunks(self.block_len())) {
             let (maxima, gradients) = scratch[..4 * y.len()].split_at_mut(2 * y.len());
             repeat_twice(y, maxima);
             repeat_twice(dy, gradients);
             for (maxima, gradients) in maxima.chunks_exact(len).zip(gradients.chunks_exact(len)) {
-                for start in [at.0, at.0 + self.width] {
-                    let (x, dx) = (&x[start..][..len], &mut dx[start..][..len]);
+                for start in [at.offset, at.offset + self.width] {
+                    let x = &x[start..][..len];
+                    let dx = &mut dx[start..][..len];
                     for_each_vector::<S>(
                         len,
                         #[inline(always)]

@@ -1,15 +1,17 @@
+use doppio_gemm::testing::{Cases, assert_close, for_each_isa, window_maximum};
+
 use super::*;
-use crate::simd::for_each_isa;
-use crate::testing::{Cases, assert_close, window_maximum};
 
 const UNIT: Axis = Axis { input: 1, output: 1, kernel: 1, stride: 1, start: 0 };
 
 fn random_axes(cases: &mut Cases) -> [Axis; 3] {
-    let (kind, rank) = (cases.size(0..=3), cases.pick(&[1, 2, 2, 2, 3]));
+    let kind = cases.size(0..=3);
+    let rank = cases.pick(&[1, 2, 2, 2, 3]);
     [2, 1, 0].map(|from_end| {
         let input = cases.size(2..=if rank == 3 { 6 } else { 21 });
-        let (kernel, stride, start) =
-            (cases.size(1..=4), cases.size(1..=3), cases.pick(&[-2, -1, 0, 0, 1]));
+        let kernel = cases.size(1..=4);
+        let stride = cases.size(1..=3);
+        let start = cases.pick(&[-2, -1, 0, 0, 1]);
         match kind {
             _ if from_end >= rank => UNIT,
             0 => Axis { input, kernel: input, ..UNIT },
@@ -21,7 +23,8 @@ fn random_axes(cases: &mut Cases) -> [Axis; 3] {
 
 /// The inputs under each output.
 fn windows(pool: &Pool3d) -> Vec<Vec<usize>> {
-    let ([inputs, outputs], channels) = (pool.pixels(), pool.channels);
+    let [inputs, outputs] = pool.pixels();
+    let channels = pool.channels;
     let window = |output: usize| {
         let (pixel, first, step) = match pool.layout {
             Layout::Nchw => (output % outputs, output / outputs * inputs, 1),
@@ -34,7 +37,8 @@ fn windows(pool: &Pool3d) -> Vec<Vec<usize>> {
                 )
             }
         };
-        let (mut pixels, mut inner) = (vec![0], outputs);
+        let mut pixels = vec![0];
+        let mut inner = outputs;
         for axis in pool.axes {
             inner /= axis.output;
             let origin = pixel / inner % axis.output * axis.stride;
@@ -70,7 +74,9 @@ fn pooling_and_its_gradient_match_the_reference() {
             _ => {}
         }
         let windows = windows(&pool);
-        let (dy, mut y, mut dx) = (cases.values(windows.len()), Vec::new(), vec![0.0; x.len()]);
+        let dy = cases.values(windows.len());
+        let mut y = Vec::new();
+        let mut dx = vec![0.0; x.len()];
         for (window, dy) in windows.iter().zip(&dy) {
             let values = window.iter().map(|&input| x[input]);
             let kernel = volume(&pool.axes.map(|axis| axis.kernel));
@@ -84,7 +90,8 @@ fn pooling_and_its_gradient_match_the_reference() {
             y.push(result);
         }
         for_each_isa(|| {
-            let (mut found_y, mut found_dx) = (vec![f32::NAN; y.len()], vec![f32::NAN; x.len()]);
+            let mut found_y = vec![f32::NAN; y.len()];
+            let mut found_dx = vec![f32::NAN; x.len()];
             pool.forward(&x, &mut found_y);
             assert_close(&found_y, &y, 1e-5, pool);
             pool.backward(&x, &y, &dy, &mut found_dx);

@@ -2,12 +2,12 @@
 //!
 //! A packed filter lists the channels tap by tap. Each weight is the low half of an `i32`.
 
-use super::conv::{Call, locate, min_rows};
-use super::widen;
+use doppio_simd::{Ints, MAX_LANES, Simd, dispatch};
+use doppio_threads::{parallel_chunks, with_scratch};
+
+use super::call::{Call, locate, min_rows};
+use super::encoding::widen;
 use crate::conv::Conv2d;
-use crate::simd::{Ints, MAX_LANES, Simd, dispatch};
-use crate::threads::parallel_chunks;
-use crate::with_scratch;
 
 /// The vectors of channels that are summed side by side.
 const VECTORS: usize = 4;
@@ -24,7 +24,8 @@ pub(super) fn packed_len(conv: &Conv2d) -> usize {
 }
 
 pub(super) fn pack(conv: &Conv2d, weight: impl Fn(usize) -> i16, packed: &mut [i32]) {
-    let (taps, channels) = (tap_count(conv), conv.groups);
+    let taps = tap_count(conv);
+    let channels = conv.groups;
     packed.fill(0);
     for (index, packed) in packed[..taps * channels].iter_mut().enumerate() {
         *packed = weight(index % channels * taps + index / channels).cast_unsigned().into();
@@ -32,7 +33,8 @@ pub(super) fn pack(conv: &Conv2d, weight: impl Fn(usize) -> i16, packed: &mut [i
 }
 
 pub(super) fn run(call: &Call, y: &mut [u8]) {
-    let (taps, channels) = (tap_count(call.conv), call.conv.groups);
+    let taps = tap_count(call.conv);
+    let channels = call.conv.groups;
     parallel_chunks(y, channels, min_rows(TAP_COST * taps * channels), |first, y| {
         with_scratch(taps, |taps| dispatch!(|s| run_pixels(s, call, first, taps, y)));
     });
@@ -43,11 +45,13 @@ pub(super) fn run(call: &Call, y: &mut [u8]) {
 fn run_pixels<S: Simd>(s: S, call: &Call, first: usize, taps: &mut [[usize; 2]], y: &mut [u8]) {
     let Conv2d { input: [height, width], groups: channels, window, .. } = *call.conv;
     for (pixel, y) in (first..).zip(y.chunks_mut(channels)) {
-        let ((image, row, column), mut count) = (locate(pixel, call.output), 0);
+        let (image, row, column) = locate(pixel, call.output);
+        let mut count = 0;
         for down in window.taps_inside(0, row, height) {
             let line = (image * height + window.pixel(0, row, down)) * width;
             for across in window.taps_inside(1, column, width) {
-                let (from, tap) = (window.pixel(1, column, across), down * window.kernel[1]);
+                let from = window.pixel(1, column, across);
+                let tap = down * window.kernel[1];
                 taps[count] = [(line + from) * channels, (tap + across) * channels];
                 count += 1;
             }
@@ -74,7 +78,9 @@ fn run_pixel<S: Simd>(s: S, call: Call, taps: &[[usize; 2]], y: &mut [u8]) {
         for index in [0, 2] {
             let channel = start + index * S::LANES;
             if channel < y.len() {
-                let (first, second, bits) = (sums[index], sums[index + 1], scaling.headroom);
+                let first = sums[index];
+                let second = sums[index + 1];
+                let bits = scaling.headroom;
                 let sums = [first.shift_right(bits), second.shift_right(bits)];
                 scaling.store(s, channel, sums, &mut y[channel..]);
             }

@@ -1,10 +1,9 @@
 //! Conversions, sums and activations.
 
-use super::{Bytes, Encoding, Target, widen};
-use crate::simd::{Floats, Simd, dispatch};
-use crate::span::min_task_rows;
-use crate::threads::parallel_chunks;
-use crate::with_scratch;
+use doppio_simd::{Floats, Simd, dispatch};
+use doppio_threads::{min_task_rows, parallel_chunks, with_scratch};
+
+use super::encoding::{Bytes, Encoding, Target, widen};
 
 /// Sets each byte to the one nearest to its float. NaN gives byte 0.
 pub fn quantize(x: &[f32], target: Target, y: &mut [u8]) {
@@ -15,9 +14,11 @@ pub fn quantize(x: &[f32], target: Target, y: &mut [u8]) {
 
 #[inline(always)]
 fn quantize_with<S: Simd>(s: S, x: &[f32], target: Target, y: &mut [u8]) {
-    let (step, zero_point) = (s.splat(target.encoding.scale), s.splat(target.zero_point()));
+    let step = s.splat(target.encoding.scale);
+    let zero_point = s.splat(target.zero_point());
     for (x, y) in x.chunks(2 * S::LANES).zip(y.chunks_mut(2 * S::LANES)) {
-        let (first, second) = (s.load_partial(x), s.load_partial(&x[x.len().min(S::LANES)..]));
+        let first = s.load_partial(x);
+        let second = s.load_partial(&x[x.len().min(S::LANES)..]);
         let levels = [(first / step).round() + zero_point, (second / step).round() + zero_point];
         target.store(s, levels, y);
     }
@@ -48,7 +49,7 @@ pub fn sum(terms: &[Bytes], target: Target, y: &mut [u8]) {
                 ((ratio(term) * (1u32 << bits) as f32).round_ties_even() as i32).min(1 << digits);
         }
         parallel_chunks(y, 1, min_task_rows(1), |first, y| {
-            dispatch!(|s| sum_with(s, terms, (factors, bits), first, target, y));
+            dispatch!(|s| sum_with(s, terms, factors, bits, first, target, y));
         });
     });
 }
@@ -57,7 +58,8 @@ pub fn sum(terms: &[Bytes], target: Target, y: &mut [u8]) {
 fn sum_with<S: Simd>(
     s: S,
     terms: &[Bytes],
-    (factors, bits): (&[i32], i32),
+    factors: &[i32],
+    bits: i32,
     first: usize,
     target: Target,
     y: &mut [u8],

@@ -1,37 +1,39 @@
 //! The maximum or mean of each window.
 
-use super::conv::locate;
-use super::{Bytes, Target, widen};
+use doppio_simd::{Floats, Ints, Simd, dispatch};
+use doppio_threads::{min_task_rows, parallel_chunks};
+
+use super::call::locate;
+use super::encoding::{Bytes, Target, widen};
 use crate::pool::{Pool2d, Reduction};
-use crate::simd::{Floats, Ints, Simd, dispatch};
-use crate::span::min_task_rows;
-use crate::threads::parallel_chunks;
 
 /// Pools each channel of `x`.
 pub fn pool(pool: &Pool2d, reduction: Reduction, x: Bytes, target: Target, y: &mut [u8]) {
     let [height, width] = pool.window.kernel;
     let work = pool.channels.saturating_mul(height).saturating_mul(width);
     parallel_chunks(y, pool.channels, min_task_rows(work), |first, y| {
-        dispatch!(|s| pool_with(s, (pool, reduction), x, first, target, y));
+        dispatch!(|s| pool_with(s, pool, reduction, x, first, target, y));
     });
 }
 
 #[inline(always)]
 fn pool_with<S: Simd>(
     s: S,
-    (pool, reduction): (&Pool2d, Reduction),
+    pool: &Pool2d,
+    reduction: Reduction,
     x: Bytes,
     first: usize,
     target: Target,
     y: &mut [u8],
 ) {
     let Pool2d { input: [height, width], channels, window, .. } = *pool;
-    let (output, is_max) = (window.output(pool.input), matches!(reduction, Reduction::Max));
+    let output = window.output(pool.input);
+    let is_max = matches!(reduction, Reduction::Max);
     let zero_point = s.splat_i32(x.encoding.zero_point.into());
     for (pixel, y) in (first..).zip(y.chunks_mut(channels)) {
         let (image, row, column) = locate(pixel, output);
-        let (rows, columns) =
-            (window.taps_inside(0, row, height), window.taps_inside(1, column, width));
+        let rows = window.taps_inside(0, row, height);
+        let columns = window.taps_inside(1, column, width);
         let count = match reduction {
             Reduction::Max => 1,
             Reduction::Average { count_padding: true } => window.kernel[0] * window.kernel[1],

@@ -1,10 +1,12 @@
-//! From sums of products to bytes, in the fixed-point steps that Caffe2's mobile models were run with.
+//! Requantising: from sums of products to bytes, in the fixed-point steps that Caffe2's mobile models
+//! were run with.
 //!
 //! A deep net amplifies a single differing step, so only the same rounding gives the same detections.
 
-use super::Target;
-use crate::simd::{Ints, MAX_LANES, Simd};
-use crate::with_scratch;
+use doppio_simd::{Ints, MAX_LANES, Simd};
+use doppio_threads::with_scratch;
+
+use super::encoding::Target;
 
 /// Adds each channel's bias to a sum, and scales it to the output's steps.
 #[derive(Clone, Copy)]
@@ -38,9 +40,9 @@ impl Factor {
     }
 }
 
-/// Calls `work` with the scaling of sums that have at most `depth` products.
+/// Calls `work` with the scaling of sums that have at most `k` products.
 pub(super) fn with_scaling(
-    [channels, depth]: [usize; 2],
+    [channels, k]: [usize; 2],
     bias: &dyn Fn(usize) -> i32,
     factor: f32,
     target: Target,
@@ -53,7 +55,7 @@ pub(super) fn with_scaling(
             *padded = if channel < channels { bias(channel) } else { 0 };
         }
         let largest_bias = padded.iter().map(|bias| bias.unsigned_abs()).max().unwrap_or(0);
-        let bound = depth as u128 * 255 * 255 + u128::from(largest_bias) + SLACK;
+        let bound = k as u128 * 255 * 255 + u128::from(largest_bias) + SLACK;
         let headroom = bound.ilog2().saturating_sub(30).min(31).cast_signed();
         padded.iter_mut().for_each(|bias| *bias >>= headroom);
         let factor = Factor::new(factor * (1u32 << headroom) as f32);
@@ -62,11 +64,22 @@ pub(super) fn with_scaling(
 }
 
 impl Scaling<'_> {
+    /// Fills `to` from the sums of the channels from `first` on, which are padded to two vectors.
+    #[inline(always)]
+    pub(super) fn store_row<S: Simd>(self, s: S, first: usize, sums: &[i32], to: &mut [u8]) {
+        for offset in (0..to.len()).step_by(2 * S::LANES) {
+            let sums = [s.load_i32(&sums[offset..]), s.load_i32(&sums[offset + S::LANES..])];
+            self.store(s, first + offset, sums, &mut to[offset..]);
+        }
+    }
+
     /// Stores the results of two vectors of sums from `channel` on, as many as fit.
     #[inline(always)]
     pub(super) fn store<S: Simd>(self, s: S, channel: usize, sums: [S::I32; 2], to: &mut [u8]) {
-        let (bias, target) = (&self.bias[channel..][..2 * S::LANES], self.target);
-        let [first, second] = [sums[0] + s.load_i32(bias), sums[1] + s.load_i32(&bias[S::LANES..])];
+        let bias = &self.bias[channel..][..2 * S::LANES];
+        let target = self.target;
+        let first = sums[0] + s.load_i32(bias);
+        let second = sums[1] + s.load_i32(&bias[S::LANES..]);
         match self.factor {
             Factor::Fixed { fraction, shift } => {
                 target.store_shifted(
@@ -77,7 +90,8 @@ impl Scaling<'_> {
                 );
             }
             Factor::Float(factor) => {
-                let (factor, zero_point) = (s.splat(factor), s.splat(target.zero_point()));
+                let factor = s.splat(factor);
+                let zero_point = s.splat(target.zero_point());
                 let levels =
                     [first.to_f32() * factor + zero_point, second.to_f32() * factor + zero_point];
                 target.store(s, levels, to);

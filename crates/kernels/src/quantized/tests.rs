@@ -1,15 +1,17 @@
+use doppio_gemm::testing::{Cases, for_each_isa};
+use doppio_simd::instruction_set;
+
 use super::{Bytes, Convolution, Encoding, Target, dequantize, pool, quantize, sum};
 use crate::conv::{Conv2d, Window};
 use crate::pool::{Pool2d, Reduction};
-use crate::simd::{for_each_isa, instruction_set};
-use crate::testing::Cases;
 
 struct Random(Vec<u8>, Encoding);
 
 impl Random {
     fn new(cases: &mut Cases, len: usize) -> Self {
         let data = (0..len).map(|_| cases.size(0..=255) as u8).collect();
-        let (scale, zero_point) = (cases.pick(&[0.01, 0.023]), cases.pick(&[0, 97, 128, 255]));
+        let scale = cases.pick(&[0.01, 0.023]);
+        let zero_point = cases.pick(&[0, 97, 128, 255]);
         Self(data, Encoding { scale, zero_point })
     }
 
@@ -50,7 +52,9 @@ fn check(
 
 fn random_window(cases: &mut Cases, dilation: usize) -> Window {
     let mut pair = |most| [cases.size(1..=most), cases.size(1..=most)];
-    let (kernel, stride, dilation) = (pair(3), pair(2), pair(dilation));
+    let kernel = pair(3);
+    let stride = pair(2);
+    let dilation = pair(dilation);
     Window {
         kernel,
         stride,
@@ -61,7 +65,8 @@ fn random_window(cases: &mut Cases, dilation: usize) -> Window {
 
 /// Each (output pixel, tap, input pixel) that lies inside the images.
 fn taps(batch: usize, [height, width]: [usize; 2], window: &Window) -> Vec<[usize; 3]> {
-    let ([rows, columns], [tall, wide]) = (window.output([height, width]), window.kernel);
+    let [rows, columns] = window.output([height, width]);
+    let [tall, wide] = window.kernel;
     let each =
         (0..batch * rows * columns).flat_map(|to| (0..tall * wide).map(move |tap| (to, tap)));
     each.filter_map(|(to, tap)| {
@@ -89,10 +94,13 @@ fn convolutions_give_the_nearest_bytes() {
         };
         let pointwise = Window { kernel: [1; 2], stride: [1; 2], dilation: [1; 2], pads: [0; 4] };
         let window = if round % 5 == 0 { pointwise } else { random_window(&mut cases, 2) };
-        let (batch, input) = (cases.size(1..=2), [cases.size(5..=8), cases.size(5..=9)]);
-        let (in_channels, out_channels) = (groups * inputs, groups * outputs);
+        let batch = cases.size(1..=2);
+        let input = [cases.size(5..=8), cases.size(5..=9)];
+        let in_channels = groups * inputs;
+        let out_channels = groups * outputs;
         let conv = Conv2d { batch, input, in_channels, out_channels, groups, window };
-        let (transposed, kernel) = (round % 4 == 3, window.kernel[0] * window.kernel[1]);
+        let transposed = round % 4 == 3;
+        let kernel = window.kernel[0] * window.kernel[1];
         let mut sides = [(input, in_channels), (conv.output(), out_channels)];
         sides.rotate_left(usize::from(transposed));
         let [x_len, y_len] = sides.map(|([h, w], channels)| batch * h * w * channels);
@@ -119,19 +127,14 @@ fn convolutions_give_the_nearest_bytes() {
 #[test]
 fn the_largest_products_neither_saturate_nor_wrap() {
     let window = Window { kernel: [1; 2], stride: [1; 2], dilation: [1; 2], pads: [0; 4] };
-    for depth in [2, 70_001] {
-        let conv = Conv2d {
-            batch: 7,
-            input: [1; 2],
-            in_channels: depth,
-            out_channels: 1,
-            groups: 1,
-            window,
-        };
-        let (data, encoding) = (vec![255; 7 * depth], Encoding { scale: 1.0, zero_point: 0 });
+    for k in [2, 70_001] {
+        let conv =
+            Conv2d { batch: 7, input: [1; 2], in_channels: k, out_channels: 1, groups: 1, window };
+        let data = vec![255; 7 * k];
+        let encoding = Encoding { scale: 1.0, zero_point: 0 };
         let x = Bytes { data: &data, encoding };
         for_each_isa(|| {
-            let scale = 255.0 * 255.0 * depth as f32 / 200.0;
+            let scale = 255.0 * 255.0 * k as f32 / 200.0;
             let target = Target { encoding: Encoding { scale, zero_point: 0 }, relu: false };
             let mut y = [0; 7];
             convolve(Convolution { conv, transposed: false }, x, x, target, &mut y);
@@ -151,7 +154,8 @@ fn sums_are_rounded_twice() {
         let x = Bytes { data: &[107, 101, 99, 200], encoding };
         let filter = Bytes { data: &[1], encoding: Encoding { scale, zero_point: 0 } };
         for_each_isa(|| {
-            let (mut y, target) = ([0; 4], Target { encoding, relu: false });
+            let mut y = [0; 4];
+            let target = Target { encoding, relu: false };
             convolve(Convolution { conv, transposed: false }, x, filter, target, &mut y);
             assert_eq!(y, expected);
         });
@@ -162,11 +166,10 @@ fn sums_are_rounded_twice() {
 fn pools_give_the_nearest_bytes() {
     let mut cases = Cases::new(2);
     for round in 0..30 {
-        let (window, channels) = (random_window(&mut cases, 1), cases.size(1..=40));
-        let (shape, x) = (
-            Pool2d { batch: 2, input: [4, 5], channels, window },
-            Random::new(&mut cases, 40 * channels),
-        );
+        let window = random_window(&mut cases, 1);
+        let channels = cases.size(1..=40);
+        let shape = Pool2d { batch: 2, input: [4, 5], channels, window };
+        let x = Random::new(&mut cases, 40 * channels);
         let [rows, columns] = window.output(shape.input);
         let mut windows = vec![Vec::new(); 2 * rows * columns * channels];
         for [to, _, from] in taps(2, shape.input, &window) {

@@ -1,17 +1,19 @@
-//! Convolution of each channel by itself: a strip of neighbouring pixels shares each weight.
+//! Depthwise convolution, in which each channel is convolved by itself.
+//!
+//! The vectors run along the channels. A strip of neighbouring output pixels stays in registers, so
+//! each weight is loaded once for all of them. The taps that reach the image are listed once for each
+//! strip, and serve all its channels. The commonest filter has a faster method, in `sliding`.
 
 mod sliding;
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
+use doppio_gemm::{MIN_TASK_PRODUCTS, Target};
+use doppio_simd::{Floats, Simd, dispatch};
+use doppio_threads::{parallel_ranges, with_scratch};
 
-use super::shape::Conv2d;
-use crate::gemm::Target;
-use crate::gemm::schedule::MIN_TASK_PRODUCTS;
-use crate::scratch::with_scratch;
-use crate::simd::{Floats, Simd, dispatch};
-use crate::threads::parallel_ranges;
+use crate::conv::shape::Conv2d;
 
 /// Pixels in a strip. Two vectors of each, and two of weights, fill 16 registers.
 const STRIP: usize = 7;
@@ -63,15 +65,18 @@ unsafe fn convolve_lines<S: Simd>(
     lines: Range<usize>,
     taps: &mut [Tap],
 ) {
-    let ([height, width], channels) = (conv.output(), conv.in_channels);
-    let step = conv.window.stride[1].wrapping_mul(channels);
+    let [height, width] = conv.output();
+    let channels = conv.in_channels;
+    let pixel_stride = conv.window.stride[1].wrapping_mul(channels);
     for line in lines {
-        let (image, y) = (x[line / height * conv.image_len()..].as_ptr(), line % height);
+        let image = x[line / height * conv.image_len()..].as_ptr();
+        let y = line % height;
         for first in (0..width).step_by(STRIP) {
-            let (row, pixels) = (line * width + first, STRIP.min(width - first));
+            let row = line * width + first;
+            let pixels = STRIP.min(width - first);
             let strip = Strip {
                 image,
-                step,
+                pixel_stride,
                 weights: weights.as_ptr(),
                 taps: place_taps(conv, y, first..first + pixels, taps),
             };
@@ -107,7 +112,8 @@ unsafe fn convolve_lines<S: Simd>(
 #[inline(always)]
 fn place_taps<'a>(conv: &Conv2d, y: usize, strip: Range<usize>, taps: &'a mut [Tap]) -> &'a [Tap] {
     let Conv2d { input: [height, width], in_channels: channels, ref window, .. } = *conv;
-    let (lines, mut count) = (window.taps_inside(0, y, height), 0);
+    let lines = window.taps_inside(0, y, height);
+    let mut count = 0;
     for column in 0..window.kernel[1] {
         let is_inside = |position| window.pixel(1, position, column) < width;
         let inside = if is_inside(strip.start) && is_inside(strip.end - 1) {
@@ -135,7 +141,7 @@ fn place_taps<'a>(conv: &Conv2d, y: usize, strip: Range<usize>, taps: &'a mut [T
 struct Strip<'a> {
     image: *const f32,
     /// From what one pixel reads to what the next reads.
-    step: usize,
+    pixel_stride: usize,
     weights: *const f32,
     taps: &'a [Tap],
 }
@@ -163,7 +169,7 @@ impl Strip<'_> {
                 ($inside:expr) => {
                     for pixel in 0..STRIP {
                         if $inside >> pixel & 1 != 0 {
-                            let input = first.wrapping_add(pixel.wrapping_mul(self.step));
+                            let input = first.wrapping_add(pixel.wrapping_mul(self.pixel_stride));
                             for v in 0..V {
                                 // SAFETY: the pixel lies in the image.
                                 let input = unsafe { s.read_up_to(input.add(v * S::LANES), count) };

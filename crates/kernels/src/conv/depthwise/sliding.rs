@@ -6,12 +6,12 @@
 
 use std::ops::Range;
 
-use crate::cache::LINE_FLOATS;
-use crate::conv::Conv2d;
-use crate::gemm::Target;
-use crate::gemm::schedule::pieces;
-use crate::scratch::with_scratch;
-use crate::simd::{Floats, Simd, dispatch, prefetch};
+use doppio_gemm::{Steps, Target};
+use doppio_simd::cache::LINE_FLOATS;
+use doppio_simd::{Floats, Simd, dispatch, prefetch};
+use doppio_threads::{pieces, with_scratch};
+
+use crate::conv::shape::Conv2d;
 
 /// Pixels that the window slides over before the next channels follow, which share their cache lines.
 const SEGMENT: usize = 28;
@@ -22,9 +22,7 @@ pub(super) fn suits(conv: &Conv2d, target: &Target) -> bool {
         && window.dilation[1] == 1
         && window.stride[1] <= 2
         && window.pads[1] <= 1
-        && target.alpha == 1.0
-        && !target.accumulate
-        && target.residual.is_null()
+        && (Steps::COLUMN_BIAS | Steps::CLAMP).contains(target.steps())
 }
 
 /// # Safety
@@ -37,16 +35,19 @@ pub(super) unsafe fn convolve_lines(
     lines: Range<usize>,
 ) {
     let Conv2d { input: [in_height, in_width], in_channels: channels, ref window, .. } = *conv;
-    let ([height, width], line_len) = (conv.output(), in_width * channels);
+    let [height, width] = conv.output();
+    let line_len = in_width * channels;
     let can_pair = window.stride == [1, 1] && window.dilation[0] == 1;
     with_scratch(line_len, |zeros: &mut [f32]| {
         let mut padding = None;
         let mut line = lines.start;
         while line < lines.end {
-            let (image, position) = (line / height, line % height);
+            let image = line / height;
+            let position = line % height;
             let paired = can_pair && line + 1 < lines.end && position + 1 < height;
-            let (mut inputs, read) = ([x.as_ptr(); 4], 3 + usize::from(paired));
-            for (tap, input) in inputs[..read].iter_mut().enumerate() {
+            let mut inputs = [x.as_ptr(); 4];
+            let lines_read = 3 + usize::from(paired);
+            for (tap, input) in inputs[..lines_read].iter_mut().enumerate() {
                 let y = window.pixel(0, position, tap);
                 if y < in_height {
                     *input = x[(image * in_height + y) * line_len..].as_ptr();
@@ -109,13 +110,13 @@ impl Segment {
                 } else {
                     // The next cache line of channels, or the first one of the next segment.
                     let next_segment =
-                        [pixels * STRIDE * channels, pixels.wrapping_mul(target.stride)];
-                    let ahead = if channel + LINE_FLOATS < channels {
+                        [pixels * STRIDE * channels, pixels.wrapping_mul(target.stride())];
+                    let prefetch_offsets = if channel + LINE_FLOATS < channels {
                         [LINE_FLOATS; 2]
                     } else {
                         next_segment.map(|start| start.wrapping_sub(channel))
                     };
-                    self.slide::<S, STRIDE, LINES>(s, channel, S::LANES, Some(ahead));
+                    self.slide::<S, STRIDE, LINES>(s, channel, S::LANES, Some(prefetch_offsets));
                 }
             }
             if whole < channels {
@@ -124,7 +125,7 @@ impl Segment {
         }
     }
 
-    /// Convolves a vector of channels, and prefetches at the offsets `ahead` of input and output.
+    /// Convolves a vector of channels, and prefetches at the given offsets from input and output.
     ///
     /// # Safety
     /// The `count` channels from `channel` on exist, and fit a vector.
@@ -134,11 +135,12 @@ impl Segment {
         s: S,
         channel: usize,
         count: usize,
-        ahead: Option<[usize; 2]>,
+        prefetch_offsets: Option<[usize; 2]>,
     ) {
         let Self { inputs, first_column, in_width, width, pixels, channels, .. } = *self;
-        let Target { out, stride, column_bias, min, max, .. } = self.target;
-        let mut out = out.wrapping_add(channel);
+        let target = self.target;
+        let stride = target.stride();
+        let mut out = target.start().wrapping_add(channel);
         let mut offset = first_column.wrapping_mul(channels).wrapping_add(channel);
         let ending_inside = in_width.saturating_sub(first_column.wrapping_add(2)).div_ceil(STRIDE);
         let inner = ending_inside.min(pixels);
@@ -148,12 +150,10 @@ impl Segment {
             for (tap, weight) in weights.iter_mut().enumerate() {
                 *weight = s.read_up_to(self.weights.add(tap * channels + channel), count);
             }
-            let bias = if column_bias.is_null() {
-                s.zero()
-            } else {
-                s.read_up_to(column_bias.add(channel), count)
-            };
-            let (mut first, mut second) = ([bias; LINES], [bias; LINES]);
+            let bias_step = target.steps() & Steps::COLUMN_BIAS;
+            let [[bias]] = target.apply(s, bias_step, [0, channel], [[s.zero()]], count);
+            let mut first = [bias; LINES];
+            let mut second = [bias; LINES];
 
             // Adds the next input column to each sum, as that column of its window.
             macro_rules! add_column {
@@ -161,8 +161,8 @@ impl Segment {
                     if $known_inside || offset < in_width * channels {
                         for (line, &input) in inputs[..LINES + 2].iter().enumerate() {
                             // The output line above has read the other lines.
-                            if let Some([ahead, _]) = ahead && line + STRIDE >= 3 {
-                                prefetch(input.wrapping_add(ahead).wrapping_add(offset));
+                            if let Some([offset_ahead, _]) = prefetch_offsets && line + STRIDE >= 3 {
+                                prefetch(input.wrapping_add(offset_ahead).wrapping_add(offset));
                             }
                             let input = s.read_up_to(input.add(offset), count);
                             for output in 0..LINES {
@@ -186,12 +186,18 @@ impl Segment {
                     }
                     for (line, sum) in first.iter().enumerate() {
                         let out = out.add(line * width * stride);
-                        if let Some([_, ahead]) = ahead {
-                            prefetch(out.wrapping_add(ahead));
+                        if let Some([_, offset_ahead]) = prefetch_offsets {
+                            prefetch(out.wrapping_add(offset_ahead));
                         }
-                        sum.clamp(s.splat(min), s.splat(max)).write_up_to(out, count);
+                        let [[sum]] = target.apply(s, Steps::CLAMP, [0, 0], [[*sum]], count);
+                        sum.write_up_to(out, count);
                     }
-                    (first, second) = if STRIDE == 1 { (second, next) } else { (next, second) };
+                    if STRIDE == 1 {
+                        first = second;
+                        second = next;
+                    } else {
+                        first = next;
+                    }
                     out = out.wrapping_add(stride);
                 };
             }

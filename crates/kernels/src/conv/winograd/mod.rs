@@ -1,24 +1,23 @@
-//! Winograd's convolution for 3x3 filters, which trades multiplications for additions.
+//! Winograd's convolution for 3x3 filters, as in Lavin and Gray's "Fast Algorithms for Convolutional
+//! Neural Networks". It trades multiplications for additions.
 //!
-//! Tiles of the input are transformed, multiplied with the transformed filter in one matrix product
-//! for each point, and transformed back. `docs/kernels.md` states the rounding error.
+//! Overlapping tiles of the input are transformed, which evaluates them as polynomials at a few points.
+//! At each point, the sum over the input channels is one matrix product with the transformed filter.
+//! The products are then transformed back into tiles of the output. A block of tiles goes through all
+//! three steps while it is in the cache. `docs/kernels.md` states the rounding error.
 
 mod points;
 mod transform;
 
 use std::ops::Range;
 
+use doppio_gemm::{Lhs, MIN_TASK_PRODUCTS, Target, multiply_packed, packed_len, tile_shape};
+use doppio_simd::cache::l2_floats;
+use doppio_simd::dispatch;
+use doppio_threads::{SharedMut, free_threads, parallel_for, parallel_ranges, piece, with_scratch};
 use transform::{Planes, Tiling};
 
-use super::filter::FilterShape;
-use super::shape::{Conv2d, volume};
-use crate::cache::{LINE_FLOATS, l2_floats};
-use crate::gemm::schedule::{MIN_TASK_PRODUCTS, multiply_packed, piece};
-use crate::gemm::tile::{Left, TILE_ROWS, Widths};
-use crate::gemm::{Target, packed_len};
-use crate::scratch::with_scratch;
-use crate::simd::dispatch;
-use crate::threads::{SharedMut, free_threads, parallel_for, parallel_ranges};
+use super::shape::{Conv2d, FilterShape, volume};
 
 /// The size of an output tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,7 +48,8 @@ const LARGE_FILTER: usize = 1 << 21;
 impl Conv2d {
     /// The Winograd form that is faster than the packed filter for this shape, if any.
     pub fn winograd(&self) -> Option<Winograd> {
-        let (inputs, outputs) = (self.in_channels, self.out_channels);
+        let inputs = self.in_channels;
+        let outputs = self.out_channels;
         if !self.admits_winograd() || inputs < 8 || outputs < 8 {
             return None;
         }
@@ -101,12 +101,13 @@ impl Winograd {
         if packed.is_empty() {
             return;
         }
-        let (plane_len, panel_len) =
-            (packed.len() / 9, shape.in_channels * Widths::current().panel);
+        let plane_len = packed.len() / 9;
+        let panel_len = shape.in_channels * tile_shape().nr;
         let planes = SharedMut(transformed.as_mut_ptr());
         parallel_ranges(plane_len.div_ceil(panel_len), 4096_usize.div_ceil(panel_len), |panels| {
             for start in panels.map(|panel| panel * panel_len) {
-                let (taps, len) = (packed[9 * start..].as_ptr(), panel_len.min(plane_len - start));
+                let taps = packed[9 * start..].as_ptr();
+                let len = panel_len.min(plane_len - start);
                 // SAFETY: a panel holds nine taps of `len` elements, and has its own part of each plane.
                 unsafe {
                     transform!(self, filter(taps, len, len, planes.get().add(start), plane_len))
@@ -138,17 +139,18 @@ impl Winograd {
         let tiling = self.tiling(conv);
         let tiles = conv.batch * tiling.tiles[0] * tiling.tiles[1];
         // Using each weight often matters more than a block that fits the cache.
-        let fitting = l2_floats() / 2 / (self.points() * (conv.in_channels + conv.out_channels));
-        let least_strips = if filter.len() > 2 * l2_floats() { 11 } else { 6 };
-        let blocks = tiles.div_ceil(TILE_ROWS).div_ceil((fitting / TILE_ROWS).max(least_strips));
+        let tiles_that_fit =
+            l2_floats() / 2 / (self.points() * (conv.in_channels + conv.out_channels));
+        let mr = tile_shape().mr;
+        let min_strips = if filter.len() > 2 * l2_floats() { 11 } else { 6 };
+        let blocks = tiles.div_ceil(mr).div_ceil((tiles_that_fit / mr).max(min_strips));
         let threads = free_threads();
         let job = Job { winograd: self, conv, tiling, x, filter, target };
         // SAFETY: each block has its own tiles.
-        let block = |blocks, index| unsafe {
-            job.convolve_block(piece(&(0..tiles), TILE_ROWS, blocks, index))
-        };
+        let block =
+            |blocks, index| unsafe { job.convolve_block(piece(&(0..tiles), mr, blocks, index)) };
         if blocks >= threads {
-            let blocks = blocks.next_multiple_of(threads).min(tiles.div_ceil(TILE_ROWS));
+            let blocks = blocks.next_multiple_of(threads).min(tiles.div_ceil(mr));
             parallel_for(blocks, |index| block(blocks, index));
         } else {
             // The threads share each step of a block.
@@ -167,75 +169,57 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
+    /// # Safety
+    /// No other thread has these tiles.
     unsafe fn convolve_block(&self, tiles: Range<usize>) {
-        let Self { winograd, conv, ref tiling, x, filter, target } = *self;
-        let (points, lanes) = (winograd.points(), Widths::current().lanes);
-        let channels = [conv.in_channels, conv.out_channels];
-        let row_steps = channels.map(|count| count.next_multiple_of(lanes));
-        // An odd number of cache lines spreads the planes over the sets of the cache.
-        let plane_steps =
-            row_steps.map(|step| ((tiles.len() * step).div_ceil(LINE_FLOATS) | 1) * LINE_FLOATS);
-        with_scratch(
-            points * (plane_steps[0] + plane_steps[1]) + channels[0],
-            |scratch: &mut [f32]| {
-                let (inputs, rest) = scratch.split_at_mut(points * plane_steps[0]);
-                let (products, zeros) = rest.split_at_mut(points * plane_steps[1]);
-                zeros.fill(0.0);
-                let planes = |data: &mut [f32], side: usize| Planes {
-                    start: data.as_mut_ptr(),
-                    plane_step: plane_steps[side],
-                    row_step: row_steps[side],
-                    first_tile: tiles.start,
-                };
-                let (inputs, products, zeros) = (&planes(inputs, 0), &planes(products, 1), &*zeros);
-                let min_tiles = channels
-                    .map(|count| MIN_TASK_PRODUCTS.div_ceil(points * count * TRANSFORM_COST));
-                let of_block =
-                    |part: Range<usize>| tiles.start + part.start..tiles.start + part.end;
+        let Self { winograd, conv, ref tiling, x, target, .. } = *self;
+        let points = winograd.points();
+        let mut inputs = Planes::unplaced(&tiles, conv.in_channels);
+        let mut products = Planes::unplaced(&tiles, conv.out_channels);
+        let inputs_len = points * inputs.plane_stride;
+        let products_len = points * products.plane_stride;
+        let min_tiles =
+            |channels: usize| MIN_TASK_PRODUCTS.div_ceil(points * channels * TRANSFORM_COST);
+        let of_block = |part: Range<usize>| tiles.start + part.start..tiles.start + part.end;
+        with_scratch(inputs_len + products_len + conv.in_channels, |scratch: &mut [f32]| {
+            let (planes, zeros) = scratch.split_at_mut(inputs_len + products_len);
+            zeros.fill(0.0);
+            let zeros = &*zeros;
+            inputs.start = planes.as_mut_ptr();
+            products.start = inputs.start.wrapping_add(inputs_len);
 
-                // SAFETY: each task has its own rows of the planes.
-                parallel_ranges(tiles.len(), min_tiles[0], |part| unsafe {
-                    transform!(
-                        winograd,
-                        input(conv, tiling, [x, zeros], of_block(part.clone()), inputs)
-                    );
-                });
-                let matrix_len = filter.len() / points;
-                parallel_ranges(
-                    points,
-                    MIN_TASK_PRODUCTS.div_ceil(tiles.len() * matrix_len),
-                    |points| {
-                        for point in points {
-                            // SAFETY: each task has its own planes, and the filter has a matrix for each.
-                            unsafe {
-                                let left = Left::matrix(
-                                    inputs.start.add(point * inputs.plane_step),
-                                    inputs.row_step,
-                                    channels[0],
-                                );
-                                let target = Target::plain(
-                                    products.start.add(point * products.plane_step),
-                                    products.row_step,
-                                );
-                                multiply_packed(
-                                    left,
-                                    &filter[point * matrix_len..],
-                                    0..tiles.len(),
-                                    0..products.row_step,
-                                    &target,
-                                );
-                            }
-                        }
-                    },
-                );
-                // SAFETY: each task has its own tiles of the output.
-                parallel_ranges(tiles.len(), min_tiles[1], |part| unsafe {
-                    transform!(
-                        winograd,
-                        output(channels[1], tiling, products, of_block(part.clone()), target)
-                    );
-                });
-            },
-        );
+            // SAFETY: each task has its own rows of the planes.
+            parallel_ranges(tiles.len(), min_tiles(conv.in_channels), |part| unsafe {
+                transform!(winograd, input(conv, tiling, [x, zeros], of_block(part), &inputs));
+            });
+            // SAFETY: the scratch memory holds all the planes.
+            unsafe { self.multiply_planes(&inputs, &products, tiles.len()) };
+            let channels = conv.out_channels;
+            // SAFETY: each task has its own tiles of the output.
+            parallel_ranges(tiles.len(), min_tiles(channels), |part| unsafe {
+                transform!(winograd, output(channels, tiling, &products, of_block(part), target));
+            });
+        });
+    }
+
+    /// Multiplies each plane of `inputs` with the filter's matrix for its point.
+    ///
+    /// # Safety
+    /// Both sets of planes have `m` rows, and are this call's alone.
+    unsafe fn multiply_planes(&self, inputs: &Planes, products: &Planes, m: usize) {
+        let points = self.winograd.points();
+        let k = self.conv.in_channels;
+        let n = products.row_stride;
+        let matrix_len = self.filter.len() / points;
+        parallel_ranges(points, MIN_TASK_PRODUCTS.div_ceil(m * matrix_len), |points| {
+            for point in points {
+                let lhs = Lhs::matrix(inputs.plane(point), inputs.row_stride, k);
+                let target = Target::plain(products.plane(point), products.row_stride);
+                // SAFETY: each task has its own planes, and the filter has a matrix for each.
+                unsafe {
+                    multiply_packed(lhs, &self.filter[point * matrix_len..], 0..m, 0..n, &target)
+                };
+            }
+        });
     }
 }

@@ -2,10 +2,12 @@
 //!
 //! Four pixels use the points 0, ±1 and ∞. Six use 0, ±1/√2, ±√2 and ∞, whose powers stay closer to
 //! one than those of ±1 and ±2, and so round less.
+//! Barabasz and others discuss the choice in "Error Analysis and Improving the Accuracy of Winograd
+//! Convolution for Deep Neural Networks".
 
 use std::f32::consts::{FRAC_1_SQRT_2 as A, SQRT_2 as B};
 
-use crate::simd::{Floats, Simd};
+use doppio_simd::{Floats, Simd};
 
 /// Evaluates three taps at each point.
 #[inline(always)]
@@ -31,10 +33,10 @@ pub(super) fn input<S: Simd, const N: usize>(s: S, d: [S::F32; N]) -> [S::F32; N
         at.copy_from_slice(&[d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1]]);
     } else {
         let d = d.as_slice();
-        let (even_a, odd_a) =
-            (d[2].mul_add(s.splat(-2.0), d[4]), d[1].mul_add(s.splat(-2.0), d[3]));
-        let (even_b, odd_b) =
-            (d[2].mul_add(s.splat(-0.5), d[4]), d[1].mul_add(s.splat(-0.5), d[3]));
+        let even_a = d[2].mul_add(s.splat(-2.0), d[4]);
+        let odd_a = d[1].mul_add(s.splat(-2.0), d[3]);
+        let even_b = d[2].mul_add(s.splat(-0.5), d[4]);
+        let odd_b = d[1].mul_add(s.splat(-0.5), d[3]);
         at.copy_from_slice(&[
             d[2].mul_add(s.splat(-2.5), d[0] + d[4]),
             odd_a.mul_add(s.splat(A), even_a),
@@ -51,11 +53,13 @@ pub(super) fn input<S: Simd, const N: usize>(s: S, d: [S::F32; N]) -> [S::F32; N
 #[inline(always)]
 pub(super) fn output<S: Simd, const N: usize>(s: S, m: [S::F32; N]) -> [S::F32; 4] {
     let m = m.as_slice();
-    let (sum_a, difference_a) = (m[1] + m[2], m[1] - m[2]);
+    let sum_a = m[1] + m[2];
+    let difference_a = m[1] - m[2];
     if N == 4 {
         return [m[0] + sum_a, difference_a + m[3], s.zero(), s.zero()];
     }
-    let (sum_b, difference_b) = (m[3] + m[4], m[3] - m[4]);
+    let sum_b = m[3] + m[4];
+    let difference_b = m[3] - m[4];
     [
         m[0] + sum_a + sum_b,
         difference_a.mul_add(s.splat(A), difference_b * s.splat(B)),

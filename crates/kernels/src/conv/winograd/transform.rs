@@ -4,19 +4,20 @@
 
 use std::ops::Range;
 
-use super::points;
-use crate::cache::LINE_FLOATS;
-use crate::conv::Conv2d;
-use crate::gemm::Target;
-use crate::simd::{Floats, Simd};
+use doppio_gemm::{Target, tile_shape};
+use doppio_simd::cache::LINE_FLOATS;
+use doppio_simd::{Floats, Simd};
 
-/// Matrices of one shape, `plane_step` apart, with a row for each tile of a block.
+use super::points;
+use crate::conv::shape::Conv2d;
+
+/// Matrices of one shape, `plane_stride` apart, with a row for each tile of a block.
 #[derive(Clone, Copy)]
 pub(super) struct Planes {
     pub(super) start: *mut f32,
-    pub(super) plane_step: usize,
+    pub(super) plane_stride: usize,
     /// A whole number of vectors.
-    pub(super) row_step: usize,
+    pub(super) row_stride: usize,
     pub(super) first_tile: usize,
 }
 
@@ -24,9 +25,21 @@ pub(super) struct Planes {
 unsafe impl Sync for Planes {}
 
 impl Planes {
+    /// The layout for these tiles, before it has memory.
+    pub(super) fn unplaced(tiles: &Range<usize>, channels: usize) -> Self {
+        let row_stride = channels.next_multiple_of(tile_shape().lanes);
+        // An odd number of cache lines spreads the planes over the sets of the cache.
+        let plane_stride = ((tiles.len() * row_stride).div_ceil(LINE_FLOATS) | 1) * LINE_FLOATS;
+        Self { start: std::ptr::null_mut(), plane_stride, row_stride, first_tile: tiles.start }
+    }
+
+    pub(super) fn plane(&self, point: usize) -> *mut f32 {
+        self.start.wrapping_add(point * self.plane_stride)
+    }
+
     #[inline(always)]
     fn row(&self, tile: usize) -> *mut f32 {
-        self.start.wrapping_add((tile - self.first_tile) * self.row_step)
+        self.start.wrapping_add((tile - self.first_tile) * self.row_stride)
     }
 }
 
@@ -40,7 +53,8 @@ impl Tiling {
     /// The image of a tile, and its first output pixel.
     #[inline(always)]
     fn locate<const N: usize>(&self, tile: usize) -> (usize, usize, usize) {
-        let (line, x) = (tile / self.tiles[1], tile % self.tiles[1]);
+        let line = tile / self.tiles[1];
+        let x = tile % self.tiles[1];
         (line / self.tiles[0], line % self.tiles[0] * (N - 2), x * (N - 2))
     }
 }
@@ -48,25 +62,25 @@ impl Tiling {
 /// Transforms `len` elements, a whole number of vectors, of each of nine taps.
 ///
 /// # Safety
-/// The taps at `from`, `tap_step` apart, are readable, and the planes at `to` writable.
+/// The taps at `from`, `tap_stride` apart, are readable, and the planes at `to` writable.
 #[inline(always)]
 pub(super) unsafe fn filter<S: Simd, const N: usize>(
     s: S,
     from: *const f32,
-    tap_step: usize,
+    tap_stride: usize,
     len: usize,
     to: *mut f32,
-    plane_step: usize,
+    plane_stride: usize,
 ) {
     for index in (0..len).step_by(S::LANES) {
         // SAFETY: the caller vouches for `len` elements of each tap and plane.
         unsafe {
             let mut columns = [[s.zero(); N]; 3];
             for (x, column) in columns.iter_mut().enumerate() {
-                let top = from.add(x * tap_step + index);
+                let top = from.add(x * tap_stride + index);
                 *column = points::filter(
                     s,
-                    [s.read(top), s.read(top.add(3 * tap_step)), s.read(top.add(6 * tap_step))],
+                    [s.read(top), s.read(top.add(3 * tap_stride)), s.read(top.add(6 * tap_stride))],
                 );
             }
             let [left, middle, right] = columns;
@@ -74,7 +88,7 @@ pub(super) unsafe fn filter<S: Simd, const N: usize>(
                 for (x, value) in
                     points::filter::<S, N>(s, [left[y], middle[y], right[y]]).iter().enumerate()
                 {
-                    value.write(to.add((y * N + x) * plane_step + index));
+                    value.write(to.add((y * N + x) * plane_stride + index));
                 }
             }
         }
@@ -109,14 +123,15 @@ pub(super) unsafe fn input<S: Simd, const N: usize>(
                 }
             }
         }
-        let (row, whole) = (planes.row(tile), channels / S::LANES * S::LANES);
+        let row = planes.row(tile);
+        let whole = channels / S::LANES * S::LANES;
         // SAFETY: every pixel has `channels` elements, and the row has room for whole vectors.
         unsafe {
             for channel in (0..whole).step_by(S::LANES) {
-                input_vector(s, &columns, channel, S::LANES, row, planes.plane_step);
+                input_vector(s, &columns, channel, S::LANES, row, planes.plane_stride);
             }
             if whole < channels {
-                input_vector(s, &columns, whole, channels - whole, row, planes.plane_step);
+                input_vector(s, &columns, whole, channels - whole, row, planes.plane_stride);
             }
         }
     }
@@ -129,7 +144,7 @@ unsafe fn input_vector<S: Simd, const N: usize>(
     channel: usize,
     count: usize,
     row: *mut f32,
-    plane_step: usize,
+    plane_stride: usize,
 ) {
     let mut lines = [[s.zero(); N]; N];
     for (x, column) in columns.iter().enumerate() {
@@ -147,7 +162,7 @@ unsafe fn input_vector<S: Simd, const N: usize>(
         for value in points::input(s, line) {
             // SAFETY: the caller vouches for a vector in each plane.
             unsafe { value.write(to) };
-            to = to.wrapping_add(plane_step);
+            to = to.wrapping_add(plane_stride);
         }
     }
 }
@@ -169,7 +184,8 @@ pub(super) unsafe fn output<S: Simd, const N: usize>(
     for tile in tiles {
         let (image, top, left) = tiling.locate::<N>(tile);
         let row = planes.row(tile);
-        let (lines_kept, columns_kept) = ((height - top).min(N - 2), (width - left).min(N - 2));
+        let lines_kept = (height - top).min(N - 2);
+        let columns_kept = (width - left).min(N - 2);
         for channel in (0..channels).step_by(S::LANES) {
             let mut from = row.wrapping_add(channel);
             let mut columns = [[s.zero(); N]; 4];
@@ -178,7 +194,7 @@ pub(super) unsafe fn output<S: Simd, const N: usize>(
                 for value in &mut line {
                     // SAFETY: a row holds whole vectors.
                     *value = unsafe { s.read(from) };
-                    from = from.wrapping_add(planes.plane_step);
+                    from = from.wrapping_add(planes.plane_stride);
                 }
                 for (column, value) in columns.iter_mut().zip(points::output(s, line)) {
                     column[y] = value;

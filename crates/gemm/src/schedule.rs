@@ -1,0 +1,70 @@
+//! How a product is shared between threads.
+//!
+//! `C` is cut into a grid of parts, along M and N. K is never shared, so the results do not depend on
+//! the number of threads. A cut along M leaves each thread the rows that it wrote in the layer before,
+//! but has every thread read all of `B`, which takes enough rows to repay.
+
+use std::ops::Range;
+
+use doppio_simd::cache::l2_floats;
+use doppio_threads::{TASKS_PER_THREAD, free_threads, parallel_for, piece, share};
+
+use crate::driver::MIN_BLOCK_STRIPS;
+use crate::float::tile_shape;
+use crate::microkernel::TileShape;
+
+/// Multiply-adds that are worth handing to another thread.
+pub const MIN_TASK_PRODUCTS: usize = 1 << 17;
+
+/// Whether the right operand of a product is packed already.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Packing {
+    /// The parts only read it.
+    Done,
+    /// Each part packs the columns that it uses.
+    Pending,
+}
+
+/// What a thread does with some rows and columns of `C`.
+pub(crate) type PartTask<'a> = dyn Fn(Range<usize>, Range<usize>) + Sync + 'a;
+
+/// Calls `task` in parallel with rows and columns that cover a result. The columns are whole panels.
+pub fn for_parts([m, n]: [usize; 2], k: usize, packing: Packing, task: &PartTask) {
+    let TileShape { mr, nr, .. } = tile_shape();
+    let max_tasks = (m.max(mr) * n).saturating_mul(k) / MIN_TASK_PRODUCTS;
+    let threads = if max_tasks < 2 { 1 } else { free_threads().min(max_tasks) };
+    if threads == 1 {
+        return task(0..m, 0..n);
+    }
+    let strips = m.div_ceil(mr);
+    let panels = n.div_ceil(nr);
+    let tasks = (max_tasks / threads).min(TASKS_PER_THREAD) * threads;
+    let enough_rows = match packing {
+        Packing::Pending => MIN_BLOCK_STRIPS * mr,
+        Packing::Done if k * n > 2 * l2_floats() => 8 * mr,
+        Packing::Done => 4 * mr,
+    };
+    let grid = if m >= n.min(enough_rows * threads) {
+        let row_parts = strips.min(if m >= 2 * enough_rows * tasks { tasks } else { threads });
+        [row_parts, panels.min(threads.div_ceil(row_parts))]
+    } else if panels < 2 * threads && panels % threads != 0 && strips >= threads {
+        [threads, panels]
+    } else {
+        [1, panels.min(if packing == Packing::Done { tasks } else { threads })]
+    };
+    for_grid([m, n], grid, nr, task);
+}
+
+/// Calls `task` in parallel with each cell of a grid, whose columns are cut at multiples of `unit`.
+pub(crate) fn for_grid(
+    [m, n]: [usize; 2],
+    [row_parts, column_parts]: [usize; 2],
+    unit: usize,
+    task: &PartTask,
+) {
+    parallel_for(row_parts * column_parts, |index| {
+        let rows = share(m, row_parts, index % row_parts);
+        let columns = piece(&(0..n), unit, column_parts, index / row_parts);
+        task(rows, columns);
+    });
+}

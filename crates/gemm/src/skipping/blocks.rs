@@ -1,0 +1,250 @@
+//! The inner loop of a product that skips zeros.
+
+use std::ops::Range;
+
+use doppio_simd::cache::LINE_FLOATS;
+use doppio_simd::{Floats, Simd, dispatch, prefetch};
+use doppio_threads::with_scratch;
+
+use super::masks::{KC, find_nonzero, k_blocks};
+use crate::epilogue::Target;
+use crate::finiteness::{Finiteness, are_finite};
+use crate::float::{FloatKernel, tile_shape};
+use crate::matrix::Matrix;
+use crate::microkernel::Microkernel;
+use crate::operands::{Lhs, Panels};
+use crate::pack::pack_on_this_thread;
+
+/// Vectors across a block: enough sums to keep two pipelines full.
+const VECTORS: usize = 8;
+
+/// The right operand.
+#[derive(Clone, Copy, Debug)]
+pub enum Source<'a> {
+    /// Packed a block at a time.
+    Unpacked(Matrix<'a>),
+    /// From [`pack`](crate::pack()).
+    Packed(&'a [f32], Finiteness),
+    /// Contiguous rows, read where they lie.
+    InPlace(Matrix<'a>, Finiteness),
+}
+
+impl Source<'_> {
+    fn finiteness(self) -> Finiteness {
+        match self {
+            Self::Unpacked(_) => Finiteness::Unknown,
+            Self::Packed(_, finiteness) | Self::InPlace(_, finiteness) => finiteness,
+        }
+    }
+}
+
+/// The columns of `B` in a block.
+#[inline]
+pub fn nc() -> usize {
+    VECTORS * tile_shape().lanes
+}
+
+/// # Safety
+/// As for [`multiply_part`](super::multiply_part).
+pub(super) unsafe fn multiply(
+    lhs: Lhs,
+    b: Source,
+    rows: Range<usize>,
+    columns: Range<usize>,
+    target: &Target,
+) {
+    let m = rows.len();
+    let masks_per_row = lhs.runs.len() * lhs.run_len.div_ceil(KC);
+    // There is one offset more than there are rows, for the last row to prefetch.
+    with_scratch(m + 1, |row_offsets: &mut [usize]| {
+        let mut cursor = lhs.rows_from(rows.start);
+        for offset in &mut *row_offsets {
+            let [row] = cursor.take_strip(&lhs);
+            *offset = row.addr().wrapping_sub(lhs.start.addr()) / size_of::<f32>();
+        }
+        with_scratch(masks_per_row * m, |masks: &mut [u64]| {
+            // SAFETY: the caller vouches for the rows and the columns.
+            unsafe {
+                dispatch!(|s| find_nonzero(s, lhs, &row_offsets[..m], masks));
+                multiply_blocks(lhs, row_offsets, masks, b, columns, &target.at(rows.start, 0));
+            }
+        });
+    });
+}
+
+unsafe fn multiply_blocks(
+    lhs: Lhs,
+    row_offsets: &[usize],
+    masks: &[u64],
+    b: Source,
+    columns: Range<usize>,
+    target: &Target,
+) {
+    let m = row_offsets.len() - 1;
+    let k = lhs.k();
+    let nc = nc();
+    let nr = tile_shape().nr;
+    with_scratch(KC * nc, |copy: &mut [f32]| {
+        for column in columns.step_by(nc) {
+            for ((offset, ks), masks) in k_blocks(lhs).zip(masks.chunks_exact(m)) {
+                let panels = match b {
+                    Source::Packed(packed, _) => Panels {
+                        first: packed[column * k + ks.start * nr..].as_ptr(),
+                        row_stride: nr,
+                        panel_stride: k * nr,
+                    },
+                    Source::Unpacked(b) => {
+                        pack_on_this_thread(b.part(ks.clone(), column..column + nc), copy);
+                        Panels { first: copy.as_ptr(), row_stride: nr, panel_stride: ks.len() * nr }
+                    }
+                    Source::InPlace(b, _) => Panels {
+                        first: b.data[ks.start * b.row_stride + column..].as_ptr(),
+                        row_stride: b.row_stride,
+                        panel_stride: nr,
+                    },
+                };
+                let next = if ks.end < k { [ks.end, column] } else { [0, column + nc] };
+                let block = Block {
+                    masks,
+                    unskippable: match b.finiteness() {
+                        Finiteness::Finite => 0,
+                        Finiteness::Unknown => u64::MAX >> (KC - ks.len()),
+                    },
+                    a: lhs.start.wrapping_add(offset),
+                    row_offsets,
+                    panels,
+                    next_block: NextBlock::new(b, next, k, nr),
+                    target: target.at(0, column).for_k_block(ks.start == 0, ks.end == k),
+                };
+                // SAFETY: the block is a part of the product.
+                unsafe {
+                    match b {
+                        Source::InPlace(..) => dispatch!(|s| block.multiply::<_, false>(s)),
+                        _ => dispatch!(|s| block.multiply::<_, true>(s)),
+                    }
+                }
+            }
+        }
+    });
+}
+
+/// The next block of the right operand, as [`KC`] chunks of [`KC`] elements. Each row of the left
+/// operand prefetches one.
+struct NextBlock {
+    start: *const f32,
+    /// The logarithm of the number of chunks that follow each other directly.
+    run_bits: u32,
+    run_stride: usize,
+}
+
+impl NextBlock {
+    fn new(b: Source, [row, column]: [usize; 2], k: usize, nr: usize) -> Self {
+        match b {
+            Source::Packed(packed, _) => Self {
+                start: packed.as_ptr().wrapping_add(column * k + row * nr),
+                run_bits: nr.ilog2(),
+                run_stride: k * nr,
+            },
+            Source::Unpacked(b) | Source::InPlace(b, _) => Self {
+                start: b.data.as_ptr().wrapping_add(row * b.row_stride + column * b.column_stride),
+                run_bits: 0,
+                run_stride: b.row_stride.max(b.column_stride),
+            },
+        }
+    }
+
+    #[inline(always)]
+    fn chunk(&self, index: usize) -> *const f32 {
+        let run = index >> self.run_bits;
+        self.start.wrapping_add(run * self.run_stride + (index - (run << self.run_bits)) * KC)
+    }
+}
+
+/// Up to [`KC`] columns of the left operand, times [`VECTORS`] vectors of columns of the right.
+struct Block<'a> {
+    /// Which elements of each row are not zero.
+    masks: &'a [u64],
+    /// A bit for every row of the right operand, unless that is known to be finite.
+    unskippable: u64,
+    a: *const f32,
+    /// Where each row starts from `a`, and then the row after the last.
+    row_offsets: &'a [usize],
+    panels: Panels<f32>,
+    next_block: NextBlock,
+    target: Target,
+}
+
+impl Block<'_> {
+    /// # Safety
+    /// The operands and the target cover the block, and no mask has a bit past it.
+    #[inline(always)]
+    unsafe fn multiply<S: Simd, const PACKED: bool>(&self, s: S) {
+        // A local copy can stay in registers, since no store can change it.
+        let target = self.target;
+        let mut rows = self.masks.iter().enumerate();
+        // SAFETY: the caller vouches for each row.
+        unsafe {
+            if self.unskippable != 0 {
+                for (row, _) in &mut rows {
+                    let sums = self.sum_row::<S, PACKED>(s, row, self.unskippable);
+                    target.store_tile(s, row, 0, [sums]);
+                    if are_finite(s, &sums) {
+                        break;
+                    }
+                }
+            }
+            for (row, &nonzero) in rows {
+                target.store_tile(s, row, 0, [self.sum_row::<S, PACKED>(s, row, nonzero)]);
+            }
+        }
+    }
+
+    /// Multiplies the elements of a row that `mask` selects, and prefetches for the rows to come.
+    #[inline(always)]
+    unsafe fn sum_row<S: Simd, const PACKED: bool>(
+        &self,
+        s: S,
+        row: usize,
+        mut mask: u64,
+    ) -> [S::F32; VECTORS] {
+        let m = self.masks.len();
+        let a_row = |row: usize| self.a.wrapping_add(self.row_offsets[row]);
+        prefetch_chunk(a_row(row + 1));
+        prefetch_chunk(self.target.at(row + 1, 0).start());
+        if row < KC {
+            prefetch_chunk(self.next_block.chunk(row));
+            if m + row < KC {
+                prefetch_chunk(self.next_block.chunk(m + row));
+            }
+        }
+
+        // Each constant takes a multiplication or an addition off the way to every load.
+        let nr = FloatKernel::<S>::TILE.nr;
+        let row_stride = if PACKED { nr } else { self.panels.row_stride };
+        let panel_stride = if PACKED { self.panels.panel_stride } else { nr };
+        let a = a_row(row);
+        let mut sums = [s.zero(); VECTORS];
+        while mask != 0 {
+            let index = mask.trailing_zeros() as usize;
+            mask &= mask - 1;
+            // SAFETY: the caller vouches for the elements that the mask selects.
+            unsafe {
+                let factor = s.splat(*a.add(index));
+                for (vector, sum) in sums.iter_mut().enumerate() {
+                    let column = vector * S::LANES;
+                    let panel = self.panels.first.add(column / nr * panel_stride);
+                    let b = s.read(panel.add(index * row_stride + column % nr));
+                    *sum = factor.mul_add(b, *sum);
+                }
+            }
+        }
+        sums
+    }
+}
+
+#[inline(always)]
+fn prefetch_chunk(start: *const f32) {
+    for line in 0..KC / LINE_FLOATS {
+        prefetch(start.wrapping_add(line * LINE_FLOATS));
+    }
+}

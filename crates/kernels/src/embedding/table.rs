@@ -1,0 +1,78 @@
+//! Tables of embeddings, and the indices of their rows.
+
+use doppio_simd::cache::LINE_BYTES;
+use doppio_simd::{dispatch, prefetch};
+use half::f16;
+
+/// Bytes after the codes of a quantised row: its scale and its offset, as little-endian `f32`.
+pub const ROW_TRAILER: usize = 8;
+
+/// Rows of equal width, one after another.
+#[derive(Clone, Copy, Debug)]
+pub enum Table<'a> {
+    /// Single precision.
+    F32(&'a [f32]),
+    /// Half precision.
+    F16(&'a [f16]),
+    /// As [`quantize_rows`](super::quantize_rows) writes them.
+    Quantized(&'a [u8]),
+}
+
+/// Numbers of rows or classes, of either width.
+#[derive(Clone, Copy, Debug)]
+pub enum Indices<'a> {
+    /// 32 bits.
+    I32(&'a [i32]),
+    /// 64 bits.
+    I64(&'a [i64]),
+}
+
+impl Indices<'_> {
+    /// The value at a position, if there is one. A negative value comes out huge.
+    #[inline(always)]
+    pub fn get(self, position: usize) -> Option<usize> {
+        match self {
+            Self::I32(values) => values.get(position).map(|&value| value as usize),
+            Self::I64(values) => values.get(position).map(|&value| value as usize),
+        }
+    }
+
+    /// The values in order.
+    pub fn iter(self) -> impl Iterator<Item = usize> {
+        (0..).map_while(move |position| self.get(position))
+    }
+
+    /// The position and value of the first that is not in `0..end`.
+    pub fn find_outside(self, end: usize) -> Option<(usize, i64)> {
+        fn find<T: Copy + Into<i64>>(values: &[T], end: i64) -> Option<(usize, i64)> {
+            let values = values.iter().map(|&value| value.into());
+            // The sign bit marks a stray. Without an early exit, the loop is vectorised.
+            let mut signs = 0;
+            dispatch!(|_s| for value in values.clone() {
+                signs |= value | (end - 1).wrapping_sub(value);
+            });
+            if signs >= 0 {
+                return None;
+            }
+            values.enumerate().find(|(_, value)| !(0..end).contains(value))
+        }
+        let end = i64::try_from(end).unwrap_or(i64::MAX);
+        match self {
+            Self::I32(values) => find(values, end),
+            Self::I64(values) => find(values, end),
+        }
+    }
+}
+
+/// Asks for the cache lines of a row, which need not exist.
+#[inline(always)]
+pub(crate) fn prefetch_row<T>(table: &[T], row: usize, row_len: usize) {
+    // The processor follows a longer row by itself.
+    let bytes = (row_len * size_of::<T>()).min(16 * LINE_BYTES);
+    let start = table.as_ptr().wrapping_add(row.wrapping_mul(row_len)).cast::<u8>();
+    let mut offset = 0;
+    while offset < bytes + start.addr() % LINE_BYTES {
+        prefetch(start.wrapping_add(offset));
+        offset += LINE_BYTES;
+    }
+}
