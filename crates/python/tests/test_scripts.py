@@ -1,5 +1,6 @@
 """The example scripts, and the alias for Caffe2, each in a process of its own."""
 
+import os
 import re
 import subprocess
 import sys
@@ -7,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
+from doppio import dyndep
 
 ROOT = Path(__file__).resolve().parents[3]
 EXAMPLES = ROOT / "docs/examples"
@@ -63,3 +66,49 @@ def test_the_alias_gives_the_same_modules_and_names_what_it_lacks(tmp_path):
     for how in (["script.py"], ["-m", "script"]):
         printed = python("-m", "doppio", *how, "--flag", cwd=tmp_path)
         assert re.match(r"\['--flag'\] doppio .* has no `caffe2.python.missing`", printed)
+
+
+FAMILY = """
+import multiprocessing
+import os
+import subprocess
+import sys
+
+from caffe2.python import core
+
+
+def engine():
+    return core.__name__
+
+
+if __name__ == "__main__":
+    for method in ("spawn", "forkserver"):
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            print(pool.apply_async(engine).get(120), flush=True)
+    subprocess.run([sys.executable, "-c", "import script; print(script.engine())"])
+    # Without site packages, and with no other path than these two, doppio is out of reach.
+    path = os.pathsep.join([os.environ["PYTHONPATH"].split(os.pathsep)[0], "other"])
+    subprocess.run([sys.executable, "-S", "-c", "import caffe2"], env={"PYTHONPATH": path})
+"""
+
+
+def test_child_processes_see_the_alias_if_they_have_doppio(tmp_path):
+    (tmp_path / "script.py").write_text(FAMILY)
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/caffe2.py").write_text("print('another')")
+    printed = python("-m", "doppio", "script.py", cwd=tmp_path)
+    assert printed.split() == ["doppio.caffe2.core"] * 3 + ["another"]
+
+
+def test_the_caffe2_package_gives_the_alias_to_plain_python(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "crates/python/alias"), prepend=os.pathsep)
+    (tmp_path / "script.py").write_text(ALIAS + "import doppio.compat; doppio.compat.install()")
+    assert "has no `caffe2.python.missing`" in python("script.py", cwd=tmp_path)
+
+
+def test_an_operator_library_is_accepted_and_not_opened(tmp_path):
+    library = tmp_path / "libcaffe2_detectron_ops.so"
+    library.write_text("no machine code")
+    dyndep.InitOpsLibrary(library)
+    dyndep.InitOpsLibrary("//caffe2/contrib:target")
+    assert dyndep.GetImportedOpsLibraries() == {str(library)}

@@ -73,7 +73,9 @@ class Listing:
             self.value(f"{path}.{name}", getattr(module, name))
 
     def value(self, path, value):
-        if inspect.ismodule(value):
+        if inspect.ismodule(value) and "._" not in value.__name__:
+            self.add(f"{path} is {shortest_name(value.__name__)}")
+        elif inspect.ismodule(value):
             self.module(path, value)
         elif inspect.isclass(value):
             self.cls(path, value)

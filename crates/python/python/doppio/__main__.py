@@ -15,6 +15,15 @@ usage: python -m doppio SCRIPT [ARGUMENT ...]
 Runs Python code with `caffe2.python` and `caffe2.proto` standing for doppio's modules."""
 
 
+def _pass_alias_to_children() -> None:
+    """Puts a `caffe2` package that stands for doppio on the path of the processes to come."""
+    folder = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_inherited")
+    inherited = os.environ.get("PYTHONPATH")
+    os.environ["PYTHONPATH"] = folder + os.pathsep + inherited if inherited else folder
+    # `multiprocessing` replaces the path of its workers with this one.
+    sys.path.insert(0, folder)
+
+
 def _main(arguments: list[str]) -> None:
     """Runs what `arguments` name, as `python` itself would."""
     if arguments[:1] in (["-h"], ["--help"]):
@@ -23,6 +32,7 @@ def _main(arguments: list[str]) -> None:
     if arguments in ([], ["-m"]):
         sys.exit(_USAGE)
     compat.install()
+    _pass_alias_to_children()
     if arguments[0] == "-m":
         sys.argv = arguments[1:]
         runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)

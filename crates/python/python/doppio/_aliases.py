@@ -26,6 +26,7 @@ SHORT_NAMES = frozenset(
         "brew",
         "cnn",
         "core",
+        "dyndep",
         "gradient_checker",
         "hypothesis_test_util",
         "model_helper",

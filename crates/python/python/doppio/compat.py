@@ -53,10 +53,18 @@ class _Alias(MetaPathFinder, Loader):
         """The packages that this loads are empty."""
 
 
+def _is_redirected() -> bool:
+    return any(isinstance(finder, _Alias) for finder in sys.meta_path)
+
+
+def _redirect() -> None:
+    """Serves all that is under `caffe2`. doppio's own `caffe2` packages call this as they load."""
+    if not _is_redirected():
+        sys.meta_path.insert(0, _Alias())
+
+
 def install() -> None:
     """Redirects Caffe2's imports for the rest of the process. Call it before any of them."""
-    if any(isinstance(finder, _Alias) for finder in sys.meta_path):
-        return
-    if "caffe2" in sys.modules:
+    if "caffe2" in sys.modules and not _is_redirected():
         raise RuntimeError("Caffe2 is already imported; call doppio.compat.install() first")
-    sys.meta_path.insert(0, _Alias())
+    _redirect()

@@ -1,5 +1,6 @@
 """Building operators, nets and plans, with Caffe2's names."""
 
+from doppio.caffe2 import scope, utils, workspace
 from doppio.caffe2.core._blobs import BlobReference, ScopedBlobReference, ScopedName, output_to_list
 from doppio.caffe2.core._devices import (
     DeviceOption,
@@ -34,13 +35,15 @@ from doppio.caffe2.core._ssa import (
     get_ssa,
     get_undefined_blobs,
 )
+from doppio.caffe2.proto import caffe2_pb2
 from doppio.caffe2.scope import DeviceScope, NameScope
-from doppio.caffe2.workspace import GlobalInit
+from doppio.caffe2.workspace import C, GlobalInit
 
 __all__ = [
     "IR",
     "_REGISTERED_OPERATORS",
     "BlobReference",
+    "C",
     "CreateOperator",
     "CreatePythonOperator",
     "DataType",
@@ -63,6 +66,7 @@ __all__ = [
     "SetGlobalEnginePref",
     "SetOpEnginePref",
     "SetPerOpEnginePref",
+    "caffe2_pb2",
     "device_option_equal",
     "execution_step",
     "get_net_name",
@@ -71,6 +75,9 @@ __all__ = [
     "get_ssa",
     "get_undefined_blobs",
     "output_to_list",
+    "scope",
     "scoped_execution_step",
     "to_execution_step",
+    "utils",
+    "workspace",
 ]
