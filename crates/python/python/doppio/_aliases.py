@@ -34,6 +34,7 @@ SHORT_NAMES = frozenset(
         "net_drawer",
         "optimizer",
         "predictor",
+        "predictor_constants",
         "proto",
         "schema",
         "scope",

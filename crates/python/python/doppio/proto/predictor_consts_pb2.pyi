@@ -1,0 +1,2 @@
+# For type checkers. At run time this is `doppio.caffe2.proto.predictor_consts_pb2` itself.
+from doppio.caffe2.proto.predictor_consts_pb2 import *
