@@ -17,6 +17,7 @@ _PACKAGES = {
     "caffe2.proto",
     "caffe2.python",
     "caffe2.python.modeling",
+    "caffe2.python.onnx",
     "caffe2.python.predictor",
 }
 

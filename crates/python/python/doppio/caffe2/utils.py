@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from google.protobuf import text_format
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
 
 from doppio import _doppio
 from doppio.caffe2.proto import caffe2_pb2
@@ -26,10 +28,17 @@ __all__ = [
     "ArgsToDict",
     "BuildUniqueMutexIter",
     "Caffe2TensorToNumpyArray",
+    "CaffeBlobToNumpyArray",
+    "ConvertProtoToBinary",
+    "EnumClassKeyVals",
+    "GetContentFromProto",
+    "GetContentFromProtoString",
     "MakeArgument",
     "NumpyArrayToCaffe2Tensor",
     "OpAlmostEqual",
+    "ResetBlobs",
     "TryReadProtoWithClass",
+    "raiseIfNotEqual",
 ]
 
 OPTIMIZER_ITERATION_NAME = "optimizer_iteration"
@@ -119,6 +128,54 @@ def TryReadProtoWithClass(cls: type[_M], s: str | bytes) -> _M:
         return cls.FromString(_as_bytes(s))
 
 
+def GetContentFromProto(obj: Message, function_map: Mapping[Any, Callable[[Any], Any]]) -> Any:
+    """The result of the function that is listed for the class of a message, if one is."""
+    return function_map[type(obj)](obj) if type(obj) in function_map else None
+
+
+def GetContentFromProtoString(
+    s: str | bytes, function_map: Mapping[Any, Callable[[Any], Any]]
+) -> Any:
+    """`GetContentFromProto` for the first of the listed classes that parses `s`."""
+    for cls, function in function_map.items():
+        with suppress(DecodeError):
+            return function(TryReadProtoWithClass(cls, s))
+    raise DecodeError(f"this is none of {[cls.__name__ for cls in function_map]}")
+
+
+def ConvertProtoToBinary(proto_class: type[Message], filename: str, out_filename: str) -> None:
+    """Writes the message of a text file in binary."""
+    message = TryReadProtoWithClass(proto_class, Path(filename).read_bytes())
+    Path(out_filename).write_bytes(message.SerializeToString())
+
+
+def CaffeBlobToNumpyArray(blob: Any) -> NDArray[Any]:
+    """The array in a `BlobProto` of the first Caffe."""
+    shape = (blob.num, blob.channels, blob.height, blob.width) if blob.num else blob.shape.dim
+    return np.asarray(blob.data, np.float32).reshape(tuple(shape))
+
+
+def ResetBlobs(blobs: Iterable[object]) -> None:
+    """Empties blobs of the current workspace, freeing their memory."""
+    # That module imports this one.
+    from doppio.caffe2.workspace import ResetBlob
+
+    for blob in blobs:
+        ResetBlob(blob)
+
+
+def EnumClassKeyVals(cls: type) -> dict[str, str]:
+    """The strings that a class has under names in capitals."""
+    values = {name: getattr(cls, name) for name in dir(cls) if name.isupper()}
+    return {name: value for name, value in values.items() if isinstance(value, str)}
+
+
+def raiseIfNotEqual(a: object, b: object, msg: str) -> None:
+    """Raises `ValueError` unless the two are equal."""
+    if a != b:
+        raise ValueError(f"{msg}. {a} != {b}")
+
+
 def OpAlmostEqual(
     op_a: caffe2_pb2.OperatorDef,
     op_b: caffe2_pb2.OperatorDef,
@@ -153,7 +210,9 @@ def BuildUniqueMutexIter(
     name = iter or OPTIMIZER_ITERATION_NAME
     if init_net.BlobIsDefined(name):
         return init_net.GetBlobRef(name)
-    cpu = caffe2_pb2.DeviceOption(device_type=caffe2_pb2.CPU)
+    cpu = caffe2_pb2.DeviceOption(
+        device_type=caffe2_pb2.CPU, extra_info=["device_type_override:cpu"]
+    )
     counter: BlobReference = init_net.ConstantFill(
         [], name, shape=[1], value=iter_val, dtype=caffe2_pb2.TensorProto.INT64, device_option=cpu
     )

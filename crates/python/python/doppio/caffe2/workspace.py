@@ -15,8 +15,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from doppio import _doppio
 from doppio.caffe2 import _c_api, scope
+from doppio.caffe2._cost import GetOperatorCost
 from doppio.caffe2._definitions import name_of, serialized
 from doppio.caffe2._objects import Predictor, Workspace, serialized_plan
 from doppio.caffe2._shapes import InferShapesAndTypes
@@ -25,6 +28,7 @@ from doppio.caffe2.proto import caffe2_pb2
 __all__ = [
     "BackgroundPlan",
     "BenchmarkNet",
+    "BenchmarkNetOnce",
     "Blobs",
     "C",
     "CreateBlob",
@@ -39,8 +43,13 @@ __all__ = [
     "FetchInt8Blob",
     "FetchInt8BlobRealVal",
     "GetBlobSizeBytes",
+    "GetCUDAVersion",
+    "GetCuDNNVersion",
+    "GetGpuPeerAccessPattern",
     "GetNameScope",
     "GetNetName",
+    "GetNumNUMANodes",
+    "GetOperatorCost",
     "GlobalInit",
     "GpuDeviceType",
     "HasBlob",
@@ -48,6 +57,7 @@ __all__ = [
     "InferShapesAndTypes",
     "Int8Tensor",
     "IsImmediate",
+    "IsNUMAEnabled",
     "Nets",
     "NumCudaDevices",
     "NumGpuDevices",
@@ -59,6 +69,7 @@ __all__ = [
     "RunNet",
     "RunNetOnce",
     "RunOperatorImmediate",
+    "RunOperatorMultiple",
     "RunOperatorOnce",
     "RunOperatorsOnce",
     "RunPlan",
@@ -75,15 +86,17 @@ __all__ = [
     "Workspaces",
     "blobs",
     "has_cuda_support",
+    "has_fbgemm",
     "has_gpu_support",
     "has_hip_support",
+    "is_asan",
 ]
 
 C = _c_api
 
 GpuDeviceType = caffe2_pb2.CUDA
 has_gpu_support = has_cuda_support = _doppio.has_cuda
-has_hip_support = False
+has_hip_support = has_fbgemm = is_asan = False
 
 RegisteredOperators = _doppio.registered_operators
 StringifyProto = serialized
@@ -106,6 +119,31 @@ def NumGpuDevices() -> int:
 
 
 NumCudaDevices = NumGpuDevices
+
+
+def GetGpuPeerAccessPattern() -> Any:
+    """A matrix of which GPU may read which one's memory. Each may read only its own."""
+    return np.eye(NumGpuDevices(), dtype=bool)
+
+
+def GetCuDNNVersion() -> int:
+    """Zero, as doppio does not use cuDNN."""
+    return 0
+
+
+def GetCUDAVersion() -> int:
+    """Zero, as doppio is not linked to CUDA's runtime library."""
+    return 0
+
+
+def IsNUMAEnabled() -> bool:
+    """False, as doppio does not bind memory to NUMA nodes."""
+    return False
+
+
+def GetNumNUMANodes() -> int:
+    """-1, which means that NUMA is off."""
+    return -1
 
 
 def Workspaces() -> list[str]:
@@ -249,6 +287,14 @@ def RunOperatorOnce(operator: object) -> bool:
     return True
 
 
+def RunOperatorMultiple(operator: object, num_runs: int) -> bool:
+    """Creates an operator, runs it `num_runs` times and drops it."""
+    op = caffe2_pb2.OperatorDef.FromString(serialized(operator))
+    net = caffe2_pb2.NetDef(name="repeated operator", op=[op])
+    step = caffe2_pb2.ExecutionStep(name=net.name, network=[net.name], num_iter=num_runs)
+    return RunPlan(caffe2_pb2.PlanDef(network=[net], execution_step=[step]))
+
+
 def RunOperatorsOnce(operators: Iterable[object]) -> bool:
     """`RunOperatorOnce` for each operator."""
     return all(map(RunOperatorOnce, operators))
@@ -305,6 +351,13 @@ def BenchmarkNet(
         seconds += by_operator
         print(tables)
     return [1000 * total / main_runs for total in seconds]
+
+
+def BenchmarkNetOnce(name: object) -> float:
+    """The microseconds of one run of a created net."""
+    start = time.perf_counter()
+    RunNet(name)
+    return 1e6 * (time.perf_counter() - start)
 
 
 def RunPlan(plan_or_step: object) -> bool:

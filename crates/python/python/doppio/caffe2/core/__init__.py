@@ -2,14 +2,26 @@
 
 from doppio.caffe2 import scope, utils, workspace
 from doppio.caffe2.core._blobs import BlobReference, ScopedBlobReference, ScopedName, output_to_list
+from doppio.caffe2.core._copies import (
+    InjectCrossDeviceCopies,
+    InjectDeviceCopiesAmongNets,
+    InjectDeviceCopiesAmongNetsWithoutB2D,
+    RemapEntry,
+    copy_func_between_devices,
+    device_equal,
+    remap_input,
+)
 from doppio.caffe2.core._devices import (
     DeviceOption,
     InferBlobDevices,
+    InferOpBlobDevices,
+    InferOpBlobDevicesAsDict,
+    InferOpDeviceAsBlobDevices,
     IsGPUDeviceType,
     device_option_equal,
 )
 from doppio.caffe2.core._gradients import IR, GradientRegistry, GradientSlice
-from doppio.caffe2.core._net import Net, get_net_name
+from doppio.caffe2.core._net import Net, clone_and_bind_net, get_net_name
 from doppio.caffe2.core._operators import (
     _REGISTERED_OPERATORS,
     CreateOperator,
@@ -17,6 +29,7 @@ from doppio.caffe2.core._operators import (
     DataType,
     IsOperator,
     IsOperatorWithEngine,
+    RefreshRegisteredOperators,
     SetEnginePref,
     SetGlobalEnginePref,
     SetOpEnginePref,
@@ -54,12 +67,20 @@ __all__ = [
     "GradientRegistry",
     "GradientSlice",
     "InferBlobDevices",
+    "InferOpBlobDevices",
+    "InferOpBlobDevicesAsDict",
+    "InferOpDeviceAsBlobDevices",
+    "InjectCrossDeviceCopies",
+    "InjectDeviceCopiesAmongNets",
+    "InjectDeviceCopiesAmongNetsWithoutB2D",
     "IsGPUDeviceType",
     "IsOperator",
     "IsOperatorWithEngine",
     "NameScope",
     "Net",
     "Plan",
+    "RefreshRegisteredOperators",
+    "RemapEntry",
     "ScopedBlobReference",
     "ScopedName",
     "SetEnginePref",
@@ -67,6 +88,9 @@ __all__ = [
     "SetOpEnginePref",
     "SetPerOpEnginePref",
     "caffe2_pb2",
+    "clone_and_bind_net",
+    "copy_func_between_devices",
+    "device_equal",
     "device_option_equal",
     "execution_step",
     "get_net_name",
@@ -75,6 +99,7 @@ __all__ = [
     "get_ssa",
     "get_undefined_blobs",
     "output_to_list",
+    "remap_input",
     "scope",
     "scoped_execution_step",
     "to_execution_step",

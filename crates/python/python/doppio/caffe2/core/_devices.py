@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -57,3 +58,46 @@ def device_option_equal(
 def InferBlobDevices(net: Net) -> dict[str, caffe2_pb2.DeviceOption]:
     """For each blob that a net writes, the device option of its last writer."""
     return {blob: op.device_option for op in net.Proto().op for blob in op.output}
+
+
+# The positions of the inputs and of the outputs that are on the CPU wherever the operator is.
+_ON_CPU: dict[str, tuple[list[int], list[int]]] = {
+    "Adam": ([5], []),
+    "AtomicIter": ([0, 1], [0]),
+    "Concat": ([], [1]),
+    "CopyCPUToGPU": ([0], []),
+    "CopyFromCPUInput": ([0], []),
+    "CopyGPUToCPU": ([], [0]),
+    "EnsureCPUOutput": ([], [0]),
+    "Iter": ([0], [0]),
+    "LearningRate": ([0], []),
+    "SparseAdam": ([6], []),
+    "Split": ([1], []),
+    "SplitByLengths": ([1], []),
+}
+
+Devices = list[caffe2_pb2.DeviceOption]
+
+
+def InferOpDeviceAsBlobDevices(op: caffe2_pb2.OperatorDef) -> tuple[Devices, Devices]:
+    """The operator's own device, once for each input and once for each output."""
+    devices = [copy.deepcopy(op.device_option) for _ in (*op.input, *op.output)]
+    return devices[: len(op.input)], devices[len(op.input) :]
+
+
+def InferOpBlobDevices(op: caffe2_pb2.OperatorDef) -> tuple[Devices, Devices]:
+    """The devices of an operator's inputs and of its outputs."""
+    sides = InferOpDeviceAsBlobDevices(op)
+    for devices, positions in zip(sides, _ON_CPU.get(op.type, ())):
+        for position, device in enumerate(devices):
+            if position in positions:
+                device.Clear()
+    return sides
+
+
+def InferOpBlobDevicesAsDict(
+    op: caffe2_pb2.OperatorDef,
+) -> tuple[dict[str, caffe2_pb2.DeviceOption], dict[str, caffe2_pb2.DeviceOption]]:
+    """`InferOpBlobDevices`, by blob."""
+    reads, writes = InferOpBlobDevices(op)
+    return dict(zip(op.input, reads)), dict(zip(op.output, writes))

@@ -134,7 +134,9 @@ class Net(NetBuilder):
 
     def RunAllOnGPU(self, gpu_id: int = 0, use_cudnn: bool = False) -> None:
         """Places the operators that name no device on a GPU."""
-        self._net.device_option.CopyFrom(DeviceOption(caffe2_pb2.CUDA, gpu_id))
+        nested = [arg.n for op in self._net.op for arg in op.arg if arg.HasField("n")]
+        for net in (self._net, *nested):
+            net.device_option.CopyFrom(DeviceOption(caffe2_pb2.CUDA, gpu_id))
 
     def RunAllOnIDEEP(self) -> None:
         """Asks for the fastest CPU kernels, which doppio always uses."""
@@ -274,3 +276,29 @@ class Net(NetBuilder):
         """Declares the blobs of a record as outputs."""
         self.AddExternalOutput(*(b for b in record.field_blobs() if b not in self.external_outputs))
         self._output_record = record
+
+
+def clone_and_bind_net(
+    net: Net,
+    name: str,
+    prefix: str,
+    blob_remap: Mapping[Any, Any] | None = None,
+    inputs: Field | None = None,
+    keep_schema: bool = True,
+) -> tuple[Net, dict[str, str]]:
+    """A copy in which the blobs that the net writes have a prefix, and the new name of each blob.
+
+    `blob_remap` chooses other names. The blobs of `inputs` replace those of the input record.
+    """
+    ssa, versions = _ssa.get_ssa(net)
+    outside = _ssa.get_undefined_blobs(ssa)
+    names = {blob: blob if blob in outside else prefix + blob for blob in versions}
+    names.update({name_of(old): name_of(new) for old, new in (blob_remap or {}).items()})
+    if inputs is not None:
+        record = net.input_record()
+        given = dict(zip(inputs.field_names(), inputs.field_blobs()))
+        if record is None or not given.keys() >= {*record.field_names()}:
+            raise ValueError(f"`inputs` must have every field of the input record of net `{net}`")
+        for field, blob in zip(record.field_names(), record.field_blobs()):
+            names[name_of(blob)] = name_of(given[field])
+    return net.Clone(name, names, keep_schema=keep_schema), names

@@ -28,6 +28,12 @@ class DataType:
     INT64 = TensorProto.INT64
     FLOAT16 = TensorProto.FLOAT16
     DOUBLE = TensorProto.DOUBLE
+    ZERO_COLLISION_HASH = TensorProto.ZERO_COLLISION_HASH
+    REBATCHING_BUFFER = TensorProto.REBATCHING_BUFFER
+
+
+def RefreshRegisteredOperators(trigger_lazy: bool = True) -> None:
+    """Does nothing, as the set of operators never changes."""
 
 
 def IsOperator(op_type: str) -> bool:

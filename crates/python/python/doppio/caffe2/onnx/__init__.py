@@ -1,0 +1,1 @@
+"""Caffe2's bridge to ONNX. Calling into it needs the `onnx` package."""
