@@ -98,10 +98,14 @@ impl LockFile {
     /// # Errors
     /// As [`lock`](Self::lock).
     pub fn try_lock(&self, byte: u32, access: Access) -> io::Result<Option<ByteLock<'_>>> {
+        Ok(self.try_request(access, byte)?.then(|| ByteLock { file: self, byte }))
+    }
+
+    fn try_request(&self, access: Access, byte: u32) -> io::Result<bool> {
         match self.request(libc::F_OFD_SETLK, access.lock_type(), byte) {
-            Ok(()) => Ok(Some(ByteLock { file: self, byte })),
+            Ok(()) => Ok(true),
             Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
-                Ok(None)
+                Ok(false)
             }
             Err(error) => Err(error),
         }
@@ -151,6 +155,15 @@ pub struct ByteLock<'a> {
 }
 
 impl ByteLock<'_> {
+    /// Changes the kind of lock in one step. Returns false, and keeps the old kind, if others are
+    /// in the way.
+    ///
+    /// # Errors
+    /// As [`LockFile::lock`].
+    pub fn convert(&self, access: Access) -> io::Result<bool> {
+        self.file.try_request(access, self.byte)
+    }
+
     /// Holds the lock until its file is closed.
     pub fn keep(self) {
         mem::forget(self);
@@ -180,6 +193,8 @@ mod tests {
         assert!(second.try_lock(3, Access::Exclusive)?.is_none());
         assert!(second.try_lock(3, Access::Shared)?.is_some());
         assert!(second.try_lock(4, Access::Exclusive)?.is_some());
+        assert!(held.convert(Access::Exclusive)?);
+        assert!(second.try_lock(3, Access::Shared)?.is_none());
         drop(held);
         assert!(second.try_lock(3, Access::Exclusive)?.is_some());
         Ok(())

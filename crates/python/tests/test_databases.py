@@ -1,5 +1,6 @@
 """Databases beside other writers, other libraries, kills and forks."""
 
+import fcntl
 import os
 import random
 import resource
@@ -163,6 +164,29 @@ def test_writers_that_fork_and_are_killed_lose_no_acknowledged_record(tmp_path, 
     if db_type == "lmdb":
         with lmdb.open(str(path)) as environment, environment.begin() as transaction:
             assert dict(transaction.cursor()) == records
+
+
+def test_a_commit_that_waited_for_an_opener_that_died_loses_nothing(tmp_path):
+    commit("lmdb", tmp_path, {}, Mode.new)
+    commit("lmdb", tmp_path, {b"a": b"1"})
+    outdated = (tmp_path / "lock.mdb").read_bytes()
+    commit("lmdb", tmp_path, {b"b": b"2"})
+    receiving, sending = os.pipe()
+
+    def die_while_resetting_the_lock_file():
+        lock_file = os.open(tmp_path / "lock.mdb", os.O_RDWR)
+        fcntl.lockf(lock_file, fcntl.LOCK_EX, 1)
+        os.write(lock_file, outdated)
+        os.write(sending, b"!")
+        time.sleep(0.2)
+
+    child = fork(die_while_resetting_the_lock_file)
+    os.close(sending)
+    os.read(receiving, 1)
+    os.close(receiving)
+    commit("lmdb", tmp_path, {b"c": b"3"})
+    assert status_of(child) == 0
+    assert list(rest_of(cursor_on("lmdb", tmp_path))) == [b"a", b"b", b"c"]
 
 
 @both_formats

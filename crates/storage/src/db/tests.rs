@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+use doppio_file::{Access, LockFile};
 use rand::prelude::*;
 
 use super::*;
@@ -287,6 +288,29 @@ fn a_lock_file_that_is_a_link_is_not_followed() -> Result<()> {
         message(write(DbWriter::append(&path, DbType::Lmdb)?, &[])).contains("not a plain file")
     );
     assert_eq!(fs::read(other)?, b"precious");
+    Ok(())
+}
+
+/// A program that is killed while it resets the lock file leaves it like this.
+#[test]
+fn a_lock_file_that_is_behind_is_reset_or_refused() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("db");
+    let all = records(4, 1);
+    write(DbWriter::create(&path, DbType::Lmdb)?, &all[..1])?;
+    let early_lock = fs::read(path.join("lock.mdb"))?;
+    for part in all[1..3].chunks(1) {
+        write(DbWriter::append(&path, DbType::Lmdb)?, part)?;
+    }
+    fs::write(path.join("lock.mdb"), early_lock)?;
+
+    let other_user = LockFile::open(&path.join("lock.mdb"), fs::File::options().read(true))?;
+    other_user.lock(0, Access::Shared)?.keep();
+    let append_last = || write(DbWriter::append(&path, DbType::Lmdb)?, &all[3..]);
+    assert!(message(append_last()).contains("behind"));
+    drop(other_user);
+    append_last()?;
+    assert_eq!(read(&path, DbType::Lmdb)?, all);
     Ok(())
 }
 

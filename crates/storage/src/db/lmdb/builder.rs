@@ -42,6 +42,9 @@ fn node_size(key: &[u8], node: &Node) -> usize {
 }
 
 impl Builder {
+    /// Each meta page has its own number as that of its transaction.
+    pub(super) const LAST_TRANSACTION: u64 = META_PAGES - 1;
+
     pub(super) fn new(mut file: AtomicFile) -> Result<Self> {
         file.seek(SeekFrom::Start(META_PAGES * PAGE_SIZE as u64))?;
         Ok(Self { file, leaves: BTreeMap::new(), pages: META_PAGES })

@@ -67,9 +67,14 @@ pub(super) fn check_header(pages: &mut Pages) -> Result<()> {
 /// Checks what the transaction with this number will touch. The caller holds the write lock.
 pub(super) fn check_pages(pages: &mut Pages, transaction: u64, touched: Touched) -> Result<()> {
     check_header(pages)?;
+    let newest = pages.newest()?;
+    ensure!(
+        transaction > newest.transaction,
+        "its lock file is behind its data file; every program must close it, and open it again"
+    );
     // Transactions take turns at the two meta pages.
-    let meta = pages.meta(transaction.wrapping_sub(1) % META_PAGES)?;
-    ensure!(meta.records.root == pages.newest()?.records.root, DAMAGED);
+    let meta = pages.meta((transaction - 1) % META_PAGES)?;
+    ensure!(meta.records.root == newest.records.root, DAMAGED);
     ensure!(meta.free_list.key_flags == meta::INTEGER_KEYS, DAMAGED);
     ensure!(
         meta.records.key_flags == 0,

@@ -35,8 +35,6 @@ const IN_USE: u32 = 0;
 /// The byte that doppio locks while it opens or replaces a database. The library's other locks are
 /// at process ids, which are all lower.
 const GATE: u32 = u32::MAX;
-/// The size that the library gives a lock file.
-const LOCK_FILE_SIZE: u32 = 8192;
 
 static REGISTRY: Mutex<Vec<Arc<Entry>>> = Mutex::new(Vec::new());
 
@@ -140,6 +138,11 @@ impl Gate<'_> {
         Ok(entry.lock_file.try_lock(IN_USE, Access::Exclusive)?)
     }
 
+    /// Makes the lock file fit the data file, while the others are excluded. Returns whether it could.
+    pub(super) fn reset(&self, last_transaction: u64) -> Result<bool> {
+        Ok(system::reset_lock_file(self.environment.entry.lock_file.file()?, last_transaction)?)
+    }
+
     /// Joins the users of the database. Returns the library's handle, and the file that it maps.
     pub(super) fn open(&self) -> Result<(Arc<Env>, Pages)> {
         let Environment { files, entry, .. } = self.environment;
@@ -155,15 +158,20 @@ impl Gate<'_> {
         }
 
         let share = || entry.lock_file.lock(IN_USE, Access::Shared);
-        // Only a library that really is alone may lock the byte exclusively, and reset the file.
-        let is_alone = self.exclude_others()?.is_some();
-        let joined = if is_alone { None } else { Some(share()?) };
-        let pages = read_pages()?;
-        if is_alone {
-            system::reserve(entry.lock_file.file()?, LOCK_FILE_SIZE)?;
-        }
+        // Whoever this waits for may die while it resets the lock file, so it looks again after.
+        let in_use = self.exclude_others()?.map_or_else(share, Ok)?;
+        let is_alone = in_use.convert(Access::Exclusive)?;
+        let mut pages = read_pages()?;
+        let in_use = if !is_alone || self.reset(pages.newest()?.transaction)? {
+            in_use.convert(Access::Shared)?;
+            Some(in_use)
+        } else {
+            // The library must then find itself alone, to reset the lock file in its own way.
+            drop(in_use);
+            None
+        };
         let env = Env::open(files.folder.as_ref().unwrap_or(&files.data), files.folder.is_some())?;
-        joined.map_or_else(share, Ok)?.keep();
+        in_use.map_or_else(share, Ok)?.keep();
         let (env, _) = entry.opened.get_or_init(|| (Arc::new(env), pages.id()));
         Ok((env.clone(), pages))
     }
@@ -187,6 +195,8 @@ impl Pin {
 
 fn register(path: &Path) -> Result<Arc<Entry>> {
     let mut registry = REGISTRY.lock_or(Vec::new);
+    // An entry that was kept open for another library may have outlived it.
+    sweep(&mut registry);
     if let Ok(metadata) = path.symlink_metadata() {
         // The library would follow a link, perhaps out of a confined folder, and overwrite its target.
         ensure!(metadata.is_file(), "it is not a plain file");
@@ -209,19 +219,22 @@ fn register(path: &Path) -> Result<Arc<Entry>> {
     Ok(entry)
 }
 
-/// Closes the lock files that nobody in this process uses any more.
 struct SweepOnDrop;
 
 impl Drop for SweepOnDrop {
     fn drop(&mut self) {
-        // They are closed under the registry's lock, so that none is opened again meanwhile.
-        let mut registry = REGISTRY.lock_or(Vec::new);
-        for index in (0..registry.len()).rev() {
-            let entry = &registry[index];
-            let is_idle = entry.origin.is_current() && Arc::strong_count(entry) == 1;
-            if is_idle && !has_foreign_user(entry, &registry) {
-                registry.swap_remove(index);
-            }
+        sweep(&mut REGISTRY.lock_or(Vec::new));
+    }
+}
+
+/// Closes the lock files that nobody in this process uses any more. The caller holds the registry's
+/// lock, so that none is opened again meanwhile.
+fn sweep(registry: &mut Vec<Arc<Entry>>) {
+    for index in (0..registry.len()).rev() {
+        let entry = &registry[index];
+        let is_idle = entry.origin.is_current() && Arc::strong_count(entry) == 1;
+        if is_idle && !has_foreign_user(entry, registry) {
+            registry.swap_remove(index);
         }
     }
 }

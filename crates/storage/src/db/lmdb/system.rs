@@ -1,6 +1,8 @@
-//! What the operating system can say about a lock file. Only Linux is asked.
+//! What depends on the operating system: the kind of file system, and the inside of a lock file.
+//!
+//! Both are known only on Linux.
 
-pub(super) use imp::{is_on_network, is_write_locked_by_this_thread, reserve};
+pub(super) use imp::{is_on_network, is_write_locked_by_this_thread, reset_lock_file};
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod imp {
@@ -8,6 +10,22 @@ mod imp {
     use std::os::fd::AsRawFd;
     use std::os::unix::fs::FileExt;
     use std::{io, mem};
+
+    use crate::db::lmdb::format::MAGIC;
+
+    // The offsets in the header of a lock file. The table of readers follows it.
+    const FORMAT: usize = 4;
+    const READERS_MUTEX: usize = 8;
+    const LAST_TRANSACTION: usize = READERS_MUTEX + MUTEX_SIZE;
+    const READER_COUNT: usize = LAST_TRANSACTION + 8;
+    const WRITERS_MUTEX: usize = (READER_COUNT + 4).next_multiple_of(CACHE_LINE);
+
+    const MUTEX_SIZE: usize = size_of::<libc::pthread_mutex_t>();
+    const CACHE_LINE: usize = 64;
+    /// Version 1, in which each reader also locks the byte at its process id.
+    const LOCK_FORMAT: u32 = 1 | 1 << 16;
+    /// Room for the library's default of 126 readers.
+    const LOCK_FILE_SIZE: usize = 8192;
 
     /// Whether other machines may have the file open too. They would not share its memory map.
     pub(in crate::db::lmdb) fn is_on_network(file: &File) -> bool {
@@ -28,30 +46,53 @@ mod imp {
         matches!(status.f_type as u32, NFS | CIFS | SMB2 | CEPH | LUSTRE | GPFS | BEEGFS | FUSE)
     }
 
-    /// Gives an empty file its blocks. Writing through a map to a full disk would raise `SIGBUS`.
-    pub(in crate::db::lmdb) fn reserve(file: &File, size: u32) -> io::Result<()> {
-        let mode = libc::FALLOC_FL_KEEP_SIZE;
-        // SAFETY: the descriptor is open.
-        if unsafe { libc::fallocate(file.as_raw_fd(), mode, 0, size.into()) } == 0 {
-            return Ok(());
+    /// Writes a lock file with no reader and no writer, in one step. Returns whether it could.
+    ///
+    /// The library would do it in several, through a map. If it were killed on the way, a process
+    /// that was waiting to open the database would take the file to say that nothing had ever been
+    /// committed, and overwrite the last commit. On a full disk, the map would raise `SIGBUS`.
+    pub(in crate::db::lmdb) fn reset_lock_file(
+        file: &File,
+        last_transaction: u64,
+    ) -> io::Result<bool> {
+        let mutex = shared_robust_mutex();
+        let mut bytes = [0; LOCK_FILE_SIZE];
+        for (offset, field) in [
+            (0, &MAGIC.to_ne_bytes()[..]),
+            (FORMAT, &LOCK_FORMAT.to_ne_bytes()),
+            (READERS_MUTEX, &mutex),
+            (LAST_TRANSACTION, &last_transaction.to_ne_bytes()),
+            (WRITERS_MUTEX, &mutex),
+        ] {
+            bytes[offset..][..field.len()].copy_from_slice(field);
         }
-        let error = io::Error::last_os_error();
-        match error.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Err(error),
-            _ => Ok(()),
+        file.write_all_at(&bytes, 0)?;
+        Ok(true)
+    }
+
+    /// An unlocked mutex that processes can share, and that survives the death of its owner.
+    fn shared_robust_mutex() -> [u8; MUTEX_SIZE] {
+        // SAFETY: both types are plain bytes, and these calls only set flags in them. A mutex that
+        // is shared between processes cannot depend on its address, so it may be copied.
+        unsafe {
+            let mut attributes: libc::pthread_mutexattr_t = mem::zeroed();
+            let mut mutex: libc::pthread_mutex_t = mem::zeroed();
+            libc::pthread_mutexattr_init(&raw mut attributes);
+            libc::pthread_mutexattr_setpshared(&raw mut attributes, libc::PTHREAD_PROCESS_SHARED);
+            libc::pthread_mutexattr_setrobust(&raw mut attributes, libc::PTHREAD_MUTEX_ROBUST);
+            libc::pthread_mutex_init(&raw mut mutex, &raw const attributes);
+            mem::transmute::<libc::pthread_mutex_t, [u8; MUTEX_SIZE]>(mutex)
         }
     }
 
     /// Whether this thread is inside a write transaction of another copy of the library.
     ///
-    /// The write lock is a robust mutex, whose first word holds its owner's thread id. It starts the
-    /// cache line after two 32-bit fields, the readers' mutex, and a 64-bit and a 32-bit field.
+    /// The first word of a robust mutex holds its owner's thread id.
     pub(in crate::db::lmdb) fn is_write_locked_by_this_thread(lock_file: &File) -> bool {
-        const OFFSET: usize = (8 + size_of::<libc::pthread_mutex_t>() + 12).next_multiple_of(64);
         let mut word = [0; 4];
         // SAFETY: it takes no arguments, and cannot fail.
         let thread = unsafe { libc::syscall(libc::SYS_gettid) };
-        lock_file.read_exact_at(&mut word, OFFSET as u64).is_ok()
+        lock_file.read_exact_at(&mut word, WRITERS_MUTEX as u64).is_ok()
             && i64::from(u32::from_ne_bytes(word) & libc::FUTEX_TID_MASK) == thread
     }
 }
@@ -65,8 +106,8 @@ mod imp {
         false
     }
 
-    pub(in crate::db::lmdb) fn reserve(_: &File, _: u32) -> io::Result<()> {
-        Ok(())
+    pub(in crate::db::lmdb) fn reset_lock_file(_: &File, _: u64) -> io::Result<bool> {
+        Ok(false)
     }
 
     pub(in crate::db::lmdb) fn is_write_locked_by_this_thread(_: &File) -> bool {

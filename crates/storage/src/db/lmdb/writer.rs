@@ -63,11 +63,15 @@ impl Sink for Writer {
             Err(error) if lacks_locks(&error) && keeps_nothing() => return staged.commit(),
             gate => gate?,
         };
-        // Only once the others are shut out is it settled whether there is a database.
-        if let Some(_alone) = gate.exclude_others()?
+        // Only once the others are shut out is it settled that there is no database.
+        if keeps_nothing()
+            && let Some(_alone) = gate.exclude_others()?
             && keeps_nothing()
         {
-            return staged.commit();
+            staged.commit()?;
+            // This is for a program that is waiting to open it. Anyone later does it again.
+            _ = gate.reset(Builder::LAST_TRANSACTION);
+            return Ok(());
         }
         let (env, mut pages) = gate.open()?;
         drop(gate);
