@@ -221,10 +221,16 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned
 // cuBLAS. A handle is the place of its stream, and matrices are column-major.
 extern "C" {
 
-constexpr int BLAS_INVALID_VALUE = 7;
+constexpr int BLAS_NOT_INITIALIZED = 1, BLAS_INVALID_VALUE = 7, BLAS_EXECUTION_FAILED = 13;
+
+// Like ENTER, with the statuses of cuBLAS.
+#define ENTER_BLAS                                                                                 \
+    std::lock_guard guard(lock);                                                                   \
+    if (!current) return BLAS_NOT_INITIALIZED;                                                     \
+    if (trapped) return BLAS_EXECUTION_FAILED
 
 int cublasCreate_v2(CUstream** handle) {
-    ENTER;
+    ENTER_BLAS;
     return *handle = new CUstream(), 0;
 }
 
@@ -234,11 +240,11 @@ int cublasSgemmStridedBatched(CUstream* handle, int trans_a, int trans_b, int m,
                               const float* alpha, const float* a, int lda, long long stride_a,
                               const float* b, int ldb, long long stride_b, const float* beta,
                               float* c, int ldc, long long stride_c, int batches) {
-    ENTER;
+    ENTER_BLAS;
     if (std::min({m, n, k, batches}) < 0 || lda < std::max(1, trans_a ? k : m) ||
         ldb < std::max(1, trans_b ? n : k) || ldc < std::max(1, m))
         return BLAS_INVALID_VALUE;
-    return enqueue(*handle, [=, alpha = *alpha, beta = *beta] {
+    CUresult queued = enqueue(*handle, [=, alpha = *alpha, beta = *beta] {
         std::vector<float> left(size_t(m) * k), sums(m);
         for (Index batch = 0; batch < batches; batch++) {
             for (Index p = 0; p < k; p++)
@@ -256,5 +262,6 @@ int cublasSgemmStridedBatched(CUstream* handle, int trans_a, int trans_b, int m,
             }
         }
     });
+    return queued == CUDA_SUCCESS ? 0 : BLAS_EXECUTION_FAILED;
 }
 }

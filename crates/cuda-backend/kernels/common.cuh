@@ -1,4 +1,4 @@
-// What all kernels share. Their parameter types mirror those in ../src/launch.rs.
+// What all kernels share. Their parameter types mirror those in ../src/parameters.rs.
 #pragma once
 
 #include <float.h>

@@ -1,80 +1,51 @@
 //! Matrix products through cuBLAS, which is loaded when the first one is needed.
 
-use std::ffi::{c_int, c_void};
+use std::collections::BTreeMap;
+use std::ffi::c_int;
 use std::ptr;
-use std::sync::LazyLock;
 
-use anyhow::{Result, anyhow, ensure};
-use cust::sys::CUstream;
+use anyhow::{Context, Result, ensure};
+use cudarc::cublas::result as cublas;
+use cudarc::cublas::sys::{cublasContext, cublasHandle_t, cublasOperation_t, is_culib_present};
+use doppio_process::sync::{LazyLock, Mutex};
 use doppio_signatures::linear::Product;
 use doppio_tensor::__private::NeedsHost;
-use libloading::Library;
 
+use crate::array::Array;
 use crate::driver::Handle;
-use crate::launch::Array;
 use crate::stream::{Stream, Work};
 
-const LIBRARIES: [&str; 3] = ["libcublas.so.13", "libcublas.so.12", "cublas64_13.dll"];
+// SAFETY: loading NVIDIA's library has no preconditions.
+static IS_INSTALLED: LazyLock<bool> = LazyLock::new(|| unsafe { is_culib_present() });
+/// The cuBLAS context of each stream that has needed one, by the stream's id.
+static CONTEXTS: Mutex<BTreeMap<usize, Handle<cublasContext>>> = Mutex::new(BTreeMap::new());
 
-type Context = *mut c_void;
-/// Matrices are device addresses, each followed by its leading dimension and its stride.
-#[rustfmt::skip]
-type GemmBatched = unsafe extern "C" fn(
-    Context, c_int, c_int, c_int, c_int, c_int, &f32,
-    u64, c_int, i64, u64, c_int, i64, &f32, u64, c_int, i64, c_int,
-) -> c_int;
-
-struct Api {
-    create: unsafe extern "C" fn(&mut Context) -> c_int,
-    set_stream: unsafe extern "C" fn(Context, CUstream) -> c_int,
-    gemm_batched: GemmBatched,
-}
-
-static API: LazyLock<Option<Api>> = LazyLock::new(|| {
-    // SAFETY: these are the functions' types in cublas_api.h, and the library is never unloaded.
-    unsafe {
-        let library = LIBRARIES.iter().find_map(|&name| Library::new(name).ok())?;
-        let library = Box::leak(Box::new(library));
-        Some(Api {
-            create: *library.get(b"cublasCreate_v2").ok()?,
-            set_stream: *library.get(b"cublasSetStream_v2").ok()?,
-            gemm_batched: *library.get(b"cublasSgemmStridedBatched").ok()?,
-        })
+/// The context of this thread's `stream`. It also makes the stream's device current.
+fn context_of(stream: &Stream) -> Result<cublasHandle_t> {
+    let stream_handle = stream.bound()?;
+    if let Some(context) = CONTEXTS.lock().get(&stream.id) {
+        return Ok(context.0);
     }
-});
-
-fn check(call: &str, status: c_int) -> Result<()> {
-    ensure!(status == 0, "{call} failed with cuBLAS status {status}");
-    Ok(())
+    // Without the library, the bindings would panic.
+    ensure!(
+        *IS_INSTALLED,
+        "cannot load cuBLAS; install it, and put the folder of libcublas.so.13 in LD_LIBRARY_PATH"
+    );
+    let context = cublas::create_handle().context("cublasCreate failed")?;
+    // SAFETY: both handles are valid, and neither is ever destroyed.
+    unsafe { cublas::set_stream(context, stream_handle.cast()) }
+        .context("cublasSetStream failed")?;
+    CONTEXTS.lock().insert(stream.id, Handle(context));
+    Ok(context)
 }
 
-/// The cuBLAS context of one stream.
-pub(crate) struct Blas {
-    api: &'static Api,
-    context: Handle<c_void>,
+/// The host never reads through this pointer.
+fn device_pointer(array: Array) -> *mut f32 {
+    ptr::with_exposed_provenance_mut(array.address() as usize)
 }
 
-impl Blas {
-    /// It also makes the stream's device current.
-    fn of(stream: &Stream) -> Result<&Self> {
-        let handle = stream.bound()?;
-        if let Some(blas) = stream.blas.get() {
-            return Ok(blas);
-        }
-        let api = API.as_ref().ok_or_else(|| {
-            anyhow!(
-                "cannot load cuBLAS; install it, and put the folder of {} in LD_LIBRARY_PATH",
-                LIBRARIES[0]
-            )
-        })?;
-        let mut context = ptr::null_mut();
-        // SAFETY: the context is used only once it is created, and the stream is valid.
-        unsafe {
-            check("cublasCreate", (api.create)(&mut context))?;
-            check("cublasSetStream", (api.set_stream)(context, handle))?;
-        }
-        Ok(stream.blas.get_or_init(|| Self { api, context: Handle(context) }))
-    }
+fn operation(transposed: bool) -> cublasOperation_t {
+    if transposed { cublasOperation_t::CUBLAS_OP_T } else { cublasOperation_t::CUBLAS_OP_N }
 }
 
 /// Products of dense, row-major matrices, whose results follow one another.
@@ -112,30 +83,32 @@ impl Gemm {
         if c.len() == 0 || depth == 0 {
             return if self.accumulate { Ok(()) } else { work.zero(c) };
         }
-        let [(a, step_a), (b, step_b)] =
-            [(0, a, rows), (1, b, columns)].map(|(side, array, lines)| {
-                let step = if self.stacked[side] { lines * depth } else { 0 };
-                (array.floats(0, (self.count - 1) * step + lines * depth).address(), step as i64)
-            });
+        let operand = |array: Array, size: usize, is_stacked: bool| {
+            let stride = if is_stacked { size } else { 0 };
+            (device_pointer(array.floats(0, (self.count - 1) * stride + size)), stride as i64)
+        };
+        let (a, stride_a) = operand(a, rows * depth, self.stacked[0]);
+        let (b, stride_b) = operand(b, depth * columns, self.stacked[1]);
+        let (c, stride_c) = operand(c, rows * columns, true);
         let [Ok(m), Ok(k), Ok(n), Ok(count)] =
             [rows, depth, columns, self.count].map(c_int::try_from)
         else {
             return Err(NeedsHost::because("the matrices are too large for cuBLAS"));
         };
-        let (lead_a, lead_b) =
-            (if transposed[0] { m } else { k }, if transposed[1] { k } else { n });
-        let ([trans_a, trans_b], beta) = (transposed.map(c_int::from), f32::from(self.accumulate));
-        let (Blas { api, context }, step_c) = (Blas::of(work.stream)?, (rows * columns) as i64);
+        let lda = if transposed[0] { m } else { k };
+        let ldb = if transposed[1] { k } else { n };
+        let [op_a, op_b] = transposed.map(operation);
+        let beta = f32::from(self.accumulate);
+        let context = context_of(work.stream)?;
         // cuBLAS is column-major, so it is asked for cᵀ = bᵀ aᵀ.
         // SAFETY: the arrays have just been cut to what these sizes reach, and `work` may use them.
         // Only this thread uses the stream's context.
-        #[rustfmt::skip]
-        let status = unsafe {
-            (api.gemm_batched)(
-                context.0, trans_b, trans_a, n, m, k, &1.0,
-                b, lead_b, step_b, a, lead_a, step_a, &beta, c.address(), n, step_c, count,
+        unsafe {
+            cublas::sgemm_strided_batched(
+                context, op_b, op_a, n, m, k, &1.0, b, ldb, stride_b, a, lda, stride_a, &beta, c,
+                n, stride_c, count,
             )
-        };
-        check("cublasSgemmStridedBatched", status)
+        }
+        .context("cublasSgemmStridedBatched failed")
     }
 }

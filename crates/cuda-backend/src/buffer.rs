@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use doppio_tensor::__private::{DeviceAllocator, DeviceBuffer};
 use doppio_tensor::Device;
 
+use crate::array::Array;
 use crate::driver::{Gpu, check_not_forked, checked};
-use crate::launch::Array;
 use crate::pool::{Block, PINNED, Pool, Uses};
 use crate::stream::{Ticket, Work};
 
@@ -38,7 +38,8 @@ impl Drop for Buffer {
 
 impl Buffer {
     pub(crate) fn on_device(gpu: &'static Gpu, bytes: usize) -> Result<Self> {
-        Ok(Self { block: gpu.memory.take(gpu, bytes)?, pool: &gpu.memory, gpu })
+        let pool = Pool::of(gpu);
+        Ok(Self { block: pool.take(gpu, bytes)?, pool, gpu })
     }
 
     pub(crate) fn pinned(gpu: &'static Gpu, bytes: usize) -> Result<Self> {
@@ -55,7 +56,8 @@ impl Buffer {
 
     /// Lets `work` read it, after the latest write.
     pub(crate) fn read_by(&self, work: &Work) -> Result<Array> {
-        let (mut uses, ticket) = (self.block.uses.lock(), work.ticket());
+        let mut uses = self.block.uses.lock();
+        let ticket = work.ticket();
         uses.write.map_or(Ok(()), |write| work.follow(write))?;
         uses.reads.retain(|read| !read.shares_stream(ticket));
         uses.reads.push(ticket);

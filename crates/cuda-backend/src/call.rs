@@ -10,9 +10,11 @@ use doppio_tensor::__private::DeviceBuffer;
 use doppio_tensor::{Device, element_count};
 use smallvec::SmallVec;
 
+use crate::array::Array;
 use crate::buffer::Buffer;
 use crate::driver::Gpu;
-use crate::launch::{Array, Indices, launch};
+use crate::generated::kernels;
+use crate::parameters::Indices;
 use crate::stream::Work;
 
 /// Work that may read a function's inputs and write its outputs.
@@ -99,7 +101,8 @@ impl Call {
     ///
     /// Waiting here lets an error name its operator, and come before any weight is changed.
     pub(crate) fn report(&self, queue: impl FnOnce(Array) -> Result<()>) -> Result<i64> {
-        let (mut word, mut number) = (Buffer::pinned(self.stream.gpu, size_of::<i64>())?, [0; 8]);
+        let mut word = Buffer::pinned(self.stream.gpu, size_of::<i64>())?;
+        let mut number = [0; 8];
         word.upload(0, &number)?;
         queue(word.written_by(self)?.part(0, number.len()))?;
         word.download(0, &mut number)?;
@@ -119,8 +122,11 @@ impl Call {
         range: Range<i64>,
         what: impl Display,
     ) -> Result<Indices> {
-        let (input, indices) = (&inputs[index], self.integers(inputs, index));
-        let find = |report| launch!(self, find_outside, items: input.len(), indices, range.start, range.end, report);
+        let input = &inputs[index];
+        let indices = self.integers(inputs, index);
+        let find = |report| {
+            kernels::find_outside(self, input.len(), indices, range.start, range.end, report)
+        };
         let Some(position) = (self.report(find)? as usize).checked_sub(1) else {
             return Ok(indices);
         };

@@ -11,9 +11,6 @@ use cust::sys::{self, CUresult};
 use doppio_process::Origin;
 use doppio_process::sync::{LazyLock, Mutex};
 
-use crate::pool::Pool;
-use crate::stream::Stream;
-
 pub(crate) const MAX_DEVICES: usize = 16;
 
 const KERNELS: &str = concat!(include_str!("generated/kernels.ptx"), "\0");
@@ -62,9 +59,6 @@ unsafe impl<T> Sync for Handle<T> {}
 /// A device that has been opened. It stays so until the process ends.
 pub(crate) struct Gpu {
     pub(crate) number: usize,
-    pub(crate) memory: Pool,
-    /// The streams of threads that have ended.
-    pub(crate) idle_streams: Mutex<Vec<&'static Stream>>,
     context: Handle<sys::CUctx_st>,
     module: Mutex<Option<Handle<sys::CUmod_st>>>,
 }
@@ -98,7 +92,8 @@ pub fn device_count() -> usize {
 
 /// What the driver calls a device.
 pub fn device_name(number: u16) -> Result<String> {
-    let (device, mut name) = (find(number.into())?, [0u8; 256]);
+    let device = find(number.into())?;
+    let mut name = [0u8; 256];
     // SAFETY: `name` has room for the stated length.
     unsafe { checked!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int, device)) }?;
     Ok(CStr::from_bytes_until_nul(&name)?.to_string_lossy().into_owned())
@@ -125,14 +120,13 @@ impl Gpu {
         if let Some(gpu) = GPUS.get(number).and_then(OnceLock::get) {
             return Ok(gpu);
         }
-        let (device, mut context) = (find(number)?, ptr::null_mut());
+        let device = find(number)?;
+        let mut context = ptr::null_mut();
         // SAFETY: `context` is writable. Threads that race here retain the same context.
         unsafe { checked!(cuDevicePrimaryCtxRetain(&mut context, device)) }
             .with_context(|| format!("cannot open cuda:{number}"))?;
         Ok(GPUS[number].get_or_init(|| Self {
             number,
-            memory: Pool::on_device(),
-            idle_streams: Mutex::default(),
             context: Handle(context),
             module: Mutex::default(),
         }))

@@ -6,13 +6,23 @@
 //! and allocators need to know nothing about streams.
 #![cfg(feature = "cuda")]
 
+mod array;
 mod blas;
 mod buffer;
 mod call;
 mod driver;
 mod functions;
 mod launch;
+mod pack;
+mod parameters;
 mod pool;
 mod stream;
+
+#[rustfmt::skip]
+mod generated {
+    pub(crate) mod enums;
+    #[expect(clippy::too_many_arguments, reason = "these are the kernels' own parameters")]
+    pub(crate) mod kernels;
+}
 
 pub use driver::{device_count, device_name};

@@ -9,7 +9,7 @@ use cust::sys::{self, CUresult};
 use doppio_process::sync::Mutex;
 use smallvec::SmallVec;
 
-use crate::driver::{DriverError, Gpu, check_not_forked, checked};
+use crate::driver::{DriverError, Gpu, MAX_DEVICES, check_not_forked, checked};
 use crate::stream::Ticket;
 
 const SMALLEST: usize = 512;
@@ -43,11 +43,17 @@ pub(crate) struct Pool {
     free: Mutex<BTreeMap<usize, VecDeque<Block>>>,
 }
 
-pub(crate) static PINNED: Pool = Pool { is_pinned: true, free: Mutex::new(BTreeMap::new()) };
+pub(crate) static PINNED: Pool = Pool::new(true);
+static ON_DEVICE: [Pool; MAX_DEVICES] = [const { Pool::new(false) }; _];
 
 impl Pool {
-    pub(crate) fn on_device() -> Self {
-        Self { is_pinned: false, free: Mutex::default() }
+    const fn new(is_pinned: bool) -> Self {
+        Self { is_pinned, free: Mutex::new(BTreeMap::new()) }
+    }
+
+    /// The pool of a device's own memory.
+    pub(crate) fn of(gpu: &Gpu) -> &'static Self {
+        &ON_DEVICE[gpu.number]
     }
 
     pub(crate) fn take(&self, gpu: &Gpu, bytes: usize) -> Result<Block> {

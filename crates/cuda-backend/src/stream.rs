@@ -1,18 +1,20 @@
 //! A stream for each thread, and waiting for what another has queued.
+//!
+//! A stream numbers the pieces of work that it is given, and a [`Ticket`] names one of them. CUDA
+//! events are recorded only when somebody must wait for a ticket, and one event serves all the
+//! tickets before it. So work that stays on one stream costs no event at all.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::ptr;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use anyhow::Result;
 use cust::sys::{self, CUevent_flags, CUresult, CUstream_flags};
 use doppio_process::sync::Mutex;
 
-use crate::blas::Blas;
-use crate::driver::{Gpu, Handle, check_not_forked, checked};
+use crate::driver::{Gpu, Handle, MAX_DEVICES, check_not_forked, checked};
 
 /// How many events a stream keeps before it records over the oldest.
 const MARKS: usize = 32;
@@ -20,9 +22,9 @@ const MARKS: usize = 32;
 /// Its pieces of [`Work`] are numbered from 1, and finish in that order.
 pub(crate) struct Stream {
     pub(crate) gpu: &'static Gpu,
-    pub(crate) blas: OnceLock<Blas>,
     handle: Handle<sys::CUstream_st>,
-    id: usize,
+    /// Unique among the streams of all devices.
+    pub(crate) id: usize,
     /// How many pieces of work are begun and not ended. Those within another count as part of it.
     depth: AtomicUsize,
     /// The last piece that is wholly queued.
@@ -35,13 +37,16 @@ pub(crate) struct Stream {
     awaited: Mutex<Vec<u64>>,
 }
 
+/// For each device, the streams of threads that have ended.
+static IDLE: [Mutex<Vec<&Stream>>; MAX_DEVICES] = [const { Mutex::new(Vec::new()) }; _];
+
 /// A thread's streams, which other threads take over when it ends.
 #[derive(Default)]
 struct Leases(Vec<&'static Stream>);
 
 impl Drop for Leases {
     fn drop(&mut self) {
-        self.0.iter().for_each(|stream| stream.gpu.idle_streams.lock().push(stream));
+        self.0.iter().for_each(|stream| IDLE[stream.gpu.number].lock().push(stream));
     }
 }
 
@@ -54,7 +59,7 @@ impl Stream {
             if let Some(stream) = streams.iter().find(|stream| ptr::eq(stream.gpu, gpu)) {
                 return Ok(*stream);
             }
-            let idle = gpu.idle_streams.lock().pop();
+            let idle = IDLE[gpu.number].lock().pop();
             let stream = idle.map_or_else(|| Self::create(gpu), Ok)?;
             streams.push(stream);
             Ok(stream)
@@ -71,7 +76,6 @@ impl Stream {
         }?;
         Ok(Box::leak(Box::new(Self {
             gpu,
-            blas: OnceLock::new(),
             handle: Handle(handle),
             id: CREATED.fetch_add(1, Ordering::Relaxed),
             depth: AtomicUsize::new(0),
@@ -163,7 +167,8 @@ impl Ticket {
         if let Some(mark) = self.existing_mark() {
             return Ok(mark);
         }
-        let (stream, mut marks) = (self.stream.bound()?, self.stream.marks.lock());
+        let stream = self.stream.bound()?;
+        let mut marks = self.stream.marks.lock();
         let mut event = ptr::null_mut();
         match (marks.len() == MARKS).then(|| marks.pop_front()).flatten() {
             Some((_, oldest)) => event = oldest.0,

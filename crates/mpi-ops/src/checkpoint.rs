@@ -8,7 +8,7 @@ use doppio_net::RunContext;
 use doppio_proto::{NetDef, OperatorDef};
 use doppio_tensor::Tensor;
 
-use crate::DataParallel;
+use crate::data_parallel::DataParallel;
 use crate::world::CommonWorld;
 
 const WORLD: &str = DataParallel::WORLD;
@@ -29,7 +29,8 @@ impl Checkpoint {
     ///
     /// A relative `path` starts at the current folder, not at the workspace's root.
     pub fn new(path: impl Into<PathBuf>, net: &NetDef) -> Self {
-        let (mut written, mut inherited) = (HashSet::new(), HashSet::new());
+        let mut written = HashSet::new();
+        let mut inherited = HashSet::new();
         for op in net.all_ops() {
             // `Iter` need not list the count that it reads.
             let reads = if op.r#type() == "Iter" { &op.output } else { &op.input };
@@ -60,7 +61,8 @@ impl Checkpoint {
     ///
     /// Every rank must call it, after the init net.
     pub fn resume(&self, cx: &RunContext) -> Result<bool> {
-        let (workspace, is_first) = (cx.workspace(), is_first_rank(cx)?);
+        let workspace = cx.workspace();
+        let is_first = is_first_rank(cx)?;
         let broadcast =
             |blob| cx.run_operator_once(&OperatorDef::new("Broadcast", [WORLD, blob], [blob]));
         workspace.feed(FOUND, Tensor::scalar(false));

@@ -19,7 +19,8 @@ pub(crate) struct Claim {
 
 impl Claim {
     pub(crate) fn start(&mut self, action: &'static str, root: Option<usize>) -> &mut Self {
-        (self.action, self.root) = (action, root);
+        self.action = action;
+        self.root = root;
         self.blobs.clear();
         self.dims.clear();
         self

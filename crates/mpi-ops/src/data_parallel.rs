@@ -5,7 +5,7 @@ use doppio_net::gradient::{BackwardPass, Gradient, Optimizer};
 use doppio_proto::tensor_proto::DataType;
 use doppio_proto::{DeviceOption, NetDef, OperatorDef};
 
-use crate::Job;
+use crate::job::Job;
 
 pub(crate) const DEFAULT_BUCKET_BYTES: usize = 1 << 20;
 
@@ -76,7 +76,8 @@ impl<'a> DataParallel<'a> {
         net: &mut NetDef,
         params: &mut [(String, Option<Gradient>)],
     ) -> Result<()> {
-        let (mut new_init, mut new_net) = (init.clone(), net.clone());
+        let mut new_init = init.clone();
+        let mut new_net = net.clone();
         for net in [&mut new_init, &mut new_net] {
             self.job.shard_readers(net)?;
             self.job.save_on_first_rank(net)?;
@@ -85,7 +86,8 @@ impl<'a> DataParallel<'a> {
         // This goes first, because a sparse gradient's values may be a dense gradient too.
         average_sparse(&mut new_net, params);
         self.average_dense(&mut new_net, params);
-        (*init, *net) = (new_init, new_net);
+        *init = new_init;
+        *net = new_net;
 
         if !init.op.iter().any(|op| writes(op, Self::WORLD)) {
             let one = OperatorDef::new("ConstantFill", OperatorDef::NO_BLOBS, [Self::WEIGHT])

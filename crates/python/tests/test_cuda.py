@@ -1,5 +1,7 @@
 """Feeding, fetching and running on a GPU. `cargo xtask cuda check` runs these on the emulator."""
 
+import multiprocessing
+
 import numpy as np
 import pytest
 
@@ -68,3 +70,29 @@ def test_an_operator_that_runs_on_the_cpu_is_reported_once(capfd):
         workspace.RunOperatorOnce(core.CreateOperator("Cos", "x", "y", device_option=GPU))
     assert workspace.FetchBlob("y").tolist() == [1, 1]
     assert capfd.readouterr().err.count("`Cos` cannot run on cuda:0") == 1
+
+
+@needs_gpu
+def test_cuda_is_refused_after_a_fork_and_still_works_in_the_parent():
+    x = np.ones(2, np.float32)
+    workspace.FeedBlob("x", x, GPU)
+
+    def check():
+        assert workspace.NumGpuDevices() == 0
+        uses = [
+            lambda: workspace.FetchBlob("x"),
+            lambda: workspace.FeedBlob("y", x, GPU),
+            lambda: workspace.RunOperatorOnce(relu),
+        ]
+        for use in uses:
+            with pytest.raises(RuntimeError, match="after a fork"):
+                use()
+        workspace.ResetWorkspace()
+
+    relu = core.CreateOperator("Relu", "x", "x", device_option=GPU)
+    child = multiprocessing.get_context("fork").Process(target=check)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    workspace.RunOperatorOnce(relu)
+    np.testing.assert_array_equal(workspace.FetchBlob("x"), x)

@@ -44,7 +44,8 @@ impl Bundle {
     }
 
     pub(super) fn check_size(&self) -> Result<()> {
-        let (bytes, folder) = (size(&self.folder)?, self.folder.display());
+        let bytes = size(&self.folder)?;
+        let folder = self.folder.display();
         eprintln!(
             "{folder} takes {} MB. Copy it to a machine with a GPU, and run its run.sh.",
             bytes / 1_000_000

@@ -1,6 +1,7 @@
 //! `cargo xtask cuda`
 
 mod bundle;
+pub(crate) mod launchers;
 pub(crate) mod ptx;
 mod tools;
 

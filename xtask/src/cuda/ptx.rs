@@ -10,6 +10,11 @@ const SOURCES: &str = "crates/cuda-backend/kernels";
 const PTX: &str = "crates/cuda-backend/src/generated/kernels.ptx";
 const STALE: &str = "is out of date: run `cargo xtask codegen`";
 
+/// The text of all the kernels' files, in the order of their names.
+pub(crate) fn sources(shell: &Shell) -> Result<String> {
+    shell.read_dir(SOURCES)?.into_iter().map(|path| Ok(shell.read_file(path)?)).collect()
+}
+
 fn header(shell: &Shell) -> Result<String> {
     // FNV-1a, since the standard library's hashes may change between releases.
     let mut hash = 0xcbf2_9ce4_8422_2325_u64;
@@ -22,7 +27,8 @@ fn header(shell: &Shell) -> Result<String> {
 }
 
 fn compile(shell: &Shell, tools: &Tools) -> Result<String> {
-    let (toolkit, output) = (tools.toolkit()?, tools.folder.join("kernels.ptx"));
+    let toolkit = tools.toolkit()?;
+    let output = tools.folder.join("kernels.ptx");
     cmd!(shell, "{toolkit}/bin/nvcc -ptx -std=c++17 -arch=compute_75 -Werror all-warnings {SOURCES}/all.cu -o {output}").run()?;
     Ok(format!("{}\n{}", header(shell)?, shell.read_file(output)?))
 }
@@ -41,7 +47,8 @@ pub(crate) fn update(shell: &Shell, only_check: bool) -> Result<()> {
 /// Fails unless it is just what the compiler makes, and assembles for the A100 and the H100.
 pub(super) fn check(shell: &Shell, tools: &Tools) -> Result<()> {
     ensure!(shell.read_file(PTX)? == compile(shell, tools)?, "{PTX} {STALE}, after deleting it");
-    let (toolkit, output) = (tools.toolkit()?, tools.folder.join("kernels.cubin"));
+    let toolkit = tools.toolkit()?;
+    let output = tools.folder.join("kernels.cubin");
     for architecture in ["sm_80", "sm_90"] {
         cmd!(
             shell,

@@ -35,7 +35,8 @@ impl<'a> Tools<'a> {
         packages: &[&str],
         install: impl FnOnce(&PathBuf) -> Result<()>,
     ) -> Result<PathBuf> {
-        let (folder, wanted) = (self.folder.join(name), packages.join("\n"));
+        let folder = self.folder.join(name);
+        let wanted = packages.join("\n");
         let stamp = folder.join("installed.txt");
         if !self.shell.read_file(&stamp).is_ok_and(|installed| installed == wanted) {
             self.shell.remove_path(&folder)?;
@@ -48,7 +49,8 @@ impl<'a> Tools<'a> {
     /// The folder with nvcc and ptxas in `bin`, and the headers in `include`.
     pub(super) fn toolkit(&self) -> Result<PathBuf> {
         let folder = self.once("nvcc", &COMPILER, |folder| {
-            let (python, packages) = (Venv::prepare(self.shell)?.python, COMPILER);
+            let python = Venv::prepare(self.shell)?.python;
+            let packages = COMPILER;
             Ok(cmd!(self.shell, "{python} -m pip install --quiet --disable-pip-version-check --target {folder} {packages...}").run()?)
         })?;
         Ok(folder.join("nvidia/cu13"))
@@ -76,18 +78,18 @@ impl<'a> Tools<'a> {
             "-shared",
             "-fPIC",
         ];
-        let (toolkit, folder, flags) =
-            (self.toolkit()?, self.shell.create_dir(self.folder.join("emulator"))?, FLAGS);
-        let (compiler, source) = (
-            self.shell.var_os("CXX").unwrap_or("c++".into()),
-            "crates/cuda-backend/emulator/driver.cpp",
-        );
+        let toolkit = self.toolkit()?;
+        let folder = self.shell.create_dir(self.folder.join("emulator"))?;
+        let flags = FLAGS;
+        let compiler = self.shell.var_os("CXX").unwrap_or("c++".into());
+        let source = "crates/cuda-backend/emulator/driver.cpp";
         cmd!(
             self.shell,
             "{compiler} {flags...} -I {toolkit}/include {source} -o {folder}/libcuda.so.1"
         )
         .run()?;
-        cmd!(self.shell, "ln -sf libcuda.so.1 {folder}/libcublas.so.13").run()?;
+        // The name without a version is tried first, so an installed cuBLAS cannot take its place.
+        cmd!(self.shell, "ln -sf libcuda.so.1 {folder}/libcublas.so").run()?;
         Ok(folder)
     }
 }

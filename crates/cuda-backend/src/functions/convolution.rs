@@ -10,10 +10,12 @@ use doppio_tensor::element_count;
 
 use super::elementwise::{NO_LIMITS, add_bias};
 use super::reduction::Groups;
-use super::window::Window;
+use crate::array::Array;
 use crate::blas::Gemm;
 use crate::call::Call;
-use crate::launch::{Array, Number, launch};
+use crate::generated::enums::Number;
+use crate::generated::kernels;
+use crate::parameters::Window;
 
 register_function!(Conv, Cuda, conv);
 register_function!(ConvTranspose, Cuda, conv_transpose);
@@ -27,8 +29,8 @@ register_function!(BlockExpandGrad, Cuda, block_expand_grad);
 const COLUMN_FLOATS: usize = 1 << 24;
 
 fn conv(how: &Conv, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (gpu, window) =
-        (Call::new(inputs, outputs)?, Window::from(how.keys.geometry(&inputs[0], &inputs[1])?));
+    let gpu = Call::new(inputs, outputs)?;
+    let window = Window::from(how.keys.geometry(&inputs[0], &inputs[1])?);
     let ([x, filter, bias], [y]) = gpu.arrays();
     window.forward(&gpu, x, filter, y)?;
     let limits = if how.relu { [0.0, f32::INFINITY] } else { NO_LIMITS };
@@ -40,10 +42,8 @@ fn conv_transpose(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (gpu, window) = (
-        Call::new(inputs, outputs)?,
-        Window::from(how.0.transposed_geometry(&inputs[0], &inputs[1])?),
-    );
+    let gpu = Call::new(inputs, outputs)?;
+    let window = Window::from(how.0.transposed_geometry(&inputs[0], &inputs[1])?);
     let ([x, filter, bias], [y]) = gpu.arrays();
     window.input_gradient(&gpu, x, filter, y)?;
     add_bias(&gpu, bias, window.inner(window.in_pixels), NO_LIMITS, y)
@@ -54,7 +54,8 @@ fn conv_gradient(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (gpu, window) = (Call::new(inputs, outputs)?, Window::from(how.geometry(inputs)?));
+    let gpu = Call::new(inputs, outputs)?;
+    let window = Window::from(how.geometry(inputs)?);
     let ([x, filter, dy], [dfilter, dbias]) = gpu.arrays();
     let dx = how.input_gradient(outputs.len()).map_or(Array::NONE, |output| gpu.outputs[output]);
     let pixels = if how.transposed {
@@ -95,9 +96,10 @@ fn conv_grad_filter(
 }
 
 fn block_expand(how: &BlockExpand, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (gpu, window) = (Call::new(inputs, outputs)?, Window::from(how.0.slide(&inputs[0])?));
+    let gpu = Call::new(inputs, outputs)?;
+    let window = Window::from(how.0.slide(&inputs[0])?);
     let ([x], [blocks]) = gpu.arrays();
-    launch!(gpu, unfold, items: blocks.len(), window, x, window.block_strides(), blocks)
+    kernels::unfold(&gpu, blocks.len(), &window, x, window.block_strides(), blocks)
 }
 
 fn block_expand_grad(
@@ -105,9 +107,10 @@ fn block_expand_grad(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (gpu, window) = (Call::new(inputs, outputs)?, Window::from(how.0.slide(&outputs[0])?));
+    let gpu = Call::new(inputs, outputs)?;
+    let window = Window::from(how.0.slide(&outputs[0])?);
     let ([blocks], [dx]) = gpu.arrays();
-    launch!(gpu, fold, items: dx.len(), window, blocks, window.block_strides(), dx)
+    kernels::fold(&gpu, dx.len(), &window, blocks, window.block_strides(), dx)
 }
 
 /// Some images of a batch, their results, and room for their columns.
@@ -131,7 +134,8 @@ impl Window {
 
     /// The strides of samples, channels, taps and pixels in columns that suit the filter's order.
     fn column_strides(&self) -> [usize; 4] {
-        let (depth, pixels) = (self.depth(), self.out_pixels);
+        let depth = self.depth();
+        let pixels = self.out_pixels;
         if self.channels_last {
             [depth * pixels, 1, self.geometry.in_channels, depth]
         } else {
@@ -175,15 +179,16 @@ impl Window {
 
     fn unfold(&self, gpu: &Call, part: &Part) -> Result<()> {
         let len = if self.is_pointwise() { 0 } else { part.columns.len() };
-        launch!(gpu, unfold, items: len, *self, part.x, self.column_strides(), part.columns)
+        kernels::unfold(gpu, len, self, part.x, self.column_strides(), part.columns)
     }
 
     fn forward(&self, gpu: &Call, x: Array, filter: Array, y: Array) -> Result<()> {
         let Geometry { out_channels: filters, groups, .. } = self.geometry;
         if groups > 1 || [x, y].iter().any(|images| images.len() == 0) {
-            return launch!(gpu, convolve, items: y.len(), *self, x, filter, y);
+            return kernels::convolve(gpu, y.len(), self, x, filter, y);
         }
-        let (depth, pixels) = (self.depth(), self.out_pixels);
+        let depth = self.depth();
+        let pixels = self.out_pixels;
         self.for_each_part(gpu, x, y, |part| {
             self.unfold(gpu, &part)?;
             if self.channels_last {
@@ -203,9 +208,10 @@ impl Window {
     fn input_gradient(&self, gpu: &Call, dy: Array, filter: Array, dx: Array) -> Result<()> {
         let Geometry { out_channels: filters, groups, .. } = self.geometry;
         if groups > 1 || [dx, dy].iter().any(|images| images.len() == 0) {
-            return launch!(gpu, convolve_input_gradient, items: dx.len(), *self, dy, filter, dx);
+            return kernels::convolve_input_gradient(gpu, dx.len(), self, dy, filter, dx);
         }
-        let (depth, pixels) = (self.depth(), self.out_pixels);
+        let depth = self.depth();
+        let pixels = self.out_pixels;
         self.for_each_part(gpu, dx, dy, |Part { samples, x: dx, y: dy, columns }| {
             if self.channels_last {
                 Gemm::new([samples * pixels, filters, depth], [false; 2])
@@ -215,16 +221,26 @@ impl Window {
                 gemm.stacked(samples, [false, true]).run(gpu, filter, dy, columns)?;
             }
             let len = if self.is_pointwise() { 0 } else { dx.len() };
-            launch!(gpu, fold, items: len, *self, columns, self.column_strides(), dx)
+            kernels::fold(gpu, len, self, columns, self.column_strides(), dx)
         })
     }
 
     fn filter_gradient(&self, gpu: &Call, x: Array, dy: Array, dfilter: Array) -> Result<()> {
         let Geometry { batch, out_channels: filters, groups, .. } = self.geometry;
         if groups > 1 || [x, dy].iter().any(|images| images.len() == 0) {
-            return launch!(gpu, convolve_filter_gradient, rows: dfilter.len(), *self, batch, x, dy, dfilter);
+            return kernels::convolve_filter_gradient(
+                gpu,
+                dfilter.len(),
+                self,
+                batch,
+                x,
+                dy,
+                dfilter,
+            );
         }
-        let (depth, pixels, mut started) = (self.depth(), self.out_pixels, false);
+        let depth = self.depth();
+        let pixels = self.out_pixels;
+        let mut started = false;
         let mut add = |gemm: Gemm, dy, columns| {
             gemm.accumulating(std::mem::replace(&mut started, true)).run(gpu, dy, columns, dfilter)
         };

@@ -9,16 +9,16 @@ use doppio_signatures::movement::Axis;
 use doppio_tensor::__private::NeedsHost;
 
 use super::reduction::Groups;
-use super::unary;
+use crate::array::Array;
 use crate::call::Call;
-use crate::launch::{Array, Indices, Number, Walk, kernel_enum, launch};
+use crate::generated::enums::{Binary as Op, Number, Unary};
+use crate::generated::kernels;
+use crate::parameters::{Indices, Walk};
 
 register_function!(Binary, Cuda, binary, in_place: true, only: ["Add", "Sub", "Mul", "Div", "Pow", "PRelu"]);
 register_function!(BinaryGradient, Cuda, binary_gradient);
 register_function!(SumReduceLike, Cuda, sum_reduce_like);
 register_function!(Nary, Cuda, nary);
-
-kernel_enum!(pub(super) Op: Add, Sub, Mul, Div, Pow, PRelu, Max, Min);
 
 fn operation(op: BinaryOp) -> Result<Op> {
     Ok(match op {
@@ -47,7 +47,7 @@ pub(super) fn combine(
     len: usize,
     [a, b, y]: [Array; 3],
 ) -> Result<()> {
-    launch!(gpu, binary, items: len, number, op, a, Walk::DENSE, b, Walk::DENSE, y)
+    kernels::binary(gpu, len, number, op, a, Walk::DENSE, b, Walk::DENSE, y)
 }
 
 /// Fails if `results` elements would come from dividing integers by zero.
@@ -56,22 +56,24 @@ fn check_divisor(gpu: &Call, op: Op, b: &BufferArg, array: Array, results: usize
         return Ok(());
     }
     let values = Indices { array, size: b.dtype().size() };
-    match gpu.report(|report| launch!(gpu, find_zero, items: b.len(), values, report))? {
+    match gpu.report(|report| kernels::find_zero(gpu, b.len(), values, report))? {
         0 => Ok(()),
         _ => Err(b.error(anyhow!("cannot divide integers by 0"))),
     }
 }
 
 fn binary(how: &Binary, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (gpu, op) = (Call::new(inputs, outputs)?, operation(how.op)?);
-    let (([a, b], [y]), len) = (gpu.arrays(), outputs[0].len());
+    let gpu = Call::new(inputs, outputs)?;
+    let op = operation(how.op)?;
+    let ([a, b], [y]) = gpu.arrays();
+    let len = outputs[0].len();
     let [in_a, in_b] = if how.broadcast.is_trivial(&inputs[0], &inputs[1]) {
         [Walk::DENSE; 2]
     } else {
         walks(&how.broadcast.layout(&inputs[0], &inputs[1])?)?
     };
     check_divisor(&gpu, op, &inputs[1], b, len)?;
-    launch!(gpu, binary, items: len, Number::of(inputs[0].dtype())?, op, a, in_a, b, in_b, y)
+    kernels::binary(&gpu, len, Number::of(inputs[0].dtype())?, op, a, in_a, b, in_b, y)
 }
 
 /// For each of the `len` elements of operand `side`, the elements of the result that repeat it.
@@ -89,14 +91,17 @@ fn binary_gradient(
     outputs: &mut [BufferMut],
 ) -> Result<()> {
     let operands = how.operands(inputs).map(|operand| *operand);
-    let (gpu, op) = (Call::new(&operands, outputs)?, operation(how.0.op)?);
-    let (([dy, a, b, y], []), len) = (gpu.arrays(), operands[0].len());
+    let gpu = Call::new(&operands, outputs)?;
+    let op = operation(how.0.op)?;
+    let ([dy, a, b, y], []) = gpu.arrays();
+    let len = operands[0].len();
     let layout = how.0.broadcast.layout(&operands[1], &operands[2])?;
-    let (number, [in_a, in_b]) = (Number::of(operands[0].dtype())?, walks(&layout)?);
+    let number = Number::of(operands[0].dtype())?;
+    let [in_a, in_b] = walks(&layout)?;
     check_divisor(&gpu, op, &operands[2], b, len)?;
     for (side, (output, &gradient)) in outputs.iter().zip(&gpu.outputs).enumerate() {
         let terms = if output.len() == len { gradient } else { gpu.scratch(&[dy.bytes()])? };
-        launch!(gpu, binary_terms, items: len, number, op, side, dy, a, in_a, b, in_b, y, terms)?;
+        kernels::binary_terms(&gpu, len, number, op, side, dy, a, in_a, b, in_b, y, terms)?;
         if output.len() != len {
             repeats(&layout, side, output.len())?.sum(&gpu, number, terms, gradient)?;
         }
@@ -116,15 +121,20 @@ fn sum_reduce_like(
 
 fn nary(&Nary(kind): &Nary, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
     let gpu = Call::new(inputs, outputs)?;
-    let (y, len, number) = (gpu.outputs[0], inputs[0].len(), Number::of(inputs[0].dtype())?);
+    let y = gpu.outputs[0];
+    let len = inputs[0].len();
+    let number = Number::of(inputs[0].dtype())?;
     let op = match kind {
         NaryOp::Sum | NaryOp::Mean => Op::Add,
         NaryOp::Max => Op::Max,
         NaryOp::Min => Op::Min,
         NaryOp::WeightedSum => {
-            return gpu.inputs.as_chunks().0.iter().enumerate().try_for_each(|(term, &[x, weight])| {
-                launch!(gpu, add_weighted, items: len, if term == 0 { Array::NONE } else { y }, x, weight, y)
-            });
+            return gpu.inputs.as_chunks().0.iter().enumerate().try_for_each(
+                |(term, &[x, weight])| {
+                    let before = if term == 0 { Array::NONE } else { y };
+                    kernels::add_weighted(&gpu, len, before, x, weight, y)
+                },
+            );
         }
     };
     let mut so_far = gpu.inputs[0];
@@ -136,7 +146,15 @@ fn nary(&Nary(kind): &Nary, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> 
         so_far = y;
     }
     if kind == NaryOp::Mean {
-        launch!(gpu, unary_of_any_type, items: len, number, unary::Op::Scale, 1.0 / inputs.len() as f64, y, y)?;
+        kernels::unary_of_any_type(
+            &gpu,
+            len,
+            number,
+            Unary::Scale,
+            1.0 / inputs.len() as f64,
+            y,
+            y,
+        )?;
     }
     Ok(())
 }
@@ -152,7 +170,8 @@ pub(super) fn add_bias(
     if bias.len() == 0 && limits == NO_LIMITS {
         return Ok(());
     }
-    launch!(gpu, add_bias, items: y.len(), bias, bias.len(), inner, limits, y)
+    let [low, high] = limits;
+    kernels::add_bias(gpu, y.len(), bias, bias.len(), inner, low, high, y)
 }
 
 pub(super) const NO_LIMITS: [f32; 2] = [f32::NEG_INFINITY, f32::INFINITY];

@@ -5,8 +5,10 @@ use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_signatures::embedding::{Lookup, LookupGradient, Pooling};
 use doppio_tensor::DType;
 
+use crate::array::Array;
 use crate::call::Call;
-use crate::launch::{Array, Indices, launch};
+use crate::generated::kernels;
+use crate::parameters::Indices;
 
 register_function!(Lookup, Cuda, lookup, only: [
     "SparseLengthsSum", "SparseLengthsMean", "SparseLengthsWeightedSum", "LengthsSum", "LengthsMean",
@@ -15,11 +17,12 @@ register_function!(LookupGradient, Cuda, lookup_gradient);
 
 /// Where each segment starts, and then their end, for lengths that must add up to `total`.
 fn starts(gpu: &Call, inputs: &[BufferArg], index: usize, total: usize) -> Result<Array> {
-    let (lengths, segments) = (&inputs[index], inputs[index].len());
+    let lengths = &inputs[index];
+    let segments = inputs[index].len();
     let starts = gpu.scratch(&[segments + 1, size_of::<i64>()])?;
-    match gpu.report(
-        |sum| launch!(gpu, segment_starts, rows: 1, gpu.inputs[index], segments, starts, sum),
-    )? {
+    match gpu
+        .report(|sum| kernels::segment_starts(gpu, 1, gpu.inputs[index], segments, starts, sum))?
+    {
         -1 => Err(lengths.error(anyhow!("a length is negative"))),
         sum if sum as usize == total => Ok(starts),
         sum => Err(lengths.error(anyhow!("expected lengths that add up to {total}, found {sum}"))),
@@ -27,7 +30,8 @@ fn starts(gpu: &Call, inputs: &[BufferArg], index: usize, total: usize) -> Resul
 }
 
 fn lookup(how: &Lookup, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (gpu, last) = (Call::new(inputs, outputs)?, inputs.len() - 1);
+    let gpu = Call::new(inputs, outputs)?;
+    let last = inputs.len() - 1;
     let ([table, second], [y]) = gpu.arrays();
     let indices = if how.indexed {
         gpu.indices_below(inputs, last - 1, inputs[0].shape()[0], "rows")?
@@ -37,8 +41,9 @@ fn lookup(how: &Lookup, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Resu
     let starts = starts(&gpu, inputs, last, inputs[last - 1].shape()[0])?;
     let weights = if how.pooling == Pooling::WeightedSum { second } else { Array::NONE };
     let width: usize = outputs[0].shape()[1..].iter().product();
-    let (halves, mean) = (inputs[0].dtype() == DType::F16, how.pooling == Pooling::Mean);
-    launch!(gpu, lookup, items: y.len(), table, halves, width, indices, weights, starts, mean, y)
+    let halves = inputs[0].dtype() == DType::F16;
+    let mean = how.pooling == Pooling::Mean;
+    kernels::lookup(&gpu, y.len(), table, halves, width, indices, weights, starts, mean, y)
 }
 
 fn lookup_gradient(
@@ -47,13 +52,32 @@ fn lookup_gradient(
     outputs: &mut [BufferMut],
 ) -> Result<()> {
     let gpu = Call::new(inputs, outputs)?;
-    let (([first, _, _, table], [rows, dweights]), dy) = (gpu.arrays(), gpu.inputs[how.dy()]);
+    let ([first, _, _, table], [rows, dweights]) = gpu.arrays();
+    let dy = gpu.inputs[how.dy()];
     let starts = starts(&gpu, inputs, how.dy() + 1, outputs[0].shape()[0])?;
     let weights = if how.0 == Pooling::WeightedSum { first } else { Array::NONE };
     let width: usize = outputs[0].shape()[1..].iter().product();
     if let [_, _, lengths, looked_up, _] = inputs {
         let indices = gpu.indices_below(inputs, 4, looked_up.shape()[0], "rows")?;
-        launch!(gpu, lookup_weight_gradient, rows: lengths.len(), dy, table, width, indices, starts, dweights)?;
+        kernels::lookup_weight_gradient(
+            &gpu,
+            lengths.len(),
+            dy,
+            table,
+            width,
+            indices,
+            starts,
+            dweights,
+        )?;
     }
-    launch!(gpu, lookup_gradient, items: dy.len(), dy, width, weights, starts, how.0 == Pooling::Mean, rows)
+    kernels::lookup_gradient(
+        &gpu,
+        dy.len(),
+        dy,
+        width,
+        weights,
+        starts,
+        how.0 == Pooling::Mean,
+        rows,
+    )
 }

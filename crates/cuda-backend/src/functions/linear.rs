@@ -10,7 +10,7 @@ use super::elementwise::add_bias;
 use super::reduction::Groups;
 use crate::blas::Gemm;
 use crate::call::Call;
-use crate::launch::Number;
+use crate::generated::enums::Number;
 
 register_function!(FullyConnected, Cuda, fully_connected);
 register_function!(FullyConnectedGradient, Cuda, fully_connected_gradient);
@@ -55,12 +55,15 @@ fn mat_mul(how: &MatMul, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Res
 }
 
 fn batch_mat_mul(how: &BatchMatMul, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (gpu, batches) = (Call::new(inputs, outputs)?, how.batches(inputs)?);
-    let (([a, b], [y]), Product { rows, depth, columns, .. }) = (gpu.arrays(), batches.product);
+    let gpu = Call::new(inputs, outputs)?;
+    let batches = how.batches(inputs)?;
+    let ([a, b], [y]) = gpu.arrays();
+    let Product { rows, depth, columns, .. } = batches.product;
     if y.len() == 0 {
         return Ok(());
     }
-    let (gemm, count) = (Gemm::from(batches.product), y.len() / (rows * columns));
+    let gemm = Gemm::from(batches.product);
+    let count = y.len() / (rows * columns);
     let last = batches.operands(count - 1);
     if last.iter().all(|&matrix| matrix == 0 || matrix == count - 1) {
         return gemm.stacked(count, last.map(|matrix| matrix > 0)).run(&gpu, a, b, y);
@@ -68,7 +71,8 @@ fn batch_mat_mul(how: &BatchMatMul, inputs: &[BufferArg], outputs: &mut [BufferM
     let [size_a, size_b, size_y] = [rows * depth, depth * columns, rows * columns];
     (0..count).try_for_each(|index| {
         let [of_a, of_b] = batches.operands(index);
-        let (a, b) = (a.floats(of_a * size_a, size_a), b.floats(of_b * size_b, size_b));
+        let a = a.floats(of_a * size_a, size_a);
+        let b = b.floats(of_b * size_b, size_b);
         gemm.run(&gpu, a, b, y.floats(index * size_y, size_y))
     })
 }

@@ -8,8 +8,11 @@ use doppio_signatures::loss::{
 };
 
 use super::reduction::Groups;
+use crate::array::Array;
 use crate::call::Call;
-use crate::launch::{Array, Indices, Number, kernel_enum, launch};
+use crate::generated::enums::{Number, SigmoidLoss as SigmoidKind};
+use crate::generated::kernels;
+use crate::parameters::Indices;
 
 register_function!(SoftmaxLoss, Cuda, softmax_loss);
 register_function!(SoftmaxLossGradient, Cuda, softmax_loss_gradient);
@@ -52,13 +55,13 @@ fn total(gpu: &Call, weights: Array) -> Result<Array> {
 }
 
 fn softmax_loss(how: &SoftmaxLoss, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (gpu, [rows, columns]) = (Call::new(inputs, outputs)?, how.softmax.matrix(&inputs[0])?);
+    let gpu = Call::new(inputs, outputs)?;
+    let [rows, columns] = how.softmax.matrix(&inputs[0])?;
     let ([x, _, weights], [p, loss]) = gpu.arrays();
     let (classes, targets) = checked_labels(&gpu, how.labels, inputs, columns)?;
     if targets.len() > 0 {
-        let found = gpu.report(
-            |report| launch!(gpu, find_improper_row, rows: rows, targets, columns, report),
-        )?;
+        let found =
+            gpu.report(|report| kernels::find_improper_row(&gpu, rows, targets, columns, report))?;
         if found > 0 {
             return Err(
                 inputs[1].error(anyhow!("row {} is not probabilities that add up to 1", found - 1))
@@ -66,9 +69,10 @@ fn softmax_loss(how: &SoftmaxLoss, inputs: &[BufferArg], outputs: &mut [BufferMu
         }
     }
     let losses = gpu.scratch_floats(rows)?;
-    launch!(gpu, softmax, rows: rows, x, columns, p)?;
-    launch!(gpu, cross_entropy, rows: rows, p, x, columns, classes, targets, weights, losses)?;
-    launch!(gpu, mean_loss, rows: 1, losses, total(&gpu, weights)?, rows, how.average_by_rows, how.scale, loss)
+    kernels::softmax(&gpu, rows, x, columns, p)?;
+    kernels::cross_entropy(&gpu, rows, p, x, columns, classes, targets, weights, losses)?;
+    let total_weight = total(&gpu, weights)?;
+    kernels::mean_loss(&gpu, 1, losses, total_weight, rows, how.average_by_rows, how.scale, loss)
 }
 
 fn softmax_loss_gradient(
@@ -76,13 +80,28 @@ fn softmax_loss_gradient(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (gpu, [_, columns]) = (Call::new(inputs, outputs)?, how.softmax.matrix(&inputs[0])?);
-    let (p, dloss, dx) =
-        (gpu.inputs[inputs.len() - 2], gpu.inputs[inputs.len() - 1], gpu.outputs[0]);
+    let gpu = Call::new(inputs, outputs)?;
+    let [_, columns] = how.softmax.matrix(&inputs[0])?;
+    let p = gpu.inputs[inputs.len() - 2];
+    let dloss = gpu.inputs[inputs.len() - 1];
+    let dx = gpu.outputs[0];
     let weights = if inputs.len() == 5 { gpu.inputs[2] } else { Array::NONE };
-    let ((classes, targets), total) = (labels(&gpu, how.labels, inputs), total(&gpu, weights)?);
-    launch!(gpu, softmax_loss_gradient, items: dx.len(), p, columns, classes, targets, weights, total,
-        how.average_by_rows, how.scale, dloss, dx)
+    let (classes, targets) = labels(&gpu, how.labels, inputs);
+    let total = total(&gpu, weights)?;
+    kernels::softmax_loss_gradient(
+        &gpu,
+        dx.len(),
+        p,
+        columns,
+        classes,
+        targets,
+        weights,
+        total,
+        how.average_by_rows,
+        how.scale,
+        dloss,
+        dx,
+    )
 }
 
 fn cross_entropy(
@@ -90,10 +109,11 @@ fn cross_entropy(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (gpu, [rows, columns]) = (Call::new(inputs, outputs)?, CrossEntropy::matrix(&inputs[0]));
-    let (([p], [y]), (classes, targets)) =
-        (gpu.arrays(), checked_labels(&gpu, how.0, inputs, columns)?);
-    launch!(gpu, cross_entropy, rows: rows, p, Array::NONE, columns, classes, targets, Array::NONE, y)
+    let gpu = Call::new(inputs, outputs)?;
+    let [rows, columns] = CrossEntropy::matrix(&inputs[0]);
+    let ([p], [y]) = gpu.arrays();
+    let (classes, targets) = checked_labels(&gpu, how.0, inputs, columns)?;
+    kernels::cross_entropy(&gpu, rows, p, Array::NONE, columns, classes, targets, Array::NONE, y)
 }
 
 fn cross_entropy_gradient(
@@ -101,12 +121,12 @@ fn cross_entropy_gradient(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (gpu, [_, columns]) = (Call::new(inputs, outputs)?, CrossEntropy::matrix(&inputs[0]));
-    let (([p, _, dy], [dp]), (classes, targets)) = (gpu.arrays(), labels(&gpu, how.0, inputs));
-    launch!(gpu, cross_entropy_gradient, items: dp.len(), p, columns, classes, targets, dy, dp)
+    let gpu = Call::new(inputs, outputs)?;
+    let [_, columns] = CrossEntropy::matrix(&inputs[0]);
+    let ([p, _, dy], [dp]) = gpu.arrays();
+    let (classes, targets) = labels(&gpu, how.0, inputs);
+    kernels::cross_entropy_gradient(&gpu, dp.len(), p, columns, classes, targets, dy, dp)
 }
-
-kernel_enum!(SigmoidKind: Plain, LogD, Unjoined);
 
 fn kind(loss: SigmoidLoss) -> SigmoidKind {
     match loss {
@@ -123,7 +143,8 @@ fn sigmoid_loss(
 ) -> Result<()> {
     let gpu = Call::new(inputs, outputs)?;
     let ([logits, targets], [y]) = gpu.arrays();
-    launch!(gpu, sigmoid_loss, rows: y.len(), kind(loss), logits, targets, logits.len() / y.len().max(1), y)
+    let columns = logits.len() / y.len().max(1);
+    kernels::sigmoid_loss(&gpu, y.len(), kind(loss), logits, targets, columns, y)
 }
 
 fn sigmoid_loss_gradient(
@@ -134,7 +155,7 @@ fn sigmoid_loss_gradient(
     let gpu = Call::new(inputs, outputs)?;
     let ([dy, logits, targets], [dx]) = gpu.arrays();
     let columns = dx.len() / dy.len().max(1);
-    launch!(gpu, sigmoid_loss_gradient, items: dx.len(), kind(how.0), dy, logits, targets, columns, dx)
+    kernels::sigmoid_loss_gradient(&gpu, dx.len(), kind(how.0), dy, logits, targets, columns, dx)
 }
 
 fn averaged_loss(_: &AveragedLoss, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
@@ -150,16 +171,18 @@ fn averaged_loss_gradient(
 ) -> Result<()> {
     let gpu = Call::new(inputs, outputs)?;
     let ([_, dy], [dx]) = gpu.arrays();
-    launch!(gpu, fill, items: dx.len(), dy, 1.0 / dx.len() as f32, dx)
+    kernels::fill(&gpu, dx.len(), dy, 1.0 / dx.len() as f32, dx)
 }
 
 fn accuracy(how: &Accuracy, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (gpu, [rows, columns]) = (Call::new(inputs, outputs)?, inputs[0].dims()?);
-    let (([scores], [y]), hits) = (gpu.arrays(), gpu.scratch_floats(rows)?);
+    let gpu = Call::new(inputs, outputs)?;
+    let [rows, columns] = inputs[0].dims()?;
+    let ([scores], [y]) = gpu.arrays();
+    let hits = gpu.scratch_floats(rows)?;
     if rows == 0 {
-        return launch!(gpu, fill, items: 1, Array::NONE, f32::NAN, y);
+        return kernels::fill(&gpu, 1, Array::NONE, f32::NAN, y);
     }
     let classes = gpu.indices_below(inputs, 1, columns, "classes")?;
-    launch!(gpu, hits, rows: rows, scores, columns, classes, how.top_k.min(columns), hits)?;
+    kernels::hits(&gpu, rows, scores, columns, classes, how.top_k.min(columns), hits)?;
     Groups::whole(rows).mean(&gpu, hits, y)
 }

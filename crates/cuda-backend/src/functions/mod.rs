@@ -12,4 +12,3 @@ mod paddle;
 mod pooling;
 mod reduction;
 mod unary;
-mod window;

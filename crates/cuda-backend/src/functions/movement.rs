@@ -5,9 +5,12 @@ use doppio_function_registry::{BufferArg, BufferMut, Mode, register_function};
 use doppio_signatures::movement::{Concat, Gather, Lookup, Rearrange, SliceGradient, Split};
 use doppio_tensor::DType;
 
-use super::elementwise::{Op, combine};
+use super::elementwise::combine;
+use crate::array::Array;
 use crate::call::Call;
-use crate::launch::{Array, Number, Walk, launch};
+use crate::generated::enums::{Binary as Op, Number};
+use crate::generated::kernels;
+use crate::parameters::Walk;
 
 register_function!(Rearrange, Cuda, rearrange, adds: true);
 register_function!(SliceGradient, Cuda, slice_gradient, adds: true);
@@ -23,7 +26,8 @@ fn produce(
     index: usize,
     assign: impl FnOnce(Array) -> Result<()>,
 ) -> Result<()> {
-    let (output, y) = (&outputs[index], gpu.outputs[index]);
+    let output = &outputs[index];
+    let y = gpu.outputs[index];
     if output.mode() == Mode::Assign {
         return assign(y);
     }
@@ -31,7 +35,7 @@ fn produce(
     assign(terms)?;
     let number = match output.dtype() {
         small @ (DType::I8 | DType::U8 | DType::I16 | DType::U16) => {
-            return launch!(gpu, add_small_integers, items: output.len(), small.size(), terms, y);
+            return kernels::add_small_integers(gpu, output.len(), small.size(), terms, y);
         }
         DType::U32 => Number::I32,
         DType::U64 => Number::I64,
@@ -48,7 +52,7 @@ pub(super) fn copy_strided(
     from: (Array, Walk),
     to: (Array, Walk),
 ) -> Result<()> {
-    launch!(gpu, copy_strided, items: len, dtype.size(), from.0, from.1, to.0, to.1)
+    kernels::copy_strided(gpu, len, dtype.size(), from.0, from.1, to.0, to.1)
 }
 
 fn rearrange(how: &Rearrange, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
@@ -64,7 +68,8 @@ fn slice_gradient(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (gpu, walk) = (Call::new(inputs, outputs)?, Walk::new(&how.0.view(&inputs[0])?.1)?);
+    let gpu = Call::new(inputs, outputs)?;
+    let walk = Walk::new(&how.0.view(&inputs[0])?.1)?;
     produce(&gpu, outputs, 0, |dx| {
         gpu.zero(dx)?;
         copy_strided(
@@ -79,9 +84,11 @@ fn slice_gradient(
 
 /// Given the length of each part in turn, walks its place in a whole of `rows` and `len` elements.
 fn places(rows: usize, len: usize) -> impl FnMut(usize) -> Result<Walk> {
-    let (rows, mut next) = (rows.max(1), 0);
+    let rows = rows.max(1);
+    let mut next = 0;
     move |part| {
-        let (start, width) = (next, part / rows);
+        let start = next;
+        let width = part / rows;
         next += width;
         Walk::over(start, [(rows, len / rows), (width, 1)])
     }
@@ -122,11 +129,20 @@ fn gather(how: &Gather, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Resu
     }
     let gpu = Call::new(inputs, outputs)?;
     let indices = gpu.indices(inputs, 1, -wrap..len as i64, format_args!("an axis of {len}"))?;
-    let (size, x) = (inputs[0].dtype().size(), gpu.inputs[0]);
-    produce(
-        &gpu,
-        outputs,
-        0,
-        |y| launch!(gpu, gather, items: outputs[0].len(), size, x, len, inner, indices, picked, list_stride, y),
-    )
+    let size = inputs[0].dtype().size();
+    let x = gpu.inputs[0];
+    produce(&gpu, outputs, 0, |y| {
+        kernels::gather(
+            &gpu,
+            outputs[0].len(),
+            size,
+            x,
+            len,
+            inner,
+            indices,
+            picked,
+            list_stride,
+            y,
+        )
+    })
 }

@@ -7,9 +7,10 @@ use doppio_signatures::normalization::{
     SoftmaxGradient,
 };
 
-use super::unary::Op;
+use crate::array::Array;
 use crate::call::Call;
-use crate::launch::{Array, launch};
+use crate::generated::enums::Unary as Op;
+use crate::generated::kernels;
 
 register_function!(Softmax, Cuda, softmax);
 register_function!(SoftmaxGradient, Cuda, softmax_gradient);
@@ -19,9 +20,10 @@ register_function!(ResponseNorm, Cuda, response_norm);
 register_function!(ResponseNormGradient, Cuda, response_norm_gradient);
 
 fn softmax(how: &Softmax, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (gpu, [rows, columns]) = (Call::new(inputs, outputs)?, how.matrix(&inputs[0])?);
+    let gpu = Call::new(inputs, outputs)?;
+    let [rows, columns] = how.matrix(&inputs[0])?;
     let ([x], [y]) = gpu.arrays();
-    launch!(gpu, softmax, rows: rows.min(y.len()), x, columns, y)
+    kernels::softmax(&gpu, rows.min(y.len()), x, columns, y)
 }
 
 fn softmax_gradient(
@@ -29,9 +31,10 @@ fn softmax_gradient(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (gpu, [rows, columns]) = (Call::new(inputs, outputs)?, how.0.matrix(&inputs[0])?);
+    let gpu = Call::new(inputs, outputs)?;
+    let [rows, columns] = how.0.matrix(&inputs[0])?;
     let ([y, dy], [dx]) = gpu.arrays();
-    launch!(gpu, softmax_gradient, rows: rows.min(dx.len()), y, dy, columns, dx)
+    kernels::softmax_gradient(&gpu, rows.min(dx.len()), y, dy, columns, dx)
 }
 
 /// `x` as `[outer, channels, inner]`.
@@ -41,24 +44,49 @@ fn channels(axis: ChannelAxis, x: &BufferArg) -> Result<[usize; 3]> {
 }
 
 fn batch_norm(norm: &BatchNorm, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (gpu, view) = (Call::new(inputs, outputs)?, channels(norm.axis, &inputs[0])?);
+    let gpu = Call::new(inputs, outputs)?;
+    let view = channels(norm.axis, &inputs[0])?;
     let (
         [x, scale, bias, old_mean, old_variance, sums, squares],
         [y, new_mean, new_variance, mean, spread],
     ) = gpu.arrays();
-    let mut statistics = [old_mean, old_variance];
     if !norm.is_test {
         gpu.start_from(old_mean, new_mean)?;
         gpu.start_from(old_variance, new_variance)?;
-        statistics = [mean, spread];
         if y.len() == 0 {
             return gpu.zero(mean).and(gpu.zero(spread));
         }
-        let given = if norm.batches > 1 { [sums, squares] } else { [Array::NONE; 2] };
-        let (rates, running) = ([norm.momentum, norm.epsilon], [new_mean, new_variance]);
-        launch!(gpu, batch_statistics, rows: mean.len(), x, view, given, norm.batches, rates, running, statistics)?;
+        let [sums, squares] = if norm.batches > 1 { [sums, squares] } else { [Array::NONE; 2] };
+        kernels::batch_statistics(
+            &gpu,
+            mean.len(),
+            x,
+            view,
+            sums,
+            squares,
+            norm.batches,
+            norm.momentum,
+            norm.epsilon,
+            new_mean,
+            new_variance,
+            mean,
+            spread,
+        )?;
     }
-    launch!(gpu, batch_norm, items: y.len(), x, view, scale, bias, statistics, norm.is_test, norm.epsilon, y)
+    let [mean, spread] = if norm.is_test { [old_mean, old_variance] } else { [mean, spread] };
+    kernels::batch_norm(
+        &gpu,
+        y.len(),
+        x,
+        view,
+        scale,
+        bias,
+        mean,
+        spread,
+        norm.is_test,
+        norm.epsilon,
+        y,
+    )
 }
 
 fn batch_norm_gradient(
@@ -66,25 +94,75 @@ fn batch_norm_gradient(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (gpu, view) = (Call::new(inputs, outputs)?, channels(norm.axis, &inputs[0])?);
+    let gpu = Call::new(inputs, outputs)?;
+    let view = channels(norm.axis, &inputs[0])?;
     let ([x, scale, dy, mean, spread, dscale_sums, dbias_sums], [dx, dscale, dbias]) = gpu.arrays();
-    let (statistics, parameters) = ([mean, spread], [dscale, dbias]);
     if norm.batches > 1 && x.len() > 0 {
-        for (sums, mean) in [dscale_sums, dbias_sums].into_iter().zip(parameters) {
-            launch!(gpu, unary, items: mean.len(), Op::Scale, [1.0 / norm.batches as f32, 0.0], sums, mean)?;
+        for (sums, mean) in [(dscale_sums, dscale), (dbias_sums, dbias)] {
+            kernels::unary(
+                &gpu,
+                mean.len(),
+                Op::Scale,
+                1.0 / norm.batches as f32,
+                0.0,
+                sums,
+                mean,
+            )?;
         }
     } else {
-        launch!(gpu, batch_norm_parameter_gradients, rows: dbias.len(), x, dy, view, statistics, norm.is_test,
-            norm.epsilon, parameters)?;
+        kernels::batch_norm_parameter_gradients(
+            &gpu,
+            dbias.len(),
+            x,
+            dy,
+            view,
+            mean,
+            spread,
+            norm.is_test,
+            norm.epsilon,
+            dscale,
+            dbias,
+        )?;
     }
-    launch!(gpu, batch_norm_input_gradient, items: dx.len(), x, dy, view, scale, statistics, norm.is_test,
-        norm.epsilon, parameters, dx)
+    kernels::batch_norm_input_gradient(
+        &gpu,
+        dx.len(),
+        x,
+        dy,
+        view,
+        scale,
+        mean,
+        spread,
+        norm.is_test,
+        norm.epsilon,
+        dscale,
+        dbias,
+        dx,
+    )
 }
 
 /// Either of the denominators and the results may be absent.
-fn respond(gpu: &Call, norm: &ResponseNorm, x: &BufferArg, outputs: [Array; 2]) -> Result<()> {
-    let (view, constants) = (channels(norm.axis, x)?, [norm.bias, norm.scale, norm.power]);
-    launch!(gpu, response_norm, items: x.len(), gpu.inputs[0], view, norm.reach, constants, outputs)
+fn respond(
+    gpu: &Call,
+    norm: &ResponseNorm,
+    x: &BufferArg,
+    [denominators, y]: [Array; 2],
+) -> Result<()> {
+    let view = channels(norm.axis, x)?;
+    let ResponseNorm { reach: [back, forward], bias, scale, power, .. } = *norm;
+    kernels::response_norm(
+        gpu,
+        x.len(),
+        gpu.inputs[0],
+        view,
+        back,
+        forward,
+        bias,
+        scale,
+        power,
+        denominators,
+        y,
+    )
 }
 
 fn response_norm(
@@ -102,12 +180,26 @@ fn response_norm_gradient(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (gpu, view) = (Call::new(inputs, outputs)?, channels(norm.axis, &inputs[0])?);
+    let gpu = Call::new(inputs, outputs)?;
+    let view = channels(norm.axis, &inputs[0])?;
     let ([x, y, dy, mut denominators], [dx]) = gpu.arrays();
     if inputs.len() < 4 {
         denominators = gpu.scratch_floats(x.len())?;
         respond(&gpu, norm, &inputs[0], [denominators, Array::NONE])?;
     }
-    launch!(gpu, response_norm_gradient, items: dx.len(), x, y, dy, denominators, view, norm.reach,
-        norm.scale, norm.power, dx)
+    let ResponseNorm { reach: [back, forward], scale, power, .. } = *norm;
+    kernels::response_norm_gradient(
+        &gpu,
+        dx.len(),
+        x,
+        y,
+        dy,
+        denominators,
+        view,
+        back,
+        forward,
+        scale,
+        power,
+        dx,
+    )
 }

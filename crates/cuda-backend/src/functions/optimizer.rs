@@ -5,8 +5,11 @@ use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_signatures::optimizer::{LearningRate, Method, Operand, Optimizer};
 use doppio_tensor::__private::NeedsHost;
 
+use crate::array::Array;
 use crate::call::Call;
-use crate::launch::{Array, Indices, kernel_enum, launch};
+use crate::generated::enums::Method as Kind;
+use crate::generated::kernels;
+use crate::parameters::{Indices, Rule};
 
 register_function!(LearningRate, Cuda, learning_rate);
 register_function!(Optimizer, Cuda, step, in_place: true, only: [
@@ -14,36 +17,33 @@ register_function!(Optimizer, Cuda, step, in_place: true, only: [
     "Adam", "SparseAdam", "Adadelta", "SparseAdadelta", "RmsProp",
 ]);
 
-kernel_enum!(Kind: Momentum, Adagrad, Adam, Adadelta, RmsProp);
-
 fn learning_rate(
     schedule: &LearningRate,
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (gpu, rate) = (Call::new(inputs, outputs)?, schedule.at(inputs[0].data()?[0]));
-    launch!(gpu, fill, items: 1, Array::NONE, rate, gpu.outputs[0])
+    let gpu = Call::new(inputs, outputs)?;
+    let rate = schedule.at(inputs[0].data()?[0]);
+    kernels::fill(&gpu, 1, Array::NONE, rate, gpu.outputs[0])
 }
 
-/// The fields of the kernel's `Rule`.
-fn rule(optimizer: &Optimizer, inputs: &[BufferArg]) -> Result<(Kind, bool, [f32; 4])> {
+fn rule(optimizer: &Optimizer, inputs: &[BufferArg]) -> Result<Rule> {
+    let plain = |method, keep, epsilon| Rule { method, variant: false, keep, epsilon, factor: 0.0 };
     Ok(match optimizer.method {
         Method::Momentum { momentum, nesterov } => {
-            (Kind::Momentum, nesterov, [momentum, 0.0, 0.0, 0.0])
+            Rule { variant: nesterov, ..plain(Kind::Momentum, [momentum, 0.0], 0.0) }
         }
         Method::Adagrad { epsilon, decay, weight_decay } => {
-            (Kind::Adagrad, false, [decay, 0.0, epsilon, weight_decay])
+            Rule { factor: weight_decay, ..plain(Kind::Adagrad, [decay, 0.0], epsilon) }
         }
-        Method::Adadelta { epsilon, decay } => {
-            (Kind::Adadelta, false, [decay, decay, epsilon, 0.0])
-        }
+        Method::Adadelta { epsilon, decay } => plain(Kind::Adadelta, [decay, decay], epsilon),
         Method::RmsProp { epsilon, decay, momentum } => {
-            (Kind::RmsProp, false, [decay, momentum, epsilon, 0.0])
+            plain(Kind::RmsProp, [decay, momentum], epsilon)
         }
         Method::Adam { betas, epsilon, rectified } => {
             let finished = optimizer.input(inputs, Operand::Iteration)?.data()?[0];
             let (correction, adaptive) = Method::adam_correction(betas, rectified, finished);
-            (Kind::Adam, adaptive, [betas[0], betas[1], epsilon, correction])
+            Rule { variant: adaptive, factor: correction, ..plain(Kind::Adam, betas, epsilon) }
         }
         Method::RowWiseAdagrad { .. } => {
             return Err(NeedsHost::because("CUDA has no row-wise Adagrad"));
@@ -52,7 +52,8 @@ fn rule(optimizer: &Optimizer, inputs: &[BufferArg]) -> Result<(Kind, bool, [f32
 }
 
 fn step(optimizer: &Optimizer, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (gpu, [rows, columns]) = (Call::new(inputs, outputs)?, optimizer.matrix(inputs)?);
+    let gpu = Call::new(inputs, outputs)?;
+    let [rows, columns] = optimizer.matrix(inputs)?;
     let find = |order: &[Operand], arrays: &[Array], wanted| {
         order
             .iter()
@@ -70,12 +71,24 @@ fn step(optimizer: &Optimizer, inputs: &[BufferArg], outputs: &mut [BufferMut]) 
         Some(index) => (gpu.indices_below(inputs, index, rows, "rows")?, inputs[index].len()),
         None => (Indices::default(), 1),
     };
-    let (kind, variant, constants) = rule(optimizer, inputs)?;
+    let rule = rule(optimizer, inputs)?;
     let state = [Operand::Parameter, Operand::First, Operand::Second];
     state.into_iter().try_for_each(|operand| gpu.start_from(input(operand), output(operand)))?;
-    let (given, reports) = (
-        [Operand::Gradient, Operand::Rate].map(input),
-        [Operand::Step, Operand::EffectiveRate].map(output),
-    );
-    launch!(gpu, optimize, items: columns, kind, variant, constants, indices, updates, given, state.map(output), reports)
+    let [gradient, rates] = [Operand::Gradient, Operand::Rate].map(input);
+    let [w, m, v] = state.map(output);
+    let [steps, effective_rates] = [Operand::Step, Operand::EffectiveRate].map(output);
+    kernels::optimize(
+        &gpu,
+        columns,
+        rule,
+        indices,
+        updates,
+        gradient,
+        rates,
+        w,
+        m,
+        v,
+        steps,
+        effective_rates,
+    )
 }

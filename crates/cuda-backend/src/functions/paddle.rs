@@ -14,9 +14,11 @@ use doppio_signatures::paddle::{
 use doppio_tensor::DType;
 
 use super::movement::copy_strided;
+use crate::array::Array;
 use crate::blas::Gemm;
 use crate::call::Call;
-use crate::launch::{Array, Walk, launch};
+use crate::generated::kernels;
+use crate::parameters::Walk;
 
 register_function!(MulOp, Cuda, multiply);
 register_function!(CosSim, Cuda, cosine);
@@ -44,7 +46,8 @@ fn coordinates(
 }
 
 fn multiply(how: &MulOp, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (gpu, [m, k, n]) = (Call::new(inputs, outputs)?, how.sizes(inputs)?);
+    let gpu = Call::new(inputs, outputs)?;
+    let [m, k, n] = how.sizes(inputs)?;
     let ([a, b], [c]) = gpu.arrays();
     // The strides of the rows and of the columns, after transposing.
     let in_a = if how.transpose_a { [1, m] } else { [k, 1] };
@@ -52,13 +55,24 @@ fn multiply(how: &MulOp, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Res
     let by_column = |[rows, columns]: [usize; 2]| [columns, rows];
     if let Some((stored, [rows, columns])) = coordinates(&gpu, &inputs[0], how.transpose_a)? {
         gpu.zero(c)?;
-        launch!(gpu, sparse_product, items: stored * n, n, columns, rows, a, b, in_b, c, [n, 1])
+        kernels::sparse_product(&gpu, stored * n, n, columns, rows, a, b, in_b, c, [n, 1])
     } else if let Some((stored, [rows, columns])) = coordinates(&gpu, &inputs[1], how.transpose_b)?
     {
         gpu.zero(c)?;
-        launch!(gpu, sparse_product, items: stored * m, m, rows, columns, b, a, by_column(in_a), c, [1, n])
-    } else if let Some((stored, places)) = coordinates(&gpu, &outputs[0], false)? {
-        launch!(gpu, sampled_product, items: stored, k, places, a, in_a, b, by_column(in_b), c)
+        kernels::sparse_product(
+            &gpu,
+            stored * m,
+            m,
+            rows,
+            columns,
+            b,
+            a,
+            by_column(in_a),
+            c,
+            [1, n],
+        )
+    } else if let Some((stored, [rows, columns])) = coordinates(&gpu, &outputs[0], false)? {
+        kernels::sampled_product(&gpu, stored, k, rows, columns, a, in_a, b, by_column(in_b), c)
     } else {
         Gemm::new([m, k, n], [how.transpose_a, how.transpose_b]).run(&gpu, a, b, c)
     }
@@ -73,7 +87,8 @@ fn row_steps(b: &BufferArg) -> Result<[usize; 2]> {
 fn cosine(how: &CosSim, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
     let gpu = Call::new(inputs, outputs)?;
     let ([a, b], [y]) = gpu.arrays();
-    launch!(gpu, cosine, rows: y.len(), a, b, row_steps(&inputs[1])?, how.scale, y)
+    let [width, b_stride] = row_steps(&inputs[1])?;
+    kernels::cosine(&gpu, y.len(), a, b, width, b_stride, how.scale, y)
 }
 
 fn cosine_gradient(
@@ -84,7 +99,8 @@ fn cosine_gradient(
     let gpu = Call::new(inputs, outputs)?;
     let ([dy, y, a, b], [da, db]) = gpu.arrays();
     gpu.zero(db)?;
-    launch!(gpu, cosine_gradient, rows: y.len(), dy, y, a, b, row_steps(&inputs[3])?, how.0.scale, da, db)
+    let [width, b_stride] = row_steps(&inputs[3])?;
+    kernels::cosine_gradient(&gpu, y.len(), dy, y, a, b, width, b_stride, how.0.scale, da, db)
 }
 
 /// Each row of each sequence, with the rows of that sequence. Rows of no width are left out.
@@ -100,9 +116,11 @@ fn sequence_bounds(gpu: &Call, x: &BufferArg) -> Result<Array> {
 }
 
 fn row_conv(_: &RowConv, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (gpu, [taps, width]) = (Call::new(inputs, outputs)?, inputs[1].dims()?);
-    let (([x, filter], [y]), bounds) = (gpu.arrays(), sequence_bounds(&gpu, &inputs[0])?);
-    launch!(gpu, row_conv, items: y.len(), x, filter, width, taps, bounds, false, y)
+    let gpu = Call::new(inputs, outputs)?;
+    let [taps, width] = inputs[1].dims()?;
+    let ([x, filter], [y]) = gpu.arrays();
+    let bounds = sequence_bounds(&gpu, &inputs[0])?;
+    kernels::row_conv(&gpu, y.len(), x, filter, width, taps, bounds, false, y)
 }
 
 fn row_conv_gradient(
@@ -110,11 +128,13 @@ fn row_conv_gradient(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (gpu, [taps, width]) = (Call::new(inputs, outputs)?, inputs[2].dims()?);
-    let (([dy, x, filter], [dx, dfilter]), bounds) =
-        (gpu.arrays(), sequence_bounds(&gpu, &inputs[1])?);
-    launch!(gpu, row_conv, items: dx.len(), dy, filter, width, taps, bounds, true, dx)?;
-    launch!(gpu, row_conv_filter_gradient, items: dfilter.len(), dy, x, width, inputs[1].shape()[0], bounds, dfilter)
+    let gpu = Call::new(inputs, outputs)?;
+    let [taps, width] = inputs[2].dims()?;
+    let ([dy, x, filter], [dx, dfilter]) = gpu.arrays();
+    let bounds = sequence_bounds(&gpu, &inputs[1])?;
+    kernels::row_conv(&gpu, dx.len(), dy, filter, width, taps, bounds, true, dx)?;
+    let rows = inputs[1].shape()[0];
+    kernels::row_conv_filter_gradient(&gpu, dfilter.len(), dy, x, width, rows, bounds, dfilter)
 }
 
 /// For each part of each output row, a row of the data or the complement of a row of the padding.
@@ -132,10 +152,11 @@ fn project_context(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (gpu, [_, width]) = (Call::new(inputs, outputs)?, inputs[0].dims()?);
-    let (([x, padding], [y]), sources) =
-        (gpu.arrays(), context_sources(&gpu, context, &inputs[0])?);
-    launch!(gpu, project_context, items: y.len(), x, padding, width, sources, y)
+    let gpu = Call::new(inputs, outputs)?;
+    let [_, width] = inputs[0].dims()?;
+    let ([x, padding], [y]) = gpu.arrays();
+    let sources = context_sources(&gpu, context, &inputs[0])?;
+    kernels::project_context(&gpu, y.len(), x, padding, width, sources, y)
 }
 
 fn project_context_gradient(
@@ -143,14 +164,16 @@ fn project_context_gradient(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (gpu, width) = (Call::new(inputs, outputs)?, inputs[0].shape()[1] / how.forward.length);
-    let (dy, sources) = (gpu.inputs[0], context_sources(&gpu, &how.forward, &inputs[0])?);
+    let gpu = Call::new(inputs, outputs)?;
+    let width = inputs[0].shape()[1] / how.forward.length;
+    let dy = gpu.inputs[0];
+    let sources = context_sources(&gpu, &how.forward, &inputs[0])?;
     gpu.outputs.iter().try_for_each(|&gradient| gpu.zero(gradient))?;
-    let gradients =
+    let [dx, dpadding] =
         [how.data_output, how.uses_padding.then_some(how.padding_output)].map(|output| {
             output.and_then(|output| gpu.outputs.get(output).copied()).unwrap_or_default()
         });
-    launch!(gpu, project_context_gradient, items: dy.len(), dy, width, sources, gradients)
+    kernels::project_context_gradient(&gpu, dy.len(), dy, width, sources, dx, dpadding)
 }
 
 fn inset(how: &Inset, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
@@ -191,5 +214,6 @@ fn scale_sub_region(
     }
     let gpu = Call::new(inputs, outputs)?;
     let ([x, boxes], [y]) = gpu.arrays();
-    launch!(gpu, scale_sub_region, items: y.len(), x, sizes, boxes, how.value, y)
+    let [channels, height, width] = sizes;
+    kernels::scale_sub_region(&gpu, y.len(), x, channels, height, width, boxes, how.value, y)
 }

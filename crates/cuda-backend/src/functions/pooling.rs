@@ -4,14 +4,13 @@ use anyhow::Result;
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_signatures::pooling::{Pool, PoolGradient, Reduction};
 
-use super::window::Window;
 use crate::call::Call;
-use crate::launch::{kernel_enum, launch};
+use crate::generated::enums::Pooling;
+use crate::generated::kernels;
+use crate::parameters::Window;
 
 register_function!(Pool, Cuda, pool);
 register_function!(PoolGradient, Cuda, pool_gradient);
-
-kernel_enum!(Pooling: Max, Average, AverageWithPadding);
 
 fn describe(pool: &Pool, x: &BufferArg) -> Result<(Window, Pooling)> {
     let kind = match pool.reduction {
@@ -23,9 +22,10 @@ fn describe(pool: &Pool, x: &BufferArg) -> Result<(Window, Pooling)> {
 }
 
 fn pool(pool: &Pool, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (gpu, (window, kind)) = (Call::new(inputs, outputs)?, describe(pool, &inputs[0])?);
+    let gpu = Call::new(inputs, outputs)?;
+    let (window, kind) = describe(pool, &inputs[0])?;
     let ([x], [y]) = gpu.arrays();
-    launch!(gpu, pool, items: y.len(), window, kind, x, y)
+    kernels::pool(&gpu, y.len(), &window, kind, x, y)
 }
 
 fn pool_gradient(
@@ -33,7 +33,8 @@ fn pool_gradient(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (gpu, (window, kind)) = (Call::new(inputs, outputs)?, describe(&how.0, &inputs[0])?);
+    let gpu = Call::new(inputs, outputs)?;
+    let (window, kind) = describe(&how.0, &inputs[0])?;
     let ([x, y, dy], [dx]) = gpu.arrays();
-    launch!(gpu, pool_gradient, items: dx.len(), window, kind, x, y, dy, dx)
+    kernels::pool_gradient(&gpu, dx.len(), &window, kind, x, y, dy, dx)
 }

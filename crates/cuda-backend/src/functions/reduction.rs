@@ -5,13 +5,14 @@ use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_signatures::movement::Strided;
 use doppio_signatures::reduction::{Grouping, Reduce, ReduceGradient, Reducer};
 
+use crate::array::Array;
 use crate::call::Call;
-use crate::launch::{Array, Number, Packed, Parameter, Walk, kernel_enum, launch};
+use crate::generated::enums::{Number, Reducer as Op};
+use crate::generated::kernels;
+use crate::parameters::Walk;
 
 register_function!(Reduce, Cuda, reduce);
 register_function!(ReduceGradient, Cuda, reduce_gradient);
-
-kernel_enum!(Op: Sum, Magnitudes, Squares, Euclidean, Max, Min);
 
 fn operation(reducer: Reducer) -> Op {
     match reducer {
@@ -30,13 +31,6 @@ pub(super) struct Groups {
     kept: Walk,
     members: Walk,
     size: usize,
-}
-
-impl Parameter for Groups {
-    fn pack(&self, into: &mut Packed) {
-        [self.kept, self.members].pack(into);
-        self.size.pack(into);
-    }
 }
 
 impl Groups {
@@ -64,12 +58,40 @@ impl Groups {
     }
 
     pub(super) fn sum(&self, gpu: &Call, number: Number, x: Array, y: Array) -> Result<()> {
-        launch!(gpu, reduce, rows: self.count, number, Op::Sum, [false; 2], x, *self, Array::NONE, y)
+        let Self { count, kept, members, size } = *self;
+        kernels::reduce(
+            gpu,
+            count,
+            number,
+            Op::Sum,
+            false,
+            false,
+            x,
+            kept,
+            members,
+            size,
+            Array::NONE,
+            y,
+        )
     }
 
     /// That of no elements is zero.
     pub(super) fn mean(&self, gpu: &Call, x: Array, y: Array) -> Result<()> {
-        launch!(gpu, reduce, rows: self.count, Number::F32, Op::Sum, [true, false], x, *self, Array::NONE, y)
+        let Self { count, kept, members, size } = *self;
+        kernels::reduce(
+            gpu,
+            count,
+            Number::F32,
+            Op::Sum,
+            true,
+            false,
+            x,
+            kept,
+            members,
+            size,
+            Array::NONE,
+            y,
+        )
     }
 
     /// The last input, if there are `lengths`, after checking that none exceeds a group.
@@ -88,10 +110,27 @@ impl Groups {
 }
 
 fn reduce(how: &Reduce, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (gpu, groups) = (Call::new(inputs, outputs)?, Groups::of(&how.grouping(inputs)?)?);
-    let (([x], [y]), lengths) = (gpu.arrays(), groups.lengths(&gpu, inputs, how.lengths(inputs))?);
-    let (number, op) = (Number::of(inputs[0].dtype())?, operation(how.reducer));
-    launch!(gpu, reduce, rows: groups.count, number, op, [how.mean, how.is_ragged()], x, groups, lengths, y)
+    let gpu = Call::new(inputs, outputs)?;
+    let groups = Groups::of(&how.grouping(inputs)?)?;
+    let ([x], [y]) = gpu.arrays();
+    let lengths = groups.lengths(&gpu, inputs, how.lengths(inputs))?;
+    let number = Number::of(inputs[0].dtype())?;
+    let op = operation(how.reducer);
+    let Groups { count, kept, members, size } = groups;
+    kernels::reduce(
+        &gpu,
+        count,
+        number,
+        op,
+        how.mean,
+        how.is_ragged(),
+        x,
+        kept,
+        members,
+        size,
+        lengths,
+        y,
+    )
 }
 
 fn reduce_gradient(
@@ -99,11 +138,30 @@ fn reduce_gradient(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (gpu, forward) = (Call::new(inputs, outputs)?, &how.forward);
+    let gpu = Call::new(inputs, outputs)?;
+    let forward = &how.forward;
     let groups = Groups::of(&forward.grouping(&[inputs[how.x]])?)?;
     let lengths = groups.lengths(&gpu, inputs, how.lengths(inputs))?;
-    let operands = [Some(how.dy), Some(how.x), how.y]
+    let [dy, x, y] = [Some(how.dy), Some(how.x), how.y]
         .map(|input| input.and_then(|input| gpu.inputs.get(input).copied()).unwrap_or_default());
-    let (number, op) = (Number::of(outputs[0].dtype())?, operation(forward.reducer));
-    launch!(gpu, reduce_gradient, items: outputs[0].len(), number, op, forward.mean, operands, groups, lengths, gpu.outputs[0])
+    let number = Number::of(outputs[0].dtype())?;
+    let op = operation(forward.reducer);
+    let Groups { kept, members, size, .. } = groups;
+    let len = outputs[0].len();
+    let dx = gpu.outputs[0];
+    kernels::reduce_gradient(
+        &gpu,
+        len,
+        number,
+        op,
+        forward.mean,
+        dy,
+        x,
+        y,
+        kept,
+        members,
+        size,
+        lengths,
+        dx,
+    )
 }

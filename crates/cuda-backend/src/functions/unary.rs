@@ -7,7 +7,8 @@ use doppio_tensor::__private::NeedsHost;
 use doppio_tensor::DType;
 
 use crate::call::Call;
-use crate::launch::{Number, kernel_enum, launch};
+use crate::generated::enums::{Number, Unary as Op};
+use crate::generated::kernels;
 
 register_function!(Unary, Cuda, unary, in_place: true, only: [
     "Abs", "Ceil", "Clip", "Cube", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid", "LeakyRelu",
@@ -20,12 +21,6 @@ register_function!(UnaryGradient, Cuda, unary_gradient, in_place: true, only: [
     "ReluGradient", "ReluNGradient", "RsqrtGradient", "SeluGradient", "SigmoidGradient",
     "SoftplusGradient", "SoftsignGradient", "SwishGradient", "TanhGradient",
 ]);
-
-kernel_enum!(pub(super) Op:
-    Abs, Ceil, Clip, Cube, Erf, Exp, Floor, Gelu, HardSigmoid, LeakyRelu, Log, Log1p, Pow,
-    Reciprocal, Rsqrt, Scale, Selu, Sigmoid, Sign, Softplus, Softsign, Sqr, Sqrt, Swish, Tanh,
-    FastGelu,
-);
 
 /// The kernel's operation and its two constants.
 fn operation(unary: Unary) -> Result<(Op, [f32; 2])> {
@@ -64,13 +59,13 @@ fn operation(unary: Unary) -> Result<(Op, [f32; 2])> {
 }
 
 fn unary(&unary: &Unary, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (gpu, (op, constants)) = (Call::new(inputs, outputs)?, operation(unary)?);
-    let (([x], [y]), len) = (gpu.arrays(), inputs[0].len());
+    let gpu = Call::new(inputs, outputs)?;
+    let (op, [a, b]) = operation(unary)?;
+    let ([x], [y]) = gpu.arrays();
+    let len = inputs[0].len();
     match inputs[0].dtype() {
-        DType::F32 => launch!(gpu, unary, items: len, op, constants, x, y),
-        dtype => {
-            launch!(gpu, unary_of_any_type, items: len, Number::of(dtype)?, op, f64::from(constants[0]), x, y)
-        }
+        DType::F32 => kernels::unary(&gpu, len, op, a, b, x, y),
+        dtype => kernels::unary_of_any_type(&gpu, len, Number::of(dtype)?, op, a.into(), x, y),
     }
 }
 
@@ -79,7 +74,10 @@ fn unary_gradient(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let (gpu, (op, constants)) = (Call::new(inputs, outputs)?, operation(how.of)?);
-    let (forward, dy, dx) = (gpu.inputs[how.forward], gpu.inputs[how.dy], gpu.outputs[0]);
-    launch!(gpu, unary_gradient, items: dx.len(), op, constants, forward, dy, dx)
+    let gpu = Call::new(inputs, outputs)?;
+    let (op, [a, b]) = operation(how.of)?;
+    let forward = gpu.inputs[how.forward];
+    let dy = gpu.inputs[how.dy];
+    let dx = gpu.outputs[0];
+    kernels::unary_gradient(&gpu, dx.len(), op, a, b, forward, dy, dx)
 }

@@ -7,29 +7,19 @@ use std::ops::Range;
 
 use anyhow::Result;
 use doppio_tensor::__private::TensorInternals;
-use doppio_tensor::{DType, Tensor};
+use doppio_tensor::DType;
 use mpi::Count;
 use mpi::datatype::{Partition, PartitionMut};
 use mpi::request::scope;
 use mpi::traits::CommunicatorCollectives;
 
-use super::{Layout, Link, PIECE, shares};
+use super::buffers::{Layout, MeanBuffers};
+use super::collectives::{Link, PIECE, shares};
 
 /// Elements that stay in the first-level cache while every rank's terms are added to them.
 const BLOCK: usize = 1 << 10;
 /// Parts are whole cache lines. The kernel copies between ranks up to three times slower otherwise.
 const LINE: usize = 16;
-
-/// Memory that is kept between means.
-#[derive(Default)]
-pub(super) struct Workings {
-    /// The other ranks' terms of this rank's part, in the order of the ranks.
-    terms: Tensor,
-    /// Where each other rank's part lies in the values, and where its terms lie in `terms`.
-    layouts: [Layout; 2],
-    /// Every rank is sent the mean from the start of `terms`.
-    zeros: Vec<Count>,
-}
 
 impl Link {
     /// Replaces `values` by their mean. Each rank's weight is its share in the last agreement.
@@ -41,12 +31,15 @@ impl Link {
     }
 
     fn average_piece(&mut self, values: &mut [f32]) -> Result<()> {
-        let (own, ranks, len) = (self.place.rank, self.place.size, values.len());
+        let own = self.place.rank;
+        let ranks = self.place.size;
+        let len = values.len();
         let total = self.total_shares().max(1) as f32;
         let Some(comm) = self.communicator.as_ref().filter(|_| ranks > 1) else { return Ok(()) };
-        let Workings { terms, layouts: [in_values, in_terms], zeros } = &mut self.workings;
+        let MeanBuffers { terms, layouts: [in_values, in_terms], zeros } = &mut self.mean_buffers;
         let own_part = part(len, own, ranks);
-        let (count, stride) = (own_part.len(), own_part.len().next_multiple_of(LINE));
+        let count = own_part.len();
+        let stride = own_part.len().next_multiple_of(LINE);
         let terms_of = |rank: usize| {
             let start = (rank - usize::from(rank > own)) * stride;
             start..start + count
@@ -95,7 +88,8 @@ fn add_up(
     let (first, rest) = terms.split_at_mut(stride);
     let blocks = own.chunks_mut(BLOCK).zip(first.chunks_mut(BLOCK));
     for (start, (own, sums)) in (0..).step_by(BLOCK).zip(blocks) {
-        let (sums, mut factors) = (&mut sums[..own.len()], factors.clone());
+        let sums = &mut sums[..own.len()];
+        let mut factors = factors.clone();
         let factor = factors.next().unwrap_or(0.0);
         sums.iter_mut().zip(&*own).for_each(|(sum, own)| *sum = own_factor * own + factor * *sum);
         for (row, factor) in rest.chunks(stride).zip(factors) {

@@ -7,7 +7,7 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Equivalence, Source};
 use mpi::{Count, Rank, Tag};
 
-use super::Link;
+use super::collectives::Link;
 use crate::claim::Claim;
 
 /// The tag of a rank's last message to each of the others: the largest that every MPI supports.
@@ -62,9 +62,10 @@ impl Link {
         for rank in (0..self.place.size).filter(|&rank| rank != own) {
             self.send(rank as Rank, FAREWELL, &[])?;
         }
-        let (mut inbox, mut claim) =
-            (Inbox { comm, departed: &mut self.departed }, Claim::default());
-        let (vote, mut stray) = ([claim.start("leave", None).digest(), 0], None);
+        let mut inbox = Inbox { comm, departed: &mut self.departed };
+        let mut claim = Claim::default();
+        let vote = [claim.start("leave", None).digest(), 0];
+        let mut stray = None;
         scope(|s| {
             let request = comm.immediate_all_gather_into(s, &vote[..], &mut self.votes[..]);
             // The sender of a long message cannot come to the vote until it is taken.

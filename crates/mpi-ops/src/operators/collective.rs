@@ -5,7 +5,7 @@ use doppio_blob::BlobHandle;
 use doppio_net::{ControlOperator, OpContext, RunContext, register_operator};
 use doppio_tensor::{Tensor, with_dtype};
 
-use super::{Named, deliver};
+use super::operands::{Named, deliver};
 use crate::claim::Claim;
 use crate::link::{Link, bytes, bytes_mut};
 use crate::world::{Exchange, Loan};
@@ -101,8 +101,10 @@ impl Collective {
 
 impl ControlOperator for Collective {
     fn run(&mut self, cx: &RunContext) -> Result<()> {
-        let (world, kind) = (self.world.world()?, self.kind);
-        let (place, root) = (world.place(), kind.root().unwrap_or(0));
+        let world = self.world.world()?;
+        let kind = self.kind;
+        let place = world.place();
+        let root = kind.root().unwrap_or(0);
         ensure!(
             root < place.size,
             "argument `root` is {root}, but the last rank is {}",

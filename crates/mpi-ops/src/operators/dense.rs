@@ -8,7 +8,7 @@ use doppio_net::{ControlOperator, OpContext, RunContext, register_operator};
 use doppio_tensor::__private::TensorInternals;
 use doppio_tensor::{DType, Device, Tensor};
 
-use super::{Named, weight_of};
+use super::operands::{Named, weight_of};
 use crate::claim::Claim;
 use crate::data_parallel::DEFAULT_BUCKET_BYTES;
 use crate::link::Link;
@@ -98,7 +98,8 @@ impl StartAverage {
 
     fn add(&self, buckets: &mut Buckets) -> Result<()> {
         let [world, weight, gradient] = &self.inputs;
-        let (world, weight) = (world.world()?, weight.read(weight_of)?);
+        let world = world.world()?;
+        let weight = weight.read(weight_of)?;
         ensure!(
             self.position == buckets.places.len(),
             "an earlier step failed with its gradients under way"
@@ -115,7 +116,8 @@ impl StartAverage {
         gradient.read(|tensor| Ok(tensor.dtype().check_one_of(&[DType::F32])?))?;
         let mut blob = gradient.blob.write();
         let tensor = blob.tensor_mut();
-        let (len, is_large) = (tensor.len(), tensor.size_bytes() >= self.bucket_bytes);
+        let len = tensor.len();
+        let is_large = tensor.size_bytes() >= self.bucket_bytes;
         let start = (!is_large).then_some(bucket.small.len());
         bucket.claim.add(&gradient.name, DType::F32, tensor.shape());
         bucket.has_large = is_large;
@@ -164,7 +166,8 @@ impl FinishAverage {
 
     fn finish(&self, buckets: &mut Buckets, cx: &RunContext) -> Result<()> {
         let world = self.world.world()?;
-        let (expected, found) = (self.gradients.len(), buckets.places.len());
+        let expected = self.gradients.len();
+        let found = buckets.places.len();
         ensure!(expected == found, "expected {expected} gradients under way, found {found}");
         if buckets.is_filling() {
             buckets.start(&world)?;

@@ -9,7 +9,7 @@ use doppio_net::{ControlOperator, OpContext, RunContext, register_operator};
 use doppio_tensor::{DType, Device, Tensor, element_count};
 use mpi::{Rank, Tag};
 
-use super::{Named, deliver};
+use super::operands::{Named, deliver};
 use crate::link::{Link, MAX_TAG, Origin, bytes, bytes_mut};
 use crate::world::{CommonWorld, Exchange, Loan};
 
@@ -36,7 +36,8 @@ impl Address {
             Some([peer, tag]) => [peer.read(Tensor::item)?, tag.read(Tensor::item)?],
             None => self.arguments,
         };
-        let (own, size) = (world.place().rank as Rank, world.place().size as Rank);
+        let own = world.place().rank as Rank;
+        let size = world.place().size as Rank;
         ensure!((-1..size).contains(&peer), "there is no rank {peer} among {size}");
         ensure!(peer != own, "rank {own} cannot exchange a tensor with itself");
         ensure!((-1..=MAX_TAG).contains(&tag), "expected a tag from 0 to {MAX_TAG}, found {tag}");
@@ -125,7 +126,8 @@ impl ControlOperator for SendTensor {
         let world = end.world.world()?;
         let (to, tag) = end.address.get(&world)?;
         let mut outgoing = loan.get()?;
-        (outgoing.to, outgoing.tag) = (to.context("`dst` is missing")?, tag.unwrap_or(0));
+        outgoing.to = to.context("`dst` is missing")?;
+        outgoing.tag = tag.unwrap_or(0);
         end.blob.copy_to(&mut end.on_host)?;
         outgoing.message.clear();
         outgoing.message.extend_from_slice(bytes(&end.on_host)?);
@@ -160,13 +162,15 @@ impl ReceiveTensor {
 impl ControlOperator for ReceiveTensor {
     fn run(&mut self, cx: &RunContext) -> Result<()> {
         let Self { end, outputs: [output, source, tag], device, shape, loan } = self;
-        let (world, tensor) = (end.world.world()?, &mut end.on_host);
+        let world = end.world.world()?;
+        let tensor = &mut end.on_host;
         if end.raw {
             end.blob.read(|expected| tensor.resize(expected.dtype(), expected.shape()))?;
         }
         loan.get()?.wanted = end.address.get(&world)?;
         let mut incoming = world.run(loan, cx.wait(), &end.reason)?;
-        let (origin, name) = (incoming.origin, &end.blob.name);
+        let origin = incoming.origin;
+        let name = &end.blob.name;
         if !end.raw {
             let dtype = take_description(&mut incoming.message, shape).with_context(|| {
                 format!(
@@ -176,7 +180,8 @@ impl ControlOperator for ReceiveTensor {
             })?;
             tensor.resize(dtype, shape)?;
         }
-        let (expected, found) = (tensor.size_bytes(), incoming.message.len());
+        let expected = tensor.size_bytes();
+        let found = incoming.message.len();
         ensure!(
             expected == found,
             "blob `{name}` is {tensor}, of {expected} bytes, but rank {} sent {found}",
@@ -212,7 +217,8 @@ mod tests {
     #[test]
     fn a_description_must_fit_its_message() -> Result<()> {
         let tensor = Tensor::zeros(DType::I16, &[2, 3])?;
-        let (mut message, mut shape) = (bytes(&tensor)?.to_vec(), Vec::new());
+        let mut message = bytes(&tensor)?.to_vec();
+        let mut shape = Vec::new();
         describe(&tensor, &mut message);
         for start in 1..message.len() {
             assert_eq!(take_description(&mut message[start..].to_vec(), &mut shape), None);

@@ -5,7 +5,7 @@ use doppio_blob::BlobHandle;
 use doppio_net::{ControlOperator, OpContext, RunContext, register_operator};
 use doppio_tensor::{DType, Tensor, element_count};
 
-use super::{Named, deliver, weight_of};
+use super::operands::{Named, deliver, weight_of};
 use crate::claim::Claim;
 use crate::link::{Link, bytes, bytes_mut, scale};
 use crate::world::{Exchange, Loan};
