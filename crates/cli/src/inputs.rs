@@ -128,7 +128,8 @@ fn literal(text: &str) -> Option<Result<Tensor>> {
 }
 
 fn from_json(value: &Value, dtype: DType) -> Result<Tensor> {
-    let (mut shape, mut level) = (Vec::new(), vec![value]);
+    let mut shape = Vec::new();
+    let mut level = vec![value];
     while let Some(Value::Array(first)) = level.first() {
         shape.push(first.len());
         let rows = level.iter().map(|row| row.as_array().filter(|row| row.len() == first.len()));

@@ -34,7 +34,9 @@ impl StepBars {
         if !ranks::is_first() {
             return;
         }
-        let (depth, step, done) = (progress.depth(), progress.step(), progress.done());
+        let depth = progress.depth();
+        let step = progress.step();
+        let done = progress.done();
         let has_ended = progress.total() == Some(done);
         if !self.is_terminal {
             if depth == 0 && has_ended {

@@ -1,4 +1,8 @@
 //! The memory of device and pinned tensors.
+//!
+//! A buffer remembers the last piece of work that writes it and those that read it since. A new
+//! reader follows that write, and a new writer follows all of them. On a stream this queues a wait,
+//! and on the host it blocks.
 
 use std::any::Any;
 use std::{ptr, slice};

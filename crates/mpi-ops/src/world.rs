@@ -1,4 +1,9 @@
 //! A common world: a communicator, and the thread that makes its exchanges one after another.
+//!
+//! An operator owns the buffers of its exchange and lends them to the world: it queues the
+//! exchange, and later waits for it to be returned. That wait can be cancelled, whereas MPI's own
+//! cannot. An exchange that fails or is abandoned leaves the ranks out of step, so the world then
+//! refuses all further work.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::SeqCst;

@@ -120,7 +120,8 @@ impl<'a> Io<'a> {
             self.peek(input)?;
             return Ok(self.output_blob(output).tensor_mut());
         }
-        let (source, target) = (self.input(input)?, self.output_blob(output).tensor_mut());
+        let source = self.input(input)?;
+        let target = self.output_blob(output).tensor_mut();
         target.copy_on(source.device(), &source)?;
         Ok(target)
     }

@@ -1,4 +1,9 @@
 //! One created operator: its blobs resolved, its locks ordered, its failures explained.
+//!
+//! A run takes all of the operator's blob locks in the order that its `Wiring` worked out, which
+//! rules out deadlock. The guards sit on the stack, in arrays of a few fixed sizes, so a warm run
+//! allocates nothing. If an output is also an input and the operator cannot update it in place, the
+//! old contents move to a spare blob and are read from there. After a failure they move back.
 
 use std::fmt;
 use std::time::Instant;
@@ -106,7 +111,9 @@ impl Node {
         let start = cx.is_observed().then(Instant::now);
         let outcome = match &mut self.body {
             Body::Locked(operator) => {
-                let (wiring, spares, label) = (&self.wiring, &mut self.spares[..], &self.label);
+                let wiring = &self.wiring;
+                let spares = &mut self.spares[..];
+                let label = &self.label;
                 Call { operator: &mut **operator, wiring, spares, label, cx }.run()
             }
             Body::Unlocked(operator) => catching_panics(|| operator.run(cx))
@@ -162,7 +169,8 @@ impl Call<'_> {
 
     #[inline]
     fn with_locks_on_stack<const READS: usize, const WRITES: usize>(self) -> Result<Cost> {
-        let (mut reads, mut writes) = ([const { None }; READS], [const { None }; WRITES]);
+        let mut reads = [const { None }; READS];
+        let mut writes = [const { None }; WRITES];
         self.wiring.lock(&mut reads, &mut writes);
         self.with(&reads, &mut writes.each_mut().map(Option::as_deref_mut))
     }

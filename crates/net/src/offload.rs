@@ -75,7 +75,8 @@ struct OnHost {
 
 impl OnHost {
     fn run(&mut self, io: &mut Io, is_pure: bool) -> Result<()> {
-        let (wiring, label) = (io.wiring, io.label);
+        let wiring = io.wiring;
+        let label = io.label;
         let mut inputs = wiring.inputs.clone();
         self.staged.resize_with(inputs.len(), Blob::default);
         for (index, (source, staged)) in inputs.iter_mut().zip(&mut self.staged).enumerate() {
@@ -92,9 +93,11 @@ impl OnHost {
 
         let wiring = Wiring { inputs, output_count: wiring.output_count, ..Wiring::default() };
         let label = Label { device: Device::Cpu, ..label.clone() };
-        let (reads, cx) = (io.reads, io.cx);
+        let reads = io.reads;
+        let cx = io.cx;
         let mut writes: Vec<_> = io.all_output_blobs().map(Some).collect();
-        let (spares, writes) = (&self.staged[..], &mut writes[..]);
+        let spares = &self.staged[..];
+        let writes = &mut writes[..];
         self.operator.run(&mut Io {
             reads,
             spares,
@@ -122,7 +125,8 @@ fn bring_back(io: &mut Io, is_pure: bool, wanted: impl Fn(usize) -> bool) -> Res
 
 fn send_to_device(io: &mut Io, moved: &mut [bool]) -> Result<()> {
     for (output, moved) in moved.iter_mut().enumerate() {
-        let (name, device) = (io.output_name(output), io.device());
+        let name = io.output_name(output);
+        let device = io.device();
         let tensor = io.output_blob(output).downcast_mut::<Tensor>();
         let tensor = tensor.filter(|made| made.device().is_host() && made.dtype() != DType::String);
         *moved = tensor.is_some();

@@ -75,7 +75,8 @@ impl<'a> OpContext<'a> {
 pub fn device_of(option: Option<&DeviceOption>) -> Result<Device> {
     use DeviceTypeProto::{ProtoCpu, ProtoCuda, ProtoIdeep, ProtoMkldnn};
     let Some(option) = option else { return Ok(Device::Cpu) };
-    let (kind, number) = (option.device_type.unwrap_or(0), option.device_id());
+    let kind = option.device_type.unwrap_or(0);
+    let number = option.device_id();
     match DeviceTypeProto::try_from(kind) {
         Ok(ProtoCpu | ProtoMkldnn | ProtoIdeep) => Ok(Device::Cpu),
         Ok(ProtoCuda) => number

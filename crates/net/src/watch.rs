@@ -37,7 +37,9 @@ impl Watch {
     }
 
     pub(crate) fn block(&self, who: &Arc<str>, reason: &str, since: Instant) {
-        let (thread, who, reason) = (thread::current().id(), Arc::clone(who), reason.to_owned());
+        let thread = thread::current().id();
+        let who = Arc::clone(who);
+        let reason = reason.to_owned();
         self.blocked.lock().push(Blocked { thread, who, reason, since });
     }
 

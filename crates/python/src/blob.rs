@@ -23,7 +23,8 @@ pub(crate) fn parse_device(option: Option<&[u8]>) -> anyhow::Result<Device> {
 #[pymethods]
 impl PyBlob {
     fn feed(&self, value: &Bound<PyAny>, device_option: Option<&[u8]>) -> Result<()> {
-        let (mut fed, device) = (Fed::new(value)?, parse_device(device_option)?);
+        let mut fed = Fed::new(value)?;
+        let device = parse_device(device_option)?;
         Ok(value.py().detach(|| fed.store(&mut self.0.write(), device))?)
     }
 

@@ -35,7 +35,8 @@ impl FeedQueue {
     ) -> PyResult<Self> {
         let dtypes = dtypes.unwrap_or_else(|| vec![None; shapes.len()]);
         if dtypes.len() != shapes.len() {
-            let (shapes, dtypes) = (shapes.len(), dtypes.len());
+            let shapes = shapes.len();
+            let dtypes = dtypes.len();
             return Err(PyValueError::new_err(format!(
                 "found {shapes} shapes, but {dtypes} dtypes"
             )));

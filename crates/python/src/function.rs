@@ -56,7 +56,8 @@ impl PyFunction {
 
     /// Checks the arguments, and counts the floating-point operations.
     fn flops(&self, py: Python, inputs: Vec<Described>, outputs: Vec<Described>) -> Result<u64> {
-        let (inputs, outputs) = (Argument::all(inputs)?, Argument::all(outputs)?);
+        let inputs = Argument::all(inputs)?;
+        let outputs = Argument::all(outputs)?;
         let modes = vec![Mode::Assign; outputs.len()];
         Ok(py.detach(|| {
             self.0.checked_lock(WHAT)?.call(&inputs, &outputs, &modes, |f, x, y| f.flops(x, y))
@@ -72,7 +73,8 @@ impl PyFunction {
         adds: Vec<bool>,
         mut results: Vec<PyReadwriteArray1<u8>>,
     ) -> Result<()> {
-        let (inputs, outputs) = (Argument::all(inputs)?, Argument::all(outputs)?);
+        let inputs = Argument::all(inputs)?;
+        let outputs = Argument::all(outputs)?;
         let modes: Vec<_> =
             adds.into_iter().map(|add| if add { Mode::Add } else { Mode::Assign }).collect();
         let results = results

@@ -101,7 +101,8 @@ impl PyWorkspace {
     fn profile_net(&self, py: Python, name: &str, times: u64) -> Result<(Vec<f64>, String)> {
         const OPERATORS_SHOWN: usize = 20;
         self.run(py, |cx| {
-            let (net, profiler) = (self.0.net(name)?, Arc::new(Profiler::new()));
+            let net = self.0.net(name)?;
+            let profiler = Arc::new(Profiler::new());
             let cx = cx.clone().with_observer(profiler.clone());
             (0..times).try_for_each(|_| net.run(&cx))?;
             let report = profiler.report();

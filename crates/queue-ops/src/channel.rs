@@ -1,4 +1,9 @@
 //! Waiting, counting and recycling, for a ring of records.
+//!
+//! The ring only offers attempts, which never block. A channel repeats them under a signal until
+//! they succeed or the wait ends, and times those waits for the statistics. For a queue that
+//! copies, it also keeps spent records as spares, so that a steady stream of batches allocates
+//! nothing.
 
 use std::sync::Arc;
 
@@ -242,7 +247,8 @@ impl Channel {
         count: usize,
         merge: impl FnOnce(&[Record]) -> Result<()>,
     ) -> Result<usize> {
-        let (mut records, mut taken) = (self.scratch.lock().pop().unwrap_or_default(), 0);
+        let mut records = self.scratch.lock().pop().unwrap_or_default();
+        let mut taken = 0;
         let mut gather = || {
             while taken < count {
                 records.resize_with(records.len().max(taken + 1), Record::new);

@@ -138,7 +138,8 @@ impl<T: Default> Ring<T> {
 
     /// Undoes the pops that gave `values`, even if that overfills the ring for a while.
     pub(crate) fn put_back(&self, epoch: Epoch, values: &mut [T]) {
-        let (mut tail, mut head) = (self.tail.lock(), self.head.lock());
+        let mut tail = self.tail.lock();
+        let mut head = self.head.lock();
         if self.epoch() == epoch && !values.is_empty() {
             let slots = tail.slots.len().max(self.len() + values.len());
             self.rebuild(&mut tail, &mut head, values, slots);
@@ -150,7 +151,8 @@ impl<T: Default> Ring<T> {
     /// Moves `front`, and then the old slots from the oldest on, into `count` new slots.
     #[cold]
     fn rebuild(&self, tail: &mut End<T>, head: &mut End<T>, front: &mut [T], count: usize) {
-        let (next, (newer, older)) = (front.len() + self.len(), head.slots.split_at(head.next));
+        let next = front.len() + self.len();
+        let (newer, older) = head.slots.split_at(head.next);
         let old = older.iter().chain(newer).map(|slot| std::mem::take(&mut *slot.lock()));
         let values = front.iter_mut().map(std::mem::take).chain(old);
         let values = values.chain(std::iter::repeat_with(T::default)).take(count);
@@ -170,8 +172,11 @@ impl<T: Default> Ring<T> {
 
     /// Starts a new epoch, open and empty.
     pub(crate) fn reopen(&self) {
-        let (mut tail, mut head) = (self.tail.lock(), self.head.lock());
-        (tail.next, tail.usable, head.usable) = (head.next, 0, 0);
+        let mut tail = self.tail.lock();
+        let mut head = self.head.lock();
+        tail.next = head.next;
+        tail.usable = 0;
+        head.usable = 0;
         self.pushed.store(self.popped(), SeqCst);
         *self.failure.lock() = None;
         self.enter_phase(self.epoch().0 + 2);

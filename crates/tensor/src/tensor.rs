@@ -277,7 +277,11 @@ impl Tensor {
 
 #[cold]
 fn unreadable(device: Device) -> Error {
-    if device.is_host() {
+    if device == Device::Pinned {
+        anyhow!(
+            "pinned memory cannot be read after a fork or a device's failure, or as invalid bools"
+        )
+    } else if device.is_host() {
         anyhow!("a bool tensor holds a byte other than 0 or 1")
     } else {
         crate::__private::NeedsHost::because(format_args!(

@@ -56,7 +56,8 @@ impl Workspace {
     }
 
     fn forward(&self, source: &Self, names: &[(&str, &str)], skip_defined: bool) -> Result<()> {
-        let (here, there) = (&self.0.scope, &source.0.scope);
+        let here = &self.0.scope;
+        let there = &source.0.scope;
         ensure!(
             !reaches(there, here),
             "cannot forward blobs from a workspace that itself sees this one"
@@ -102,7 +103,8 @@ fn as_strs(names: &[(impl AsRef<str>, impl AsRef<str>)]) -> Vec<(&str, &str)> {
 
 /// Whether a lookup in `from` can arrive at `to`. A cycle would leak, and could loop for ever.
 fn reaches(from: &Arc<Scope>, to: &Arc<Scope>) -> bool {
-    let (mut pending, mut seen) = (vec![Arc::clone(from)], HashSet::new());
+    let mut pending = vec![Arc::clone(from)];
+    let mut seen = HashSet::new();
     while let Some(scope) = pending.pop() {
         if seen.insert(Arc::as_ptr(&scope)) {
             pending.extend(scope.parent.clone());

@@ -1,4 +1,8 @@
 //! Threads for work that may block.
+//!
+//! Jobs wait in one queue, under one lock. A new job wakes an idle thread if one is not yet spoken
+//! for, and otherwise starts a thread. The arithmetic inside an operator uses another pool, which
+//! belongs to the kernels.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -101,11 +105,13 @@ mod tests {
 
     #[test]
     fn jobs_that_wait_for_each_other_all_run() {
-        let (pool, barrier, (done, results)) =
-            (ThreadPool::default(), Arc::new(Barrier::new(8)), mpsc::channel());
+        let pool = ThreadPool::default();
+        let barrier = Arc::new(Barrier::new(8));
+        let (done, results) = mpsc::channel();
         for _round in 0..3 {
             for _ in 0..8 {
-                let (barrier, done) = (Arc::clone(&barrier), done.clone());
+                let barrier = Arc::clone(&barrier);
+                let done = done.clone();
                 pool.spawn(move || done.send(barrier.wait().is_leader()).unwrap()).unwrap();
             }
             assert_eq!(results.iter().take(8).filter(|&leader| leader).count(), 1);

@@ -123,7 +123,8 @@ impl PlanRunner {
         }
 
         let bars = Arc::new(StepBars::new());
-        let (on_progress, on_warning) = (bars.clone(), bars.clone());
+        let on_progress = bars.clone();
+        let on_warning = bars.clone();
         let options = PlanOptions::new()
             .stop_on_signals(true)
             .stall_timeout(Some(self.stall_timeout).filter(|timeout| !timeout.is_zero()))

@@ -55,7 +55,8 @@ impl Run {
             session.feed(&name, &tensor)?;
         }
         session.run()?;
-        let (mut results, mut seen) = (NamedTensors::new(), HashSet::new());
+        let mut results = NamedTensors::new();
+        let mut seen = HashSet::new();
         for (name, tensor) in predictor.outputs().iter().zip(session.outputs()?) {
             // A net may declare an output twice.
             if seen.insert(name) {

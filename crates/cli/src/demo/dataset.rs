@@ -43,7 +43,8 @@ impl Dataset {
             Images::parse(&images, &labels, 255.0)
                 .with_context(|| format!("cannot use the `{part}` files in {}", folder.display()))
         };
-        let (train, test) = (part("train")?, part("t10k")?);
+        let train = part("train")?;
+        let test = part("t10k")?;
         let [expected, found] = [&train, &test].map(|images| [images.height, images.width]);
         ensure!(
             expected == found,

@@ -21,7 +21,9 @@ impl LeNet {
         // Small images would be used up by unpadded windows of five.
         let (kernel, pad, hidden) = if height.min(width) >= 20 { (5, 0, 500) } else { (3, 1, 128) };
         let mut net = Self { init: NetDef::new("init"), layers: Vec::new(), params: Vec::new() };
-        let (mut input, mut size, mut depth) = (INPUT, [height, width], 1);
+        let mut input = INPUT;
+        let mut size = [height, width];
+        let mut depth = 1;
         let blocks = [("conv1", "pool1", "relu1", 20), ("conv2", "pool2", "relu2", 50)];
         for (conv, pooled, rectified, channels) in blocks {
             let convolve = net
@@ -35,7 +37,8 @@ impl LeNet {
             );
             net.layers.push(OperatorDef::new("Relu", [pooled], [rectified]));
             input = rectified;
-            (size, depth) = (size.map(|side| (side + 2 * pad - kernel).div_ceil(2)), channels);
+            size = size.map(|side| (side + 2 * pad - kernel).div_ceil(2));
+            depth = channels;
         }
         let first = net.weighted("FC", input, "fc1", &[hidden, size[0] * size[1] * depth]);
         let last = net.weighted("FC", "fc1", SCORES, &[classes, hidden]);

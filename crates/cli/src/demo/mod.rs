@@ -52,9 +52,11 @@ impl Demo {
         let scratch = tempfile::tempdir()?;
         let folder = self.output.as_deref().unwrap_or(scratch.path());
 
-        let (images, epochs) = (&dataset.train, self.epochs.unwrap_or(epochs));
+        let images = &dataset.train;
+        let epochs = self.epochs.unwrap_or(epochs);
         let model = LeNet::new(images.height, images.width, dataset.classes())?;
-        let (workspace, device) = (Workspace::new(), global.device.unwrap_or_default());
+        let workspace = Workspace::new();
+        let device = global.device.unwrap_or_default();
         if ranks::is_first() {
             fs::create_dir_all(folder)
                 .with_context(|| format!("cannot make {}", folder.display()))?;
@@ -65,7 +67,8 @@ impl Demo {
                 images.len()
             );
         }
-        let (batch_size, training_start) = (self.batch_size.into(), Instant::now());
+        let batch_size = self.batch_size.into();
+        let training_start = Instant::now();
         Training { model: &model, images, epochs, batch_size, device, job }.run(&workspace)?;
         let speed =
             images.len() as f64 * f64::from(epochs) / training_start.elapsed().as_secs_f64();
@@ -77,8 +80,10 @@ impl Demo {
         save(&workspace, &model, folder)?;
         let [init, predict] = MODEL_FILES.map(|name| NetDef::read(folder.join(name)));
         let predictor = PredictorOptions::new().device(device).load(init?, predict?)?;
-        let (correct, total) = (count_correct(&predictor, &dataset.test)?, dataset.test.len());
-        let (accuracy, seconds) = (correct as f64 / total as f64, start.elapsed().as_secs_f64());
+        let correct = count_correct(&predictor, &dataset.test)?;
+        let total = dataset.test.len();
+        let accuracy = correct as f64 / total as f64;
+        let seconds = start.elapsed().as_secs_f64();
         if global.json {
             return terminal::print_json(&json!({
                 "accuracy": accuracy,

@@ -41,7 +41,8 @@ impl Training<'_> {
             .device(self.device)
             .build()?;
         workspace.create_blob(QUEUE).write().set(queue.reader());
-        let (plan, producer) = (self.plan()?, queue.producer());
+        let plan = self.plan()?;
+        let producer = queue.producer();
 
         let bars = Arc::new(StepBars::new());
         let shown = Arc::clone(&bars);
@@ -76,8 +77,8 @@ impl Training<'_> {
     }
 
     fn plan(&self) -> Result<PlanDef> {
-        let (epochs, batches) =
-            (i64::from(self.epochs), self.images.len().div_ceil(self.batch_size) as i64);
+        let epochs = i64::from(self.epochs);
+        let batches = self.images.len().div_ceil(self.batch_size) as i64;
         let mut init = self.model.init.clone();
         let mut train = NetDef::new("train").with_op(OperatorDef::new(
             "DequeueBlobs",

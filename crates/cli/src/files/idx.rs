@@ -12,7 +12,8 @@ pub(crate) fn parse<const RANK: usize>(file: &[u8]) -> Result<([usize; RANK], &[
     };
     ensure!(usize::from(*rank) == RANK, "expected {RANK} dimensions, found {rank}");
     let shape = std::array::from_fn(|axis| u32::from_be_bytes(sizes[axis]) as usize);
-    let (expected, found) = (element_count(&shape)?, elements.len());
+    let expected = element_count(&shape)?;
+    let found = elements.len();
     ensure!(expected == found, "shape {shape:?} needs {expected} bytes, found {found}");
     Ok((shape, elements))
 }

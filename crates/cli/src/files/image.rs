@@ -144,8 +144,8 @@ impl ImageOptions {
 
     /// A batch of one picture.
     pub(crate) fn read(&self, bytes: &[u8]) -> Result<Tensor> {
-        let (channels, layout) =
-            (self.channels.unwrap_or(Channels::Bgr), self.layout.unwrap_or(Layout::Nchw));
+        let channels = self.channels.unwrap_or(Channels::Bgr);
+        let layout = self.layout.unwrap_or(Layout::Nchw);
         let mut picture = decode(bytes)?;
         if let Some((width, height)) = self.size {
             if self.crop {
@@ -159,8 +159,9 @@ impl ImageOptions {
         }
 
         let sources = channels.sources();
-        let (width, height, count) =
-            (picture.width() as usize, picture.height() as usize, sources.len());
+        let width = picture.width() as usize;
+        let height = picture.height() as usize;
+        let count = sources.len();
         let normalization = self.normalization(count)?;
         let mut values = vec![0.0; width * height * count];
         for (position, pixel) in picture.pixels().enumerate() {
@@ -207,7 +208,8 @@ impl ImageOptions {
                 pixel[target] = to_byte(value / scale + mean);
             }
             if channels == Channels::Gray {
-                (pixel[1], pixel[2]) = (pixel[0], pixel[0]);
+                pixel[1] = pixel[0];
+                pixel[2] = pixel[0];
             }
         }
         Ok(picture)
@@ -268,9 +270,10 @@ fn is_truncated_jpeg(bytes: &[u8]) -> bool {
 
 /// The largest centred part whose width is `aspect` times its height.
 fn cropped(picture: &DynamicImage, aspect: f64) -> DynamicImage {
-    let (width, height) = (picture.width(), picture.height());
+    let width = picture.width();
+    let height = picture.height();
     let fit = |wanted: f64, most: u32| (wanted.round() as u32).min(most).max(1);
-    let (kept_width, kept_height) =
-        (fit(f64::from(height) * aspect, width), fit(f64::from(width) / aspect, height));
+    let kept_width = fit(f64::from(height) * aspect, width);
+    let kept_height = fit(f64::from(width) / aspect, height);
     picture.crop_imm((width - kept_width) / 2, (height - kept_height) / 2, kept_width, kept_height)
 }

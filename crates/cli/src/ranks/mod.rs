@@ -20,7 +20,8 @@ pub(crate) fn is_first() -> bool {
 /// An error leaves the job unfinished, which has the launcher end the other ranks.
 pub(crate) fn in_job(command: impl FnOnce(&Job) -> Result<()>) -> Result<()> {
     let job = Job::join()?;
-    let (rank, size) = (*RANK.get_or_init(|| job.rank()), job.size());
+    let rank = *RANK.get_or_init(|| job.rank());
+    let size = job.size();
     command(&job).and_then(|()| job.finish()).map_err(|error| match size {
         1 => error,
         _ => error.context(format!("rank {rank} of {size} failed")),

@@ -45,7 +45,8 @@ fn queue(capacity: u64) -> String {
 const NOTHING: &str = "type: 'CreateMutex' output: 'y'";
 
 fn nested_steps(levels: usize) -> String {
-    let (open, close) = ("substep { ".repeat(levels - 1), "}".repeat(levels - 1));
+    let open = "substep { ".repeat(levels - 1);
+    let close = "}".repeat(levels - 1);
     plan(NOTHING, &format!("{open} network: 'net' {close}"))
 }
 

@@ -23,7 +23,8 @@ fn mpirun(folder: &Folder, ranks: &str, arguments: &str) -> (bool, String, Strin
 #[test]
 fn the_demo_on_two_ranks_learns_as_on_one_and_reports_once() {
     // Of 1,437 images, the last batch then has one, which leaves a rank without.
-    let (folder, demo) = (Folder::new(), "demo --epochs 6 --batch-size 359");
+    let folder = Folder::new();
+    let demo = "demo --epochs 6 --batch-size 359";
     let (succeeded, stdout, stderr) = mpirun(&folder, "2", &format!("{demo} --json"));
     assert!(succeeded, "{stderr}");
     let result: Value = serde_json::from_str(&stdout).unwrap();

@@ -1,4 +1,8 @@
 //! Convolution. One group is unfolded into columns for cuBLAS; several are computed directly.
+//!
+//! Unfolding (im2col) copies the elements under each position of the window into one column of a
+//! matrix, which makes the convolution and both of its gradients matrix products. A batch is
+//! unfolded in parts, to bound the scratch memory.
 
 use anyhow::Result;
 use doppio_function_registry::{BufferArg, BufferMut, register_function};

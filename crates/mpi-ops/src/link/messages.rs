@@ -56,9 +56,8 @@ impl Link {
     /// Waits for every rank to leave. One that has more to exchange with this gets an error instead
     /// of waiting for ever, and so does this one if it was sent something that it never took.
     pub(crate) fn leave(&mut self) -> Result<()> {
-        let (Ok(comm), own) = (with_peers(&self.communicator), self.place.rank) else {
-            return Ok(());
-        };
+        let Ok(comm) = with_peers(&self.communicator) else { return Ok(()) };
+        let own = self.place.rank;
         for rank in (0..self.place.size).filter(|&rank| rank != own) {
             self.send(rank as Rank, FAREWELL, &[])?;
         }

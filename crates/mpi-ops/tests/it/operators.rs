@@ -74,7 +74,8 @@ fn collectives_combine_every_rank() {
 #[test]
 fn the_parallel_executor_keeps_collectives_in_order() {
     let launcher = Launcher::of(|job, _| {
-        let (workspace, mut net) = (with_world()?, NetDef::new("net").with_type("dag"));
+        let workspace = with_world()?;
+        let mut net = NetDef::new("net").with_type("dag");
         net.set_arg("num_workers", 4);
         let names = ["a", "b", "c", "d"];
         for (value, name) in names.into_iter().enumerate() {

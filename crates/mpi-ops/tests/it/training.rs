@@ -56,7 +56,8 @@ fn a_mean_of_any_length_is_exact_and_ignores_a_rank_without_weight() {
         // These weights and terms leave nothing to round.
         let term = |rank: usize, at: usize| (at % 1009 * (rank + 1)) as f32;
         for weights in [[1, 2, 5], [0, 1, 3], [3, 0, 1], [0, 0, 1]] {
-            let (weight, total) = (weights[job.rank()], weights.iter().sum::<i64>() as f32);
+            let weight = weights[job.rank()];
+            let total = weights.iter().sum::<i64>() as f32;
             workspace.feed(DataParallel::WEIGHT, Tensor::scalar(weight));
             for len in [0, 1, 16, 17, 49, 3100, 300_007, 5] {
                 let own = |at| if weight == 0 { f32::NAN } else { term(job.rank(), at) };
@@ -80,7 +81,8 @@ fn a_mean_of_any_length_is_exact_and_ignores_a_rank_without_weight() {
 fn ranks_with_unequal_numbers_of_batches_use_them_all() {
     let launcher = Launcher::of(|job, _| {
         let model = Model::new(Some(job), "simple", 3)?.started()?;
-        let (counts, share) = ([6, 4, 1], BATCH / 3);
+        let counts = [6, 4, 1];
+        let share = BATCH / 3;
         let queue = BlobsQueue::new("queue", 6, FIELDS.len())?;
         for first in (0..counts[job.rank()]).map(|step| step * BATCH + job.rank() * share) {
             queue.push(&mut examples(first..first + share)?.map(Blob::from), Wait::forever())?;

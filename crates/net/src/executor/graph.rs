@@ -1,4 +1,10 @@
 //! Which operators must wait for which, and the chains that they form.
+//!
+//! Two operators depend on each other if they use one blob and at least one of them writes it: the
+//! read-after-write, write-after-read and write-after-write hazards of a processor. A partial
+//! transitive reduction then drops edges that other paths imply. Finally, an operator that is the
+//! only child of its only parent joins that parent's chain, so that a straight run of operators is
+//! scheduled once.
 
 use std::collections::HashMap;
 
@@ -24,7 +30,8 @@ pub(super) fn chains(workspace: &Workspace, def: &NetDef, nodes: Vec<Node>) -> V
     let mut child_counts = vec![0usize; nodes.len()];
     parents.iter().flatten().for_each(|&parent| child_counts[parent] += 1);
 
-    let (mut runs, mut run_of) = (Vec::<Vec<Node>>::new(), Vec::<usize>::new());
+    let mut runs = Vec::<Vec<Node>>::new();
+    let mut run_of = Vec::<usize>::new();
     for (node, parents) in nodes.into_iter().zip(&parents) {
         let continues = |first: &Node| {
             !first.may_wait() && !node.may_wait() && first.label.device == node.label.device

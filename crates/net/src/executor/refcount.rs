@@ -25,7 +25,8 @@ fn last_uses(def: &NetDef) -> HashMap<&str, usize> {
     let nested = def.op.iter().flat_map(nested_nets).flat_map(NetDef::all_ops);
     let mut kept: HashSet<_> =
         nested.flat_map(|op| &op.input).chain(&def.external_output).collect();
-    let (mut written, mut last_uses) = (HashSet::new(), HashMap::new());
+    let mut written = HashSet::new();
+    let mut last_uses = HashMap::new();
     for (position, op) in def.op.iter().enumerate() {
         for input in &op.input {
             if !written.contains(input) {

@@ -17,7 +17,8 @@ pub(super) struct Sequential(Vec<Task>);
 
 impl Sequential {
     pub(super) fn new(def: &NetDef, nodes: Vec<Node>) -> Self {
-        let (mut nodes, mut tasks) = (nodes.into_iter().peekable(), Vec::new());
+        let mut nodes = nodes.into_iter().peekable();
+        let mut tasks = Vec::new();
         while let Some(first) = nodes.next() {
             let mut run = vec![first];
             if !run[0].may_wait() {

@@ -52,7 +52,8 @@ impl<'a> Step<'a> {
     fn bind(&self, workspace: &Workspace) -> Result<Body<'a>> {
         let Self { plan, def, .. } = *self;
         let milliseconds = |count: i64| Duration::from_millis(count.max(1).unsigned_abs());
-        let (mut work, mut reporters) = (Vec::new(), Vec::new());
+        let mut work = Vec::new();
+        let mut reporters = Vec::new();
         for substep in &def.substep {
             let step = Work::Step(Self::new(plan, substep, workspace, self.depth + 1)?);
             match substep.run_every_ms {

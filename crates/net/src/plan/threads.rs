@@ -1,4 +1,7 @@
 //! The threads of concurrent substeps and reporters. None outlives its step.
+//!
+//! The threads are scoped, and start together. They share a child of the run's cancellation token,
+//! so the first failure stops the others and becomes the step's error.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -37,7 +40,8 @@ impl Step<'_> {
         cx: &RunContext,
         main: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let (done, ended) = (AtomicBool::new(false), Signal::default());
+        let done = AtomicBool::new(false);
+        let ended = Signal::default();
         let reporter = |thread: usize, cx: &RunContext| {
             let (interval, work) = &reporters[thread];
             let cx = work.on_own_thread(cx);
@@ -77,10 +81,12 @@ impl Step<'_> {
         task: impl Fn(usize, &RunContext) -> Result<()> + Sync,
         main: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let _seats = Seats::take(&self.plan.threads, count)?;
+        let _quota = ThreadQuota::take(&self.plan.threads, count)?;
         let cx = &cx.clone().with_cancel_token(cx.cancel_token().child());
-        let (nesting, first_error) = (Nesting::current(), Mutex::new(None::<Error>));
-        let (running, finished) = (AtomicUsize::new(count), Signal::default());
+        let nesting = Nesting::current();
+        let first_error = Mutex::new(None::<Error>);
+        let running = AtomicUsize::new(count);
+        let finished = Signal::default();
         let record = |outcome: Result<()>| {
             if let Err(error) = outcome {
                 first_error.lock().get_or_insert(error);
@@ -131,21 +137,21 @@ fn exit_if_forked(origin: Origin) {
 }
 
 /// A share of a plan's limit on threads.
-struct Seats<'a> {
+struct ThreadQuota<'a> {
     taken: &'a AtomicUsize,
     count: usize,
 }
 
-impl<'a> Seats<'a> {
+impl<'a> ThreadQuota<'a> {
     fn take(taken: &'a AtomicUsize, count: usize) -> Result<Self> {
         limits::MAX_THREADS.check(count)?;
-        let seats = Self { taken, count };
+        let quota = Self { taken, count };
         limits::MAX_THREADS.check(taken.fetch_add(count, SeqCst) + count)?;
-        Ok(seats)
+        Ok(quota)
     }
 }
 
-impl Drop for Seats<'_> {
+impl Drop for ThreadQuota<'_> {
     fn drop(&mut self) {
         self.taken.fetch_sub(self.count, SeqCst);
     }

@@ -1,4 +1,9 @@
 //! Stopping a run from outside.
+//!
+//! Tokens form a tree in which each points only to its parent, and a token is cancelled if it or
+//! any ancestor is. Every thread that sleeps under the tree is listed at its root, where a
+//! cancellation wakes it. A cause that cannot call `cancel`, such as a signal, is polled instead by
+//! the thread that made the token.
 
 use std::fmt;
 use std::sync::Arc;

@@ -1,4 +1,9 @@
 //! Blocking until another thread makes something possible.
+//!
+//! A waiter first retries for a few microseconds. Then it joins the signal's list of sleepers and
+//! that of its cancellation token, tries once more, and parks. A notification cannot be missed,
+//! because it either precedes that last attempt or finds the waiter in the list. A waiter that
+//! takes a notification and then leaves without acting on it passes it on.
 
 use std::time::{Duration, Instant};
 

@@ -65,7 +65,8 @@ impl Observer for Log {
 #[test]
 fn observers_see_operators_and_nets_until_detached() {
     for executor in EXECUTORS {
-        let (workspace, log) = (Workspace::new(), Arc::<Log>::default());
+        let workspace = Workspace::new();
+        let log = Arc::<Log>::default();
         let net = workspace
             .create_net(&net("net", &["Count -> a", "Mix a -> b"]).with_type(executor))
             .unwrap();
@@ -82,7 +83,8 @@ fn observers_see_operators_and_nets_until_detached() {
 fn a_cancelled_wait_is_observed_and_blames_no_operator() {
     for executor in EXECUTORS {
         promptly(move || {
-            let ((workspace, gate), log) = (gated(), Arc::<Log>::default());
+            let (workspace, gate) = gated();
+            let log = Arc::<Log>::default();
             let cancel = CancelToken::polling(move || gate.arrived() == 1);
             let cx =
                 RunContext::new(&workspace).with_cancel_token(cancel).with_observer(log.clone());

@@ -38,7 +38,8 @@ fn workspace() -> Workspace {
 fn an_operator_that_cannot_work_in_place_sees_its_old_inputs() {
     let workspace = workspace();
     workspace.create_net(&net("net", &["Mix a b a -> b a"])).unwrap();
-    let (mut a, mut b) = (2, 5);
+    let mut a = 2;
+    let mut b = 5;
     for _ in 0..3 {
         workspace.run_net("net").unwrap();
         b = (a * 31 + b) * 31 + a;

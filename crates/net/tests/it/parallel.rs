@@ -77,7 +77,8 @@ fn control_inputs_and_ordered_operators_wait_their_turn() {
         [(net("", &["Meet gate -> a", "Meet gate"]), 2), (controlled, 1), (ordered, 1)]
     {
         let (workspace, gate) = gated();
-        let (seen, polls) = (gate.clone(), std::sync::atomic::AtomicUsize::new(0));
+        let seen = gate.clone();
+        let polls = std::sync::atomic::AtomicUsize::new(0);
         let cancel = doppio_net::CancelToken::polling(move || {
             seen.arrived() >= arrivals
                 && polls.fetch_add(1, std::sync::atomic::Ordering::Relaxed) == 3

@@ -20,8 +20,8 @@ fn group(substeps: impl Into<Vec<ExecutionStep>>) -> ExecutionStep {
 
 fn plan(steps: impl Into<Vec<ExecutionStep>>) -> PlanDef {
     let execution_step = steps.into();
-    let (mut pending, mut lines) =
-        (Vec::from_iter(&execution_step), std::collections::BTreeSet::new());
+    let mut pending = Vec::from_iter(&execution_step);
+    let mut lines = std::collections::BTreeSet::new();
     while let Some(step) = pending.pop() {
         lines.extend(step.network.iter().chain(&step.report_net));
         pending.extend(&step.substep);
@@ -86,7 +86,8 @@ fn instances_run_at_once_in_shared_or_own_workspaces() {
 #[test]
 fn child_workspaces_are_numbered_by_node() {
     let root = "numbered";
-    let (workspace, (ids, add)) = (Workspace::with_root_folder(root), collector());
+    let workspace = Workspace::with_root_folder(root);
+    let (ids, add) = collector();
     workspace.feed("NODE_ID", Tensor::scalar(2));
     let options = PlanOptions::new().on_progress(move |_| {
         Workspace::for_each(|workspace| {
@@ -130,7 +131,8 @@ fn reporters_run_periodically_and_once_at_the_end() {
 
 #[test]
 fn callbacks_steer_and_follow_every_depth() {
-    let (workspace, (seen, add)) = (Workspace::new(), collector());
+    let workspace = Workspace::new();
+    let (seen, add) = collector();
     let options =
         PlanOptions::new().should_continue(|iteration| iteration < 2).on_progress(move |at| {
             add(&format!("{} {} {}/{}", at.depth(), at.step(), at.done(), at.total().unwrap()));

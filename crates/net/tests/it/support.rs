@@ -105,7 +105,8 @@ fn meet(inputs: &[BlobHandle], count: i64, cx: &RunContext) -> Result<()> {
 
 /// A workspace with a blob `gate`.
 pub(crate) fn gated() -> (Workspace, Arc<Gate>) {
-    let (workspace, gate) = (Workspace::new(), Arc::<Gate>::default());
+    let workspace = Workspace::new();
+    let gate = Arc::<Gate>::default();
     workspace.create_blob("gate").write().set(Arc::clone(&gate));
     (workspace, gate)
 }

@@ -11,7 +11,8 @@ fn wait_in_vain(wait: Wait) -> anyhow::Error {
 #[test]
 fn cancellation_reaches_descendants_but_not_parents() {
     let parent = CancelToken::new();
-    let (child, sibling) = (parent.child(), parent.child());
+    let child = parent.child();
+    let sibling = parent.child();
     let grandchild = sibling.child();
     child.cancel();
     assert!(child.check().is_err() && parent.check().is_ok() && sibling.check().is_ok());

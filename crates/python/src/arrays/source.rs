@@ -34,7 +34,8 @@ impl ArraySource {
             Err(_) => (as_array(value)?, Vec::new()),
         };
         let descr = array.dtype();
-        let (dtype, shape) = (dtype_of(&descr)?, Shape::from_slice(array.shape()));
+        let dtype = dtype_of(&descr)?;
+        let shape = Shape::from_slice(array.shape());
         let elements = if dtype == DType::String {
             Elements::Strings(strings(&array)?)
         } else {
@@ -51,8 +52,8 @@ impl ArraySource {
             // Gathering into pinned memory saves a copy, but that memory is cached for good.
             const MAX_PINNED_BYTES: usize = 64 << 20;
             tensor.resize_on(device, self.dtype, &self.shape)?;
-            let (mut staged, is_small) =
-                (Tensor::default(), tensor.size_bytes() <= MAX_PINNED_BYTES);
+            let mut staged = Tensor::default();
+            let is_small = tensor.size_bytes() <= MAX_PINNED_BYTES;
             self.copy_into(&mut staged, if is_small { Device::Pinned } else { Device::Cpu })?;
             return tensor.copy_on(device, &staged);
         }

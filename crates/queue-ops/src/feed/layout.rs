@@ -54,7 +54,8 @@ impl FeedQueueBuilder {
     }
 
     pub(super) fn check(&self, batch: &[&dyn FeedSource]) -> Result<()> {
-        let (expected, found) = (self.fields.len(), batch.len());
+        let expected = self.fields.len();
+        let found = batch.len();
         ensure!(expected == found, "expected {expected} fields, found {found}");
         let mut first_sized = None;
         for (index, (field, source)) in self.fields.iter().zip(batch).enumerate() {
@@ -74,7 +75,8 @@ impl FeedQueueBuilder {
 
 impl Field {
     fn check(&self, source: &dyn FeedSource) -> Result<()> {
-        let (expected, found) = (&self.shape, source.shape());
+        let expected = &self.shape;
+        let found = source.shape();
         let fits = |(&declared, &size): (&i64, &usize)| declared == -1 || declared == size as i64;
         ensure!(
             expected.len() == found.len() && expected.iter().zip(found).all(fits),

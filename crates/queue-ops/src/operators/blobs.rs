@@ -55,7 +55,8 @@ fn create(cx: &OpContext) -> Result<impl Operator + use<>> {
     let names = cx.arg_or("field_names", Vec::<Vec<u8>>::new())?.len();
     ensure!(names == 0 || names == fields, "expected {fields} `field_names`, found {names}");
     Ok(move |io: &mut Io| {
-        let (name, blob) = (io.output_name(0), io.output_blob(0));
+        let name = io.output_name(0);
+        let blob = io.output_blob(0);
         ensure!(!unique || readable_queue(blob).is_err(), "a queue called `{name}` already exists");
         blob.set(BlobsQueue::new(name, capacity, fields)?);
         Ok(())
@@ -95,7 +96,8 @@ impl Outputs {
         wait: Wait,
     ) -> Result<()> {
         let (queue, reason) = input.get()?;
-        let (channel, fields) = (queue.channel(), &self.fields);
+        let channel = queue.channel();
+        let fields = &self.fields;
         channel.check_fields(fields.len())?;
         let call = channel.call(wait, reason);
         let moved = if records == 1 {
@@ -119,7 +121,8 @@ struct Enqueue {
 
 impl Enqueue {
     fn new(cx: &OpContext, safe: bool) -> Result<Self> {
-        let (expected, found) = (cx.inputs().len() - usize::from(!safe), cx.outputs().len());
+        let expected = cx.inputs().len() - usize::from(!safe);
+        let found = cx.outputs().len();
         ensure!(expected == found, "expected {expected} outputs, found {found}");
         let queue = QueueInput::new(cx, 0, pushing, readable_queue);
         Ok(Self { queue, outputs: Outputs::new(cx, safe) })
@@ -129,7 +132,8 @@ impl Enqueue {
 impl ControlOperator for Enqueue {
     fn run(&mut self, cx: &RunContext) -> Result<()> {
         let (queue, reason) = self.queue.get()?;
-        let (channel, fields) = (queue.channel(), &self.outputs.fields);
+        let channel = queue.channel();
+        let fields = &self.outputs.fields;
         channel.check_fields(fields.len())?;
         let call = channel.call(cx.wait(), reason);
         let moved = channel.push(call, || {
@@ -182,7 +186,8 @@ struct Sample {
 
 impl Sample {
     fn new(cx: &OpContext) -> Result<Self> {
-        let (count, outputs) = (cx.inputs().len(), Outputs::new(cx, true));
+        let count = cx.inputs().len();
+        let outputs = Outputs::new(cx, true);
         let weights = cx.arg::<Vec<f64>>("weights")?.filter(|weights| !weights.is_empty());
         let weights = weights.unwrap_or_else(|| vec![1.0; count]);
         ensure!(weights.len() == count, "expected {count} `weights`, found {}", weights.len());

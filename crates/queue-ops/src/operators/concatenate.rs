@@ -13,7 +13,8 @@ pub(super) fn concatenate(records: &[Record], field: usize, target: &mut Tensor)
     for record in &records[1..] {
         let part = record[field].tensor()?;
         target.append(part)?;
-        let (expected, found) = (levels.len(), part.offsets().len());
+        let expected = levels.len();
+        let found = part.offsets().len();
         ensure!(expected == found, "expected {expected} levels of sequence offsets, found {found}");
         for (level, starts) in levels.iter_mut().zip(part.offsets()) {
             let end = level[level.len() - 1];

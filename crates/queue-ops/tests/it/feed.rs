@@ -24,7 +24,8 @@ fn drain(queue: &FeedQueue) -> Vec<i32> {
 fn a_bad_batch_is_refused_whole_naming_the_field() {
     let queue =
         FeedQueue::builder(2).field(&[-1, 3], DType::F32).field(&[-1], None).build().unwrap();
-    let (rows, labels) = (Array2::<f32>::zeros((2, 3)), Array1::<u8>::zeros(2));
+    let rows = Array2::<f32>::zeros((2, 3));
+    let labels = Array1::<u8>::zeros(2);
     let cases: [(&[&dyn FeedSource], _); 5] = [
         (&[&rows], "expected 2 fields, found 1"),
         (&[&rows.t(), &labels], "field 0: expected shape [-1, 3], found [3, 2]"),
@@ -67,7 +68,8 @@ fn bad_declarations_are_refused() {
 fn each_of_a_hundred_epochs_gives_exactly_its_own_records() {
     let queue = queue(3);
     for epoch in 0..100 {
-        let (producer, records) = (queue.producer(), epoch * 10..epoch * 10 + epoch % 10);
+        let producer = queue.producer();
+        let records = epoch * 10..epoch * 10 + epoch % 10;
         let expected = Vec::from_iter(records.clone());
         std::thread::spawn(move || {
             records.map(|value| array![value]).try_for_each(|row| producer.push(&[&row], PATIENTLY))
@@ -92,7 +94,8 @@ fn reopening_discards_records_and_shuts_out_the_old_producer() {
 
 #[test]
 fn consumers_get_the_records_and_then_the_producers_error() {
-    let (queue, workspace) = (queue(4), Workspace::new());
+    let queue = queue(4);
+    let workspace = Workspace::new();
     workspace.create_blob("q").write().set(queue.reader());
     (0..2).for_each(|value| queue.push(&[&array![value]], NOW).unwrap());
     queue.close_with_error(anyhow!("bad file"));
@@ -126,7 +129,8 @@ fn it_closes_when_either_side_is_gone() {
 
 #[test]
 fn a_holder_is_initialised_once_and_read_through() {
-    let (holder, workspace) = (FeedQueueHolder::default(), Workspace::new());
+    let holder = FeedQueueHolder::default();
+    let workspace = Workspace::new();
     workspace.create_blob("q").write().set(holder.clone());
     workspace.create_net(&crate::net("net", &["DequeueBlobs q -> x"])).unwrap();
     assert!(message(workspace.run_net("net")).contains("no feed queue yet"));
@@ -139,7 +143,8 @@ fn a_holder_is_initialised_once_and_read_through() {
 
 #[test]
 fn the_report_blames_the_side_that_is_waited_for() {
-    let (queue, workspace) = (queue(1), Workspace::new());
+    let queue = queue(1);
+    let workspace = Workspace::new();
     workspace.create_blob("q").write().set(queue.clone());
     let briefly = Wait::at_most(std::time::Duration::from_millis(5));
     assert_eq!(queue.stats().bottleneck(), None);

@@ -65,7 +65,8 @@ fn the_first_error_is_returned_and_the_queues_still_work() {
         BLOCKING.iter().flat_map(|line| [(line, "FailSoon"), (line, "FailSoon -> z")])
     {
         for create_workspace in [false, true] {
-            let (workspace, alive) = (workspace(), Arc::new(()));
+            let workspace = workspace();
+            let alive = Arc::new(());
             let held = Arc::clone(&alive);
             let options = PlanOptions::new().stall_timeout(Duration::from_secs(5)).should_continue(move |_| {
                 thread_local!(static HELD: std::cell::OnceCell<Arc<()>> = const { std::cell::OnceCell::new() });

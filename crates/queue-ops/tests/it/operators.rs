@@ -36,7 +36,8 @@ fn records_of_any_type_move_without_a_copy_and_buffers_come_back() {
         |name| workspace.blob(name).unwrap().read().tensor().unwrap().bytes().unwrap().as_ptr();
     workspace.create_blob("s").write().set("text");
     workspace.feed("y", vector(&[9]));
-    let (sent, old) = (address("x"), address("y"));
+    let sent = address("x");
+    let old = address("y");
     run(
         &workspace,
         &["EnqueueBlobs q x s -> x s", "DequeueBlobs q -> y t", "EnqueueBlobs q x s -> x s"],

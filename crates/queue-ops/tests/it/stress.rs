@@ -56,7 +56,8 @@ const ROUNDS: u32 = 200;
 
 /// One producer's or consumer's life: the values that it moved.
 fn work(queue: &dyn Queue, id: u32, seed: u64, tokens: &[CancelToken]) -> Vec<u32> {
-    let (mut random, mut moved) = (SmallRng::seed_from_u64(seed + u64::from(id)), Vec::new());
+    let mut random = SmallRng::seed_from_u64(seed + u64::from(id));
+    let mut moved = Vec::new();
     for value in id * ROUNDS..(id + 1) * ROUNDS {
         let timeout =
             random.random_bool(0.1).then(|| Duration::from_micros(random.random_range(0..200)));
@@ -111,7 +112,8 @@ fn random_closes_cancels_and_timeouts_lose_and_repeat_no_record() {
     let mut records = 0;
     for seed in 0..40 {
         let mut random = SmallRng::seed_from_u64(seed);
-        let (capacity, threads) = (random.random_range(1..20), random.random_range(2..13));
+        let capacity = random.random_range(1..20);
+        let threads = random.random_range(2..13);
         records += stress(&BlobsQueue::new("q", capacity, 1).unwrap(), threads, seed);
         records += stress(&RebatchingQueue::new("q", capacity, 1).unwrap(), threads, seed);
     }
