@@ -38,7 +38,18 @@ impl BlobHandle {
     /// Waits until nothing uses the blob, and locks it for writing.
     #[inline]
     pub fn write(&self) -> BlobWrite<'_> {
-        let guard = self.0.blob.write();
+        self.count_write(self.0.blob.write())
+    }
+
+    /// Like [`write`](Self::write), but cheaper, for a thread that already makes forks wait.
+    #[doc(hidden)]
+    #[inline]
+    pub fn write_nested(&self) -> BlobWrite<'_> {
+        self.count_write(self.0.blob.write_nested())
+    }
+
+    #[inline]
+    fn count_write<'a>(&self, guard: RwLockWriteGuard<'a, Blob>) -> BlobWrite<'a> {
         self.0.version.store(self.version() + 1, Relaxed);
         BlobWrite(guard)
     }

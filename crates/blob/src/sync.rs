@@ -24,4 +24,9 @@ impl RwLock<Blob> {
     pub(crate) fn write(&self) -> RwLockWriteGuard<'_, Blob> {
         self.0.write_or(Blob::lost_in_fork)
     }
+
+    #[inline]
+    pub(crate) fn write_nested(&self) -> RwLockWriteGuard<'_, Blob> {
+        self.0.write_nested_or(Blob::lost_in_fork)
+    }
 }

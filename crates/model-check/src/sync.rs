@@ -30,6 +30,10 @@ impl<T> RwLock<T> {
         self.0.read().unwrap()
     }
 
+    pub(crate) fn write_nested(&self) -> RwLockWriteGuard<'_, T> {
+        self.write()
+    }
+
     pub(crate) fn write(&self) -> RwLockWriteGuard<'_, T> {
         self.0.write().unwrap()
     }

@@ -106,6 +106,7 @@ impl Node {
         self.wiring.locks.iter().map(|(blob, output)| (blob.clone(), output.is_some()))
     }
 
+    /// Unless it may wait, the caller makes forks wait until this returns.
     #[inline]
     pub(crate) fn run(&mut self, cx: &RunContext) -> Result<()> {
         let start = cx.is_observed().then(Instant::now);

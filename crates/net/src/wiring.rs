@@ -61,7 +61,7 @@ impl Wiring {
         Self { locks: writers.into_iter().collect(), inputs, swapped, output_count: outputs.len() }
     }
 
-    /// Takes every lock. Write locks go by output position.
+    /// Takes every lock. Write locks go by output position. The caller makes forks wait.
     #[inline(always)]
     pub(crate) fn lock<'a>(
         &'a self,
@@ -71,7 +71,7 @@ impl Wiring {
         let mut read_count = 0;
         for (blob, output) in &self.locks {
             if let Some(output) = *output {
-                writes[output] = Some(blob.write());
+                writes[output] = Some(blob.write_nested());
             } else {
                 reads[read_count] = Some(blob.read());
                 read_count += 1;

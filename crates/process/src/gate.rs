@@ -127,7 +127,7 @@ pub struct ForkGuard {
 }
 
 /// Waits for a fork that has begun, and makes later ones wait. Every exclusive lock does this.
-#[inline]
+#[inline(always)]
 pub fn delay_fork() -> ForkGuard {
     let slot = Slot::own();
     match slot.guards.load(Relaxed) {

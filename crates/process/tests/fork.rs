@@ -194,6 +194,17 @@ fn a_child_does_not_listen_for_signals_because_its_parent_does() {
 }
 
 #[test]
+fn the_forking_thread_may_read_again_what_it_is_reading() {
+    let lock = RwLock::new(7);
+    let mut held = Some(lock.read());
+    assert!(passes_in_child(|| {
+        assert_eq!(*lock.read(), 7);
+        drop(held.take());
+        assert_eq!(*lock.write(), 7);
+    }));
+}
+
+#[test]
 fn the_forking_thread_keeps_its_own_lock() {
     let mutex = Mutex::new(7);
     let mut held = Some(mutex.lock());

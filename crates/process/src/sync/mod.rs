@@ -10,6 +10,9 @@
 //! - A lock whose exclusive holder the fork could not wait for is *abandoned*. Its data may be half
 //!   written, so it is never read or dropped. Methods that end in `_or` replace it, `checked_lock`
 //!   fails, and the plain ones panic. Use those only for locks that are held briefly.
+//!
+//! The thread that forks may hold guards, and drop them in the child. Until it has, no other code in
+//! the child may write the data that they guard, as the child takes them for a dead thread's.
 
 mod lazy;
 mod mutex;

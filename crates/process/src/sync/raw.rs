@@ -1,7 +1,7 @@
 //! A reader-writer lock in one word, which knows the process that its holders belong to.
 //!
 //! The word carries the generation of the process that last used it (see [`Origin`]). Taking a free
-//! lock is one compare-and-swap, which also compares the generation. A word from an older
+//! lock is one atomic instruction, which also checks the generation. A word from an older
 //! generation describes threads that no longer exist, so the first user in the child clears it.
 //!
 //! A thread that finds the lock taken spins briefly and then sleeps on a condition variable, picked
@@ -55,6 +55,14 @@ impl Access {
         }
     }
 
+    /// The bits that count holders of this kind.
+    const fn holders(self) -> u64 {
+        match self {
+            Self::Shared => READERS,
+            Self::Exclusive => WRITER,
+        }
+    }
+
     /// The holders that it must wait for.
     const fn conflicts(self) -> u64 {
         match self {
@@ -64,15 +72,10 @@ impl Access {
     }
 }
 
-/// The word of a lock that is free in the process that took it. Unlocking needs it back.
-#[derive(Clone, Copy)]
-pub(super) struct Stamp(u64);
-
-impl Stamp {
-    #[inline]
-    fn current() -> Self {
-        Self(u64::from(generation()) << GENERATION_SHIFT)
-    }
+/// The word of a lock that is free in this process.
+#[inline]
+fn free_word() -> u64 {
+    u64::from(generation()) << GENERATION_SHIFT
 }
 
 /// Why a lock was not taken.
@@ -97,25 +100,35 @@ impl RawLock {
         Self(AtomicU64::new(0))
     }
 
-    /// Takes the lock, waiting for at most `timeout` if there is one.
-    #[inline]
-    pub(super) fn lock(&self, access: Access, timeout: Option<Duration>) -> Result<Stamp, Refusal> {
-        let stamp = Stamp::current();
-        let expected = match access {
-            Access::Shared => stamp.0 | (self.0.load(Relaxed) & READERS),
-            Access::Exclusive => stamp.0,
-        };
-        match self.0.compare_exchange(expected, expected + access.share(), Acquire, Relaxed) {
-            Ok(_) => Ok(stamp),
-            Err(_) => self.lock_contended(access, timeout).map(|()| stamp),
+    /// Takes the lock if nothing stands in the way. Callers inline this, and nothing else.
+    #[inline(always)]
+    pub(super) fn lock_uncontended(&self, access: Access) -> bool {
+        let free = free_word();
+        if access == Access::Exclusive {
+            return self.0.compare_exchange(free, free | WRITER, Acquire, Relaxed).is_ok();
+        }
+        // Unlike a compare-and-swap, an addition is never defeated by another reader.
+        let before = self.0.fetch_add(ONE_READER, Acquire);
+        let is_admitted = before & (GENERATION | WRITER | STARVING) == free;
+        if !is_admitted {
+            self.withdraw_reader(before);
+        }
+        is_admitted
+    }
+
+    /// Takes back a reader that was counted too hastily. In an inherited word, clearing does that.
+    #[cold]
+    fn withdraw_reader(&self, before: u64) {
+        if before & GENERATION == free_word() {
+            self.unlock(Access::Shared);
         }
     }
 
     /// Takes an abandoned lock exclusively. Only one thread succeeds.
-    pub(super) fn take_over(&self) -> Option<Stamp> {
-        let stamp = Stamp::current();
-        let take = |word| (word & GENERATION != stamp.0).then_some(stamp.0 | WRITER);
-        self.0.try_update(Acquire, Relaxed, take).ok().map(|_| stamp)
+    pub(super) fn take_over(&self) -> bool {
+        let free = free_word();
+        let take = |word| (word & GENERATION != free).then_some(free | WRITER);
+        self.0.try_update(Acquire, Relaxed, take).is_ok()
     }
 
     /// Marks the data as whole until the result is dropped. Only the writer calls this.
@@ -124,27 +137,27 @@ impl RawLock {
         Pause(self)
     }
 
-    #[inline]
-    pub(super) fn unlock(&self, access: Access, stamp: Stamp) {
-        if stamp.0 != Stamp::current().0 {
-            return self.unlock_inherited(access, stamp);
+    #[inline(always)]
+    pub(super) fn unlock(&self, access: Access) {
+        let before = self.0.fetch_sub(access.share(), Release);
+        if before & SLEEPERS != 0 || before & access.holders() == 0 {
+            self.finish_unlocking(access, before);
         }
-        let word = self.0.fetch_sub(access.share(), Release) - access.share();
-        if word & (SLEEPERS | READERS) == SLEEPERS {
+    }
+
+    #[cold]
+    fn finish_unlocking(&self, access: Access, before: u64) {
+        if before & access.holders() == 0 {
+            // The forking thread took the lock in the parent, and the child has since cleared it.
+            self.0.fetch_add(access.share(), Relaxed);
+        } else if before & access.holders() == access.share() {
             self.wake_sleepers();
         }
     }
 
-    /// Unlocks in the child what the forking thread locked in the parent, unless the child has
-    /// already cleared the word.
+    /// Takes the lock, waiting for at most `timeout` if there is one.
     #[cold]
-    fn unlock_inherited(&self, access: Access, stamp: Stamp) {
-        let release = |word| (word & GENERATION == stamp.0).then(|| word - access.share());
-        let _ = self.0.try_update(Release, Relaxed, release);
-    }
-
-    #[cold]
-    fn lock_contended(&self, access: Access, timeout: Option<Duration>) -> Result<(), Refusal> {
+    pub(super) fn lock(&self, access: Access, timeout: Option<Duration>) -> Result<(), Refusal> {
         self.forget_parent()?;
         let backoff = Backoff::new();
         while !self.try_lock(access, STARVING) {
@@ -161,7 +174,7 @@ impl RawLock {
 
     /// Clears a word of an older generation, unless it has a writer that was at work.
     fn forget_parent(&self) -> Result<(), Refusal> {
-        let Stamp(free) = Stamp::current();
+        let free = free_word();
         let is_inherited = |word: u64| word & GENERATION != free;
         let clear =
             |word| (is_inherited(word) && word & (WRITER | PAUSED) != WRITER).then_some(free);

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
-use super::raw::{Access, RawLock, Refusal, Stamp};
+use super::raw::{Access, RawLock, Refusal};
 use crate::{ForkGuard, Forked, allow_fork, delay_fork};
 
 /// A reader-writer lock. A thread must not take it twice, even for reading.
@@ -30,35 +30,49 @@ impl<T> RwLock<T> {
     }
 
     /// Like [`read`](Self::read), but abandoned data is first replaced.
-    #[inline]
+    #[inline(always)]
     pub fn read_or(&self, replacement: impl Fn() -> T) -> RwLockReadGuard<'_, T> {
-        loop {
-            match self.lock_shared() {
-                Ok(guard) => return guard,
-                Err(_) => self.replace_abandoned(&replacement),
-            }
+        if !self.raw.lock_uncontended(Access::Shared) {
+            self.lock_or_replace(Access::Shared, replacement);
         }
+        RwLockReadGuard { lock: self, not_send: PhantomData }
     }
 
     /// Like [`write`](Self::write), but abandoned data is first replaced.
-    #[inline]
+    #[inline(always)]
     pub fn write_or(&self, replacement: impl Fn() -> T) -> RwLockWriteGuard<'_, T> {
-        loop {
-            match self.lock_exclusive(None) {
-                Ok(guard) => return guard,
-                Err(_) => self.replace_abandoned(&replacement),
-            }
+        self.write_holding(Some(delay_fork()), replacement)
+    }
+
+    /// Like [`write_or`](Self::write_or), for a thread that already delays forks with another guard.
+    #[inline(always)]
+    pub fn write_nested_or(&self, replacement: impl Fn() -> T) -> RwLockWriteGuard<'_, T> {
+        self.write_holding(None, replacement)
+    }
+
+    #[inline(always)]
+    fn write_holding(
+        &self,
+        fork: Option<ForkGuard>,
+        replacement: impl Fn() -> T,
+    ) -> RwLockWriteGuard<'_, T> {
+        if !self.raw.lock_uncontended(Access::Exclusive) {
+            self.lock_or_replace(Access::Exclusive, replacement);
         }
+        RwLockWriteGuard { lock: self, _fork: fork }
     }
 
     #[cold]
-    fn replace_abandoned(&self, replacement: &impl Fn() -> T) {
-        let replacement = replacement();
-        let _fork = delay_fork();
-        if let Some(stamp) = self.raw.take_over() {
-            // SAFETY: the lock is held exclusively. The old data is leaked without being read.
-            unsafe { self.data.get().write(replacement) };
-            self.raw.unlock(Access::Exclusive, stamp);
+    #[inline(never)]
+    fn lock_or_replace(&self, access: Access, replacement: impl Fn() -> T) {
+        while self.raw.lock(access, None).is_err() {
+            let replacement = replacement();
+            let _fork = delay_fork();
+            if self.raw.take_over() {
+                // SAFETY: the lock is held exclusively. The old data is leaked without being read.
+                unsafe { self.data.get().write(replacement) };
+                self.raw.unlock(Access::Exclusive);
+            }
         }
     }
 }
@@ -67,7 +81,10 @@ impl<T: ?Sized> RwLock<T> {
     /// Waits until there is no writer, and locks for reading. Panics if the lock is abandoned.
     #[inline]
     pub fn read(&self) -> RwLockReadGuard<'_, T> {
-        self.lock_shared().unwrap_or_else(|_| abandoned())
+        if !self.raw.lock_uncontended(Access::Shared) {
+            self.raw.lock(Access::Shared, None).unwrap_or_else(|_| abandoned());
+        }
+        RwLockReadGuard { lock: self, not_send: PhantomData }
     }
 
     /// Waits until there is no holder, and locks for writing. Panics if the lock is abandoned.
@@ -81,20 +98,16 @@ impl<T: ?Sized> RwLock<T> {
         self.data.get_mut()
     }
 
-    #[inline]
-    fn lock_shared(&self) -> Result<RwLockReadGuard<'_, T>, Refusal> {
-        let stamp = self.raw.lock(Access::Shared, None)?;
-        Ok(RwLockReadGuard { lock: self, stamp, not_send: PhantomData })
-    }
-
-    #[inline]
+    #[inline(always)]
     pub(super) fn lock_exclusive(
         &self,
         timeout: Option<Duration>,
     ) -> Result<RwLockWriteGuard<'_, T>, Refusal> {
         let fork = delay_fork();
-        let stamp = self.raw.lock(Access::Exclusive, timeout)?;
-        Ok(RwLockWriteGuard { lock: self, stamp, _fork: fork })
+        if !self.raw.lock_uncontended(Access::Exclusive) {
+            self.raw.lock(Access::Exclusive, timeout)?;
+        }
+        Ok(RwLockWriteGuard { lock: self, _fork: Some(fork) })
     }
 }
 
@@ -119,7 +132,6 @@ impl<T: ?Sized> fmt::Debug for RwLock<T> {
 #[must_use = "dropping it releases the lock"]
 pub struct RwLockReadGuard<'a, T: ?Sized> {
     lock: &'a RwLock<T>,
-    stamp: Stamp,
     not_send: PhantomData<ForkGuard>,
 }
 
@@ -127,8 +139,7 @@ pub struct RwLockReadGuard<'a, T: ?Sized> {
 #[must_use = "dropping it releases the lock"]
 pub struct RwLockWriteGuard<'a, T: ?Sized> {
     lock: &'a RwLock<T>,
-    stamp: Stamp,
-    _fork: ForkGuard,
+    _fork: Option<ForkGuard>,
 }
 
 impl<T: ?Sized> RwLockWriteGuard<'_, T> {
@@ -171,14 +182,14 @@ impl<T: ?Sized> DerefMut for RwLockWriteGuard<'_, T> {
 impl<T: ?Sized> Drop for RwLockReadGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        self.lock.raw.unlock(Access::Shared, self.stamp);
+        self.lock.raw.unlock(Access::Shared);
     }
 }
 
 impl<T: ?Sized> Drop for RwLockWriteGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        self.lock.raw.unlock(Access::Exclusive, self.stamp);
+        self.lock.raw.unlock(Access::Exclusive);
     }
 }
 
