@@ -145,5 +145,5 @@ def test_options_for_dense_gradients(build, expected):
 
 
 def test_an_option_that_would_be_ignored_is_refused():
-    with pytest.raises(NotImplementedError, match="lars"):
-        optimizer.SgdOptimizer(0.1, lars=0.0)
+    with pytest.raises(NotImplementedError, match="enableRAdam"):
+        optimizer.AdamOptimizer(0.1, enableRAdam=True)

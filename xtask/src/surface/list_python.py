@@ -73,7 +73,7 @@ class Listing:
             self.value(f"{path}.{name}", getattr(module, name))
 
     def value(self, path, value):
-        if inspect.ismodule(value) and "._" not in value.__name__:
+        if inspect.ismodule(value) and path != shortest_name(value.__name__):
             self.add(f"{path} is {shortest_name(value.__name__)}")
         elif inspect.ismodule(value):
             self.module(path, value)
@@ -165,6 +165,8 @@ def declared_attributes(cls):
 def shortest_name(module):
     """A module that has two names is listed under the shorter."""
     inside = module.removeprefix("doppio.caffe2.")
+    if inside == "_c_api":
+        return "doppio.workspace.C"
     return f"doppio.{inside}" if inside.partition(".")[0] in _aliases.SHORT_NAMES else module
 
 

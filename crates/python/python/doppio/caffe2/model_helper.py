@@ -11,11 +11,17 @@ from doppio.caffe2 import core, scope, utils
 from doppio.caffe2.core import BlobReference
 from doppio.caffe2.modeling.initializers import Initializer
 from doppio.caffe2.modeling.parameter_info import ParameterInfo, ParameterTags
+from doppio.caffe2.modeling.parameter_sharing import parameter_sharing_context
+from doppio.caffe2.optimizer_context import DEFAULT_OPTIM, OptimizerContext
 from doppio.caffe2.proto.caffe2_pb2 import DeviceOption, NetDef
 
 __all__ = ["ExtractPredictorNet", "ModelHelper"]
 
 _INIT_MARK = "/param_init_net"
+
+
+class _ShapeConflict(ValueError, AssertionError):
+    """Scripts that were written for Caffe2 catch this as a failed assertion."""
 
 
 class ModelHelper:
@@ -84,19 +90,20 @@ class ModelHelper:
     ) -> BlobReference:
         """Adds a parameter, or returns the one that already has this name and shape."""
         if not isinstance(param_name, BlobReference):
-            param_name = core.ScopedBlobReference(param_name)
+            param_name = BlobReference(parameter_sharing_context.get_parameter_name(param_name))
         info = self._parameters_info.get(str(param_name))
         if info is None:
             info = initializer.create_param(param_name, self.param_init_net, shape)
+            info.optimizer = _offered_optimizer(tags) or info.optimizer
             self._parameters_info[str(param_name)] = info
             self.AddParameter(info.blob, tags)
         elif info.shape is not None and list(info.shape) != list(shape):
-            raise ValueError(f"parameter `{param_name}` has shape {info.shape}, not {shape}")
+            raise _ShapeConflict(f"parameter `{param_name}` has shape {info.shape}, not {shape}")
         return info.blob
 
     def AddParameter(self, param: BlobReference, tags: str | Sequence[str] | None = None) -> None:
         """Lists a blob as a parameter, with any `ParameterTags`."""
-        tags = [tags] if isinstance(tags, str) else tags or []
+        tags = _listed(tags)
         is_computed = ParameterTags.COMPUTED_PARAM in tags
         (self._computed_params if is_computed else self.params).append(param)
         if ParameterTags.WEIGHT in tags:
@@ -167,12 +174,18 @@ class ModelHelper:
         return self.param_init_net.CreateDB([], blob_out, db=db, db_type=db_type, **kwargs)
 
     def TensorProtosDBInput(
-        self, unused_blob_in: Sequence[Any], blob_out: Any, batch_size: int, db: str, db_type: str
+        self,
+        unused_blob_in: Sequence[Any],
+        blob_out: Any,
+        batch_size: int,
+        db: str,
+        db_type: str,
+        **kwargs: Any,
     ) -> Any:
         """Opens a database, and reads a batch from it in each run."""
         if unused_blob_in:
             raise ValueError("this opens its own reader; use `net.TensorProtosDBInput` for yours")
-        reader = self.CreateDB(f"dbreader_{db}", db, db_type)
+        reader = self.CreateDB(f"dbreader_{db}", db, db_type, **kwargs)
         return self.net.TensorProtosDBInput(reader, blob_out, batch_size=batch_size)
 
     def GetCompleteNet(self) -> core.Net:
@@ -194,6 +207,17 @@ class ModelHelper:
 
         self.param_init_net = part("generated_param_init_net", True)
         self.net = part("generated_net", False)
+
+
+def _listed(tags: str | Sequence[str] | None) -> Sequence[str]:
+    return [tags] if isinstance(tags, str) else tags or []
+
+
+def _offered_optimizer(tags: str | Sequence[str] | None) -> Any:
+    """What `UseOptimizer` offers for the last tag that it knows, or else by default."""
+    context = OptimizerContext.current()
+    known = [name for name in (DEFAULT_OPTIM, *_listed(tags)) if context.has_optimizer(name)]
+    return context.get_optimizer(known[-1]) if known else None
 
 
 def _within(namescope: str | None, params: Iterable[BlobReference]) -> list[BlobReference]:

@@ -277,6 +277,14 @@ class Net(NetBuilder):
         self.AddExternalOutput(*(b for b in record.field_blobs() if b not in self.external_outputs))
         self._output_record = record
 
+    def AppendOutputRecordField(self, field_name: str, record: Field) -> None:
+        """Adds a field to the output record."""
+        # That module imports this one.
+        from doppio.caffe2.schema import Struct
+
+        earlier: Any = self._output_record or Struct()
+        self.set_output_record(earlier + Struct((field_name, record)))
+
 
 def clone_and_bind_net(
     net: Net,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +20,10 @@ class ParameterTags:
 
 
 class ParameterInfo:
-    """A parameter's blob and shape, its gradient once known, and any optimizer of its own."""
+    """A parameter's blob and shape, its gradient once known, and any optimizer of its own.
+
+    `blob_copy` has its copies in other precisions, by `core.DataType`.
+    """
 
     def __init__(
         self,
@@ -28,12 +32,19 @@ class ParameterInfo:
         *,
         shape: Sequence[int] | None = None,
         grad: Any = None,
+        key: Any = None,
+        length: int | None = None,
+        blob_copy: dict[int, BlobReference] | None = None,
     ) -> None:
         self.param_id = param_id
         self.blob = self.parameter = param
         self.name = str(param)
         self.shape = shape
+        self.size = None if shape is None else math.prod(shape)
+        self.key = key
+        self.length = max(1, length or 1)
         self.grad = grad
+        self.blob_copy = blob_copy
         self.optimizer: Any = None
 
     def __str__(self) -> str:

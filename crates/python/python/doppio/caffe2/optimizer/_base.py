@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from doppio.caffe2 import core, scope, utils
-from doppio.caffe2.core import BlobReference, GradientSlice, Net
+from doppio.caffe2._formula import Term
+from doppio.caffe2.core import BlobReference, DataType, GradientSlice, Net
 from doppio.caffe2.modeling.parameter_info import ParameterInfo
 from doppio.caffe2.proto import caffe2_pb2
 
@@ -16,7 +17,8 @@ _UNSUPPORTED = (
     "counter_halflife",
     "ema_options",
     "enableRAdam",
-    "lars",
+    "output_effective_lr",
+    "output_effective_lr_and_update",
     "pruning_options",
     "rowWise",
     "swa_options",
@@ -41,9 +43,7 @@ def reset_optimizer_instance_count() -> None:
     _instances.clear()
 
 
-def _is_on(option: str, value: Any) -> bool:
-    if option == "lars":
-        return value is not None
+def _is_on(value: Any) -> bool:
     return bool(value) and value != -1
 
 
@@ -87,8 +87,29 @@ class Optimizer:
     def make_unique_blob_name(self, base_str: str) -> str:
         """A name for a blob of this optimizer on the current device."""
         device = current_device()
-        place = f"gpu{device.device_id}" if core.IsGPUDeviceType(device.device_type) else "cpu"
-        return f"{type(self).__name__}_{self._instance_num}_{base_str}{device.node_name}_{place}"
+        if core.IsGPUDeviceType(device.device_type):
+            return self.get_gpu_blob_name(base_str, device.device_id, device.node_name)
+        return self.get_cpu_blob_name(base_str, device.node_name)
+
+    def get_cpu_blob_name(self, base_str: str, node_name: str = "") -> str:
+        """The name of a blob of this optimizer on the CPU."""
+        return f"{type(self).__name__}_{self._instance_num}_{base_str}{node_name}_cpu"
+
+    def get_gpu_blob_name(self, base_str: str, gpu_id: int, node_name: str) -> str:
+        """The name of a blob of this optimizer on a GPU."""
+        return f"{type(self).__name__}_{self._instance_num}_{base_str}{node_name}_gpu{gpu_id}"
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """Its settings and state, without the number that tells it from others of its class."""
+        return {name: value for name, value in vars(self).items() if name != "_instance_num"}
+
+    @staticmethod
+    def dedup(net: Net, sparse_dedup_aggregator: str | None, grad: GradientSlice) -> GradientSlice:
+        """A sparse gradient with its repeated rows merged, if an aggregator is named."""
+        if not sparse_dedup_aggregator:
+            return grad
+        return net.DeduplicateGradientSlices(grad, sparse_dedup_aggregator)
 
     def build_lr(
         self,
@@ -133,13 +154,34 @@ class Update:
     def param(self) -> BlobReference:
         return self.info.blob
 
+    @property
+    def grad(self) -> Any:
+        return GradientSlice(self.indices[0], self.values) if self.indices else self.values
+
+    def number(self, suffix: str, value: float) -> Any:
+        name = f"{self.info}_{suffix}"
+        self.state.append(self.init.ConstantFill([], name, shape=[1], value=float(value)))
+        return self.state[-1]
+
     def zeros(self, suffix: str, like: Any = None, **kwargs: Any) -> Any:
-        name = f"{self.param}_{suffix}"
+        name = f"{self.info}_{suffix}"
         self.state.append(self.init.ConstantFill(like or self.param, name, value=0.0, **kwargs))
         return self.state[-1]
 
     def operator(self, dense_type: str) -> Callable[..., Any]:
         return self.net.__getattr__(f"Sparse{dense_type}" if self.indices else dense_type)
+
+
+def _trust_ratio(net: Net, info: ParameterInfo, offset: float) -> Term:
+    """LARS's factor on the rate: 1 / (|gradient| / |parameter| + offset), or 1 at zero."""
+    param, grad = Term(net, info.blob), Term(net, info.grad)
+    if DataType.FLOAT in (info.blob_copy or {}):
+        param, grad = param.apply("HalfToFloat"), grad.apply("HalfToFloat")
+    size = param.sum_of_squares().sqrt()
+    ratio = size / (grad.sum_of_squares().sqrt() + size * offset)
+    # An infinite factor on a gradient of zeros would give NaN.
+    finite = ratio.apply("Clip", max=1e30)
+    return size.apply("GT", 0).apply("Where", finite, size.apply("ConstantFill", value=1.0))
 
 
 class ScheduledOptimizer(Optimizer):
@@ -153,9 +195,12 @@ class ScheduledOptimizer(Optimizer):
         self.alpha = alpha
         self.policy = policy
         self.sparse_dedup_aggregator = options.pop("sparse_dedup_aggregator", None)
+        self.lars = options.pop("lars", None)
+        if self.lars is not None and self.lars < 0:
+            raise ValueError(f"the offset of LARS must not be negative, found {self.lars}")
         options.pop("engine", None)
         # The schedule would ignore these, and training would silently differ from Caffe2's.
-        unsupported = [name for name in _UNSUPPORTED if _is_on(name, options.pop(name, None))]
+        unsupported = [name for name in _UNSUPPORTED if _is_on(options.pop(name, None))]
         if unsupported:
             raise NotImplementedError(f"{type(self).__name__} does not support {unsupported}")
         self.init_kwargs = options
@@ -175,9 +220,10 @@ class ScheduledOptimizer(Optimizer):
             self._aux_params.shared.append(step)
         values, indices = param_info.grad, []
         if isinstance(values, GradientSlice):
-            if self.sparse_dedup_aggregator:
-                values = net.DeduplicateGradientSlices(values, self.sparse_dedup_aggregator)
+            values = self.dedup(net, self.sparse_dedup_aggregator, values)
             values, indices = values.values, [values.indices]
+        elif self.lars is not None:
+            rate = (Term(net, rate) * _trust_ratio(net, param_info, self.lars)).blob
         state = self._aux_params.local
         self._update(Update(net, param_init_net, param_info, values, indices, rate, step, state))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +11,14 @@ from doppio.caffe2 import core, scope, workspace
 from doppio.caffe2.core import BlobReference, GradientSlice
 from doppio.caffe2.model_helper import ModelHelper
 from doppio.caffe2.optimizer._base import Optimizer, current_device
+from doppio.caffe2.optimizer._composed import (
+    DecayAdagradOptimizer,
+    FtrlOptimizer,
+    GFtrlOptimizer,
+    StormOptimizer,
+    WngradOptimizer,
+)
+from doppio.caffe2.optimizer._precision import FP16SgdOptimizer, MultiPrecisionSgdOptimizer
 from doppio.caffe2.optimizer._rules import (
     AdadeltaOptimizer,
     AdagradOptimizer,
@@ -19,6 +27,7 @@ from doppio.caffe2.optimizer._rules import (
     SgdOptimizer,
     WeightDecayBuilder,
 )
+from doppio.caffe2.optimizer._yellowfin import YellowFinOptimizer
 from doppio.caffe2.proto import caffe2_pb2
 
 _LR_INJECTION = "lr_injection"
@@ -38,6 +47,27 @@ def _clipping_factor(model: ModelHelper, gradients: dict[Any, Any], max_norm: fl
             return net.Div([limit, net.Max([norm, limit], "max_norm")], "norm_ratio")
 
 
+def _get_param_to_device(model: ModelHelper) -> dict[str, caffe2_pb2.DeviceOption]:
+    """The device of each blob that a model writes. For a parameter, that of its fill."""
+    return {**core.InferBlobDevices(model.net), **core.InferBlobDevices(model.param_init_net)}
+
+
+def get_param_device(
+    param_name: object,
+    grad: Any,
+    param_to_device: Mapping[str, caffe2_pb2.DeviceOption] | None = None,
+    default_device: caffe2_pb2.DeviceOption | None = None,
+) -> caffe2_pb2.DeviceOption:
+    """The device of a parameter, or else of its gradient, or else the default."""
+    placed = param_to_device or {}
+    parts = [grad.values, grad.indices] if isinstance(grad, GradientSlice) else [grad]
+    known = (placed[str(blob)] for blob in (param_name, *parts) if str(blob) in placed)
+    device = next(known, default_device)
+    if device is None:
+        raise ValueError(f"the device of parameter `{param_name}` is unknown")
+    return device
+
+
 def _build(
     model: ModelHelper,
     optimizer: _O,
@@ -52,10 +82,8 @@ def _build(
         i for i in model.GetOptimizationParamInfo() if not weights_only or i.blob in model.weights
     ]
     values = [i.grad.values if isinstance(i.grad, GradientSlice) else i.grad for i in infos]
-    placed = {**core.InferBlobDevices(model.net), **core.InferBlobDevices(model.param_init_net)}
-    devices = [
-        placed.get(i.name) or placed.get(str(v), current_device()) for i, v in zip(infos, values)
-    ]
+    placed = _get_param_to_device(model)
+    devices = [get_param_device(i.blob, i.grad, placed, current_device()) for i in infos]
 
     factor = None
     if max_gradient_norm is not None:
@@ -95,7 +123,7 @@ def _builder(kind: Callable[..., _O]) -> Callable[..., _O]:
 
 
 def _builder_with_parameters(kind: Callable[..., _O]) -> Callable[..., _O]:
-    """Two of Caffe2's builders have a third argument that they ignore."""
+    """Some of Caffe2's builders have a third argument that they ignore."""
     plain = _builder(kind)
 
     def build(
@@ -117,6 +145,28 @@ build_adagrad = _builder_with_parameters(AdagradOptimizer)
 build_adadelta = _builder_with_parameters(AdadeltaOptimizer)
 build_adam = _builder(AdamOptimizer)
 build_rms_prop = _builder(RmsPropOptimizer)
+build_multi_precision_sgd = _builder(MultiPrecisionSgdOptimizer)
+build_fp16_sgd = _builder(FP16SgdOptimizer)
+build_decay_adagrad = _builder(DecayAdagradOptimizer)
+build_storm = _builder_with_parameters(StormOptimizer)
+build_wngrad = _builder_with_parameters(WngradOptimizer)
+
+
+def build_ftrl(model: ModelHelper, engine: str = "SIMD", **kwargs: Any) -> FtrlOptimizer:
+    """Adds the FTRL updates of all of a model's parameters, and returns the optimizer."""
+    return _build(model, FtrlOptimizer(engine=engine, **kwargs))
+
+
+def build_yellowfin(
+    model: ModelHelper, base_learning_rate: float = 0.1, **kwargs: Any
+) -> YellowFinOptimizer:
+    """Like `build_ftrl`, with `YellowFinOptimizer`."""
+    return _build(model, YellowFinOptimizer(base_learning_rate, **kwargs))
+
+
+def build_gftrl(model: ModelHelper, engine: str = "", **kwargs: Any) -> GFtrlOptimizer:
+    """Like `build_ftrl`, with `GFtrlOptimizer`."""
+    return _build(model, GFtrlOptimizer(engine=engine, **kwargs))
 
 
 def add_weight_decay(model: ModelHelper, weight_decay: float) -> None:
