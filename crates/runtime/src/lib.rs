@@ -35,6 +35,7 @@
 //! | feature | default | adds |
 //! | --- | --- | --- |
 //! | `detection`, `quantized` | yes | Detectron's operators, and the `Int8*` ones |
+//! | `images` | yes | `ImageInput`, and its JPEG and PNG decoders |
 //! | `graph`, `profile`, `safetensors` | yes | the module of that name |
 //! | `cuda` | no | the CUDA back end, and the module `cuda` |
 //! | `mpi` | no | collective operators, and the module `mpi` |

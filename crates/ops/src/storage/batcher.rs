@@ -7,8 +7,17 @@ use doppio_proto::{Definition, TensorProto, TensorProtos};
 use doppio_storage::{DbReader, Record};
 use doppio_tensor::{Device, Tensor};
 
-/// Fills one batch at a time, a record a step, so that any thread can go on where another stopped.
-pub(super) struct Batcher {
+/// Fills one batch at a time, in short steps, so that any thread can go on where another stopped.
+pub(super) trait Batcher: Send {
+    /// Adds some records. Returns false, and does nothing, once the batch is full or has failed.
+    fn step(&mut self) -> bool;
+
+    /// The finished batch, whose tensors the next one will reuse.
+    fn take(&mut self) -> Result<&mut [Tensor]>;
+}
+
+/// Stacks the tensors of `TensorProtos` records as they are.
+pub(super) struct TensorBatcher {
     reader: DbReader,
     /// With a size of zero, a batch is one record with no batch axis.
     size: usize,
@@ -20,30 +29,10 @@ pub(super) struct Batcher {
     outcome: Result<()>,
 }
 
-impl Batcher {
+impl TensorBatcher {
     pub(super) fn new(reader: DbReader, size: usize, fields: usize) -> Self {
         let batch = iter::repeat_with(Tensor::default).take(fields).collect();
         Self { reader, size, record: Record::default(), batch, rows: 0, outcome: Ok(()) }
-    }
-
-    /// Adds a record. Returns false, and does nothing, once the batch is full or has failed.
-    pub(super) fn step(&mut self) -> bool {
-        if self.outcome.is_err() || self.rows == self.size.max(1) {
-            return false;
-        }
-        self.outcome = self.reader.read(&mut self.record).and_then(|()| {
-            self.copy_record()
-                .with_context(|| format!("record `{}`", self.record.key.escape_ascii()))
-        });
-        self.rows += 1;
-        true
-    }
-
-    /// The finished batch, whose tensors the next one will reuse.
-    pub(super) fn take(&mut self) -> Result<&mut [Tensor]> {
-        self.rows = 0;
-        mem::replace(&mut self.outcome, Ok(()))?;
-        Ok(&mut self.batch)
     }
 
     fn copy_record(&mut self) -> Result<()> {
@@ -56,6 +45,26 @@ impl Batcher {
                 .with_context(|| format!("tensor {index}"))?;
         }
         Ok(())
+    }
+}
+
+impl Batcher for TensorBatcher {
+    fn step(&mut self) -> bool {
+        if self.outcome.is_err() || self.rows == self.size.max(1) {
+            return false;
+        }
+        self.outcome = self.reader.read(&mut self.record).and_then(|()| {
+            self.copy_record()
+                .with_context(|| format!("record `{}`", self.record.key.escape_ascii()))
+        });
+        self.rows += 1;
+        true
+    }
+
+    fn take(&mut self) -> Result<&mut [Tensor]> {
+        self.rows = 0;
+        mem::replace(&mut self.outcome, Ok(()))?;
+        Ok(&mut self.batch)
     }
 }
 

@@ -10,7 +10,7 @@ use doppio_storage::__private::Location;
 use doppio_storage::DbReader;
 use doppio_tensor::{DType, Device, Tensor};
 
-use super::batcher::Batcher;
+use super::batcher::{Batcher, TensorBatcher};
 use super::location;
 use super::prefetch::Prefetcher;
 
@@ -26,24 +26,36 @@ fn create_db(cx: &OpContext) -> Result<impl Operator + use<>> {
     })
 }
 
-struct DbInput {
+fn tensor_protos_input(cx: &OpContext) -> Result<DbInput> {
+    let size = cx.arg_or("batch_size", 0)?;
+    let fields = cx.outputs().len();
+    let reader = cx.inputs()[0].clone();
+    Ok(DbInput::new(cx, reader, move |reader| Box::new(TensorBatcher::new(reader, size, fields))))
+}
+
+/// An operator that gives the next batch of a reader's records in each run.
+pub(super) struct DbInput {
     reader: BlobHandle,
     outputs: Vec<BlobHandle>,
-    batch_size: usize,
     device: Device,
+    new_batcher: Box<dyn FnMut(DbReader) -> Box<dyn Batcher> + Send>,
     /// The reader that the input last held, and what reads ahead from it.
     running: Option<(DbReader, Prefetcher)>,
 }
 
 impl DbInput {
-    fn new(cx: &OpContext) -> Result<Self> {
-        Ok(Self {
-            reader: cx.inputs()[0].clone(),
+    pub(super) fn new(
+        cx: &OpContext,
+        reader: BlobHandle,
+        new_batcher: impl FnMut(DbReader) -> Box<dyn Batcher> + Send + 'static,
+    ) -> Self {
+        Self {
+            reader,
             outputs: cx.outputs().to_vec(),
-            batch_size: cx.arg_or("batch_size", 0)?,
             device: cx.device(),
+            new_batcher: Box::new(new_batcher),
             running: None,
-        })
+        }
     }
 }
 
@@ -53,7 +65,7 @@ impl ControlOperator for DbInput {
         let (_, prefetcher) = match &mut self.running {
             Some(running) if running.0 == reader => running,
             other => {
-                let batcher = Batcher::new(reader.clone(), self.batch_size, self.outputs.len());
+                let batcher = (self.new_batcher)(reader.clone());
                 other.insert((reader, Prefetcher::start(batcher)?))
             }
         };
@@ -84,6 +96,6 @@ register_operator! {
         ];
     /// Reads `TensorProtos` records from a reader, and gives one output for each tensor in them.
     /// After the last record it starts again. A thread reads the next batch meanwhile.
-    TensorProtosDBInput = DbInput::new, inputs: 1, outputs: 1.., gradient: none,
+    TensorProtosDBInput = tensor_protos_input, inputs: 1, outputs: 1.., gradient: none,
         args: [("batch_size", "Records to stack along a new first axis. Default: 0, one record as it is.")];
 }

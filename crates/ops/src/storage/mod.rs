@@ -18,6 +18,8 @@
 //! ```
 
 mod batcher;
+#[cfg(feature = "images")]
+mod images;
 mod input;
 mod load;
 mod location;

@@ -21,13 +21,15 @@ use super::batcher::Batcher;
 /// How often a wait for a batch looks for a cancellation.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
+type SharedBatcher = Arc<Mutex<Box<dyn Batcher>>>;
+
 pub(super) struct Prefetcher {
-    batcher: Arc<Mutex<Batcher>>,
+    batcher: SharedBatcher,
     worker: ProcessBound<Worker>,
 }
 
 impl Prefetcher {
-    pub(super) fn start(batcher: Batcher) -> Result<Self> {
+    pub(super) fn start(batcher: Box<dyn Batcher>) -> Result<Self> {
         let batcher = Arc::new(Mutex::new(batcher));
         Ok(Self { worker: Worker::start(batcher.clone())?, batcher })
     }
@@ -58,7 +60,7 @@ struct Worker {
 }
 
 impl Worker {
-    fn start(batcher: Arc<Mutex<Batcher>>) -> Result<ProcessBound<Self>> {
+    fn start(batcher: SharedBatcher) -> Result<ProcessBound<Self>> {
         // One signal goes round, so neither side ever waits to send.
         let (wake, woken) = sync_channel(2);
         let (announce, filled) = sync_channel(1);

@@ -47,6 +47,7 @@ const WRITTEN: &str = "
     CreateDB | | 1 | db=records db_type=minidb
     DBExists | | 1 | db_name=records db_type=minidb
     TensorProtosDBInput | CreateDB[] | 1 | batch_size=2
+    ImageInput | | 2 | db=pictures batch_size=2 scale=3 crop=2 mirror=1 color_jitter=1
     ConstantFill | int64[2]2,3 | 1 | input_as_shape=1 value=1.0
     GaussianFill | | 1 | shape=[2,3]
     MSRAFill | | 1 | shape=[2,3]
@@ -122,11 +123,21 @@ pub(super) fn write_database(workspace: &Workspace) {
         DbWriter::create(workspace.root_folder().join(DATABASE), DbType::MiniDb).unwrap();
     writer.put(b"0", TensorProtos::new([record]).to_binary()).unwrap();
     writer.commit().unwrap();
+    write_pictures(workspace);
     workspace.feed("y0", Tensor::scalar(1.0f32));
     let save = OperatorDef::new("Save", ["y0"], OperatorDef::NO_BLOBS);
     workspace
         .run_operator_once(&save.with_arg("db", "saved").with_arg("db_type", "minidb"))
         .unwrap();
+}
+
+fn write_pictures(workspace: &Workspace) {
+    let fields = [Tensor::zeros(DType::U8, &[4, 5, 3]).unwrap(), Tensor::scalar(1)];
+    let record = TensorProtos::new(fields.map(|field| TensorProto::from_tensor(&field).unwrap()));
+    let mut writer =
+        DbWriter::create(workspace.root_folder().join("pictures"), DbType::MiniDb).unwrap();
+    writer.put(b"0", record.to_binary()).unwrap();
+    writer.commit().unwrap();
 }
 
 fn call_of(example: Example) -> Call {
