@@ -145,5 +145,5 @@ def test_options_for_dense_gradients(build, expected):
 
 
 def test_an_option_that_would_be_ignored_is_refused():
-    with pytest.raises(NotImplementedError, match="enableRAdam"):
-        optimizer.AdamOptimizer(0.1, enableRAdam=True)
+    with pytest.raises(NotImplementedError, match="swa_options"):
+        optimizer.AdagradOptimizer(0.1, swa_options={"swa_avg_start_it": 1})

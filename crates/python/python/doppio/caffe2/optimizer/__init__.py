@@ -4,6 +4,7 @@ State blobs have Caffe2's names, so checkpoints carry over. Keywords that an opt
 go to its `LearningRate` operator: `policy="step", stepsize=100, gamma=0.9`, for example.
 """
 
+from doppio.caffe2.optimizer._adam import AdamOptimizer
 from doppio.caffe2.optimizer._base import (
     AuxOptimizerParams,
     Optimizer,
@@ -41,7 +42,6 @@ from doppio.caffe2.optimizer._precision import FP16SgdOptimizer, MultiPrecisionS
 from doppio.caffe2.optimizer._rules import (
     AdadeltaOptimizer,
     AdagradOptimizer,
-    AdamOptimizer,
     RmsPropOptimizer,
     SgdOptimizer,
     WeightDecayBuilder,

@@ -8,25 +8,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from doppio.caffe2 import core, scope, utils
-from doppio.caffe2._formula import Term
+from doppio.caffe2._formula import Rows, Term
 from doppio.caffe2.core import BlobReference, DataType, GradientSlice, Net
 from doppio.caffe2.modeling.parameter_info import ParameterInfo
 from doppio.caffe2.proto import caffe2_pb2
 
-_UNSUPPORTED = (
-    "counter_halflife",
-    "ema_options",
-    "enableRAdam",
-    "output_effective_lr",
-    "output_effective_lr_and_update",
-    "pruning_options",
-    "rowWise",
-    "swa_options",
-    "use_lr_adaption",
-    "use_smart_decay",
-    "weight_scale",
-)
-
+_UNSUPPORTED = ("ema_options", "pruning_options", "swa_options", "weight_scale")
 
 _instances: Counter[str] = Counter()
 
@@ -41,10 +28,6 @@ class AuxOptimizerParams(NamedTuple):
 def reset_optimizer_instance_count() -> None:
     """Restarts the numbers in the names of optimizers' blobs."""
     _instances.clear()
-
-
-def _is_on(value: Any) -> bool:
-    return bool(value) and value != -1
 
 
 def current_device() -> caffe2_pb2.DeviceOption:
@@ -98,6 +81,17 @@ class Optimizer:
     def get_gpu_blob_name(self, base_str: str, gpu_id: int, node_name: str) -> str:
         """The name of a blob of this optimizer on a GPU."""
         return f"{type(self).__name__}_{self._instance_num}_{base_str}{node_name}_gpu{gpu_id}"
+
+    def create_lars_inputs(
+        self, param_init_net: Net, weight_decay: float, trust: float, lr_max: float
+    ) -> tuple[BlobReference, ...]:
+        """Blobs of these three numbers, for a subclass that scales its rate by layer."""
+        values = {"weight_decay": weight_decay, "trust": trust, "lr_max": lr_max}
+        return tuple(constant(param_init_net, name, value) for name, value in values.items())
+
+    def scale_learning_rate(self, scale: float) -> None:
+        """Scales the base rate, in the subclasses that have one."""
+        raise NotImplementedError(f"{type(self).__name__} has no `scale_learning_rate`")
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -163,10 +157,25 @@ class Update:
         self.state.append(self.init.ConstantFill([], name, shape=[1], value=float(value)))
         return self.state[-1]
 
-    def zeros(self, suffix: str, like: Any = None, **kwargs: Any) -> Any:
+    def zeros(self, suffix: str) -> Any:
         name = f"{self.info}_{suffix}"
-        self.state.append(self.init.ConstantFill(like or self.param, name, value=0.0, **kwargs))
+        self.state.append(self.init.ConstantFill(self.param, name, value=0.0))
         return self.state[-1]
+
+    def zeros_by_row(self, suffix: str, dtype: int = DataType.FLOAT) -> Any:
+        rows = self.init.Slice(self.init.Shape(self.param, 1), 1, starts=[0], ends=[1])
+        name = f"{self.info}_{suffix}"
+        self.state.append(self.init.ConstantFill(rows, name, input_as_shape=1, dtype=dtype))
+        return self.state[-1]
+
+    def steps_since(self, rows: Rows, suffix: str, offset: int = 0) -> Term:
+        """How many iterations ago each row was last updated. Notes that it is updated now."""
+        noted = self.zeros_by_row(suffix, DataType.INT64)
+        then = rows.read(noted)
+        now = then.apply("ConstantFill", value=offset, dtype=DataType.INT64)
+        now += Term(self.net, self.iteration)
+        rows.write(noted, now)
+        return (now - then).apply("Cast", to=DataType.FLOAT)
 
     def operator(self, dense_type: str) -> Callable[..., Any]:
         return self.net.__getattr__(f"Sparse{dense_type}" if self.indices else dense_type)
@@ -200,7 +209,7 @@ class ScheduledOptimizer(Optimizer):
             raise ValueError(f"the offset of LARS must not be negative, found {self.lars}")
         options.pop("engine", None)
         # The schedule would ignore these, and training would silently differ from Caffe2's.
-        unsupported = [name for name in _UNSUPPORTED if _is_on(options.pop(name, None))]
+        unsupported = [name for name in _UNSUPPORTED if options.pop(name, None)]
         if unsupported:
             raise NotImplementedError(f"{type(self).__name__} does not support {unsupported}")
         self.init_kwargs = options

@@ -31,17 +31,27 @@ class WngradOptimizer(ScheduledOptimizer):
         policy: str = "fixed",
         *,
         moment_init: float = 100.0,
+        output_effective_lr: bool = False,
+        output_effective_lr_and_update: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(alpha, policy, kwargs)
         self.epsilon = epsilon
         self.moment_init = moment_init
+        self.output_effective_lr = output_effective_lr or output_effective_lr_and_update
+        self.output_effective_lr_and_update = output_effective_lr_and_update
 
     def _update(self, u: Update) -> None:
         rows, grad = _rows_and_gradient(u.net, u.grad)
         moment = Term(u.net, u.number("moment", self.moment_init))
         divisor = moment + self.epsilon
-        rows.write(u.param, rows.read(u.param) + grad * (Term(u.net, u.rate) / divisor))
+        rate = Term(u.net, u.rate) / divisor
+        step = grad * rate
+        rows.write(u.param, rows.read(u.param) + step)
+        if self.output_effective_lr and not u.indices:
+            rows.write(u.param + "_effective_lr", rate)
+        if self.output_effective_lr_and_update and not u.indices:
+            rows.write(u.param + "_update", step)
         Rows(u.net).write(moment.blob, moment + grad.sum_of_squares() / divisor)
 
 

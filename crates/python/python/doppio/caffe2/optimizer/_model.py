@@ -10,6 +10,7 @@ import numpy as np
 from doppio.caffe2 import core, scope, workspace
 from doppio.caffe2.core import BlobReference, GradientSlice
 from doppio.caffe2.model_helper import ModelHelper
+from doppio.caffe2.optimizer._adam import AdamOptimizer
 from doppio.caffe2.optimizer._base import Optimizer, current_device
 from doppio.caffe2.optimizer._composed import (
     DecayAdagradOptimizer,
@@ -22,7 +23,6 @@ from doppio.caffe2.optimizer._precision import FP16SgdOptimizer, MultiPrecisionS
 from doppio.caffe2.optimizer._rules import (
     AdadeltaOptimizer,
     AdagradOptimizer,
-    AdamOptimizer,
     RmsPropOptimizer,
     SgdOptimizer,
     WeightDecayBuilder,

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from doppio.caffe2.core import GradientSlice, Net
+from doppio.caffe2._formula import Rows
+from doppio.caffe2.core import DataType, GradientSlice, Net
 from doppio.caffe2.modeling.parameter_info import ParameterInfo
 from doppio.caffe2.optimizer._base import Optimizer, ScheduledOptimizer, Update, constant
 
@@ -47,7 +49,9 @@ class SgdOptimizer(ScheduledOptimizer):
 class AdagradOptimizer(ScheduledOptimizer):
     """Adagrad. With `rowWise`, a sparse parameter keeps one sum for each row.
 
-    `weight_decay` spares dense vectors, such as biases.
+    `weight_decay` spares dense vectors, such as biases. With `rowWise` and a `counter_halflife`, it
+    is stronger for the rows that are seldom updated. The two `output` options write a dense
+    parameter's `_effective_lr` and `_update`.
     """
 
     def __init__(
@@ -59,29 +63,53 @@ class AdagradOptimizer(ScheduledOptimizer):
         policy: str = "fixed",
         *,
         rowWise: bool = False,
+        output_effective_lr: bool = False,
+        output_effective_lr_and_update: bool = False,
+        counter_halflife: int = -1,
         **kwargs: Any,
     ) -> None:
         super().__init__(alpha, policy, kwargs)
         self.epsilon, self.decay, self.weight_decay = map(float, (epsilon, decay, weight_decay))
         self.rowWise = rowWise
+        self.output_effective_lr = output_effective_lr or output_effective_lr_and_update
+        self.output_effective_lr_and_update = output_effective_lr_and_update
+        self.counter_halflife = counter_halflife
+
+    def _count_updates(self, u: Update, counts: Any) -> None:
+        """Adds one to the counts of the updated rows. Older updates count for less."""
+        rows = Rows(u.net, u.net.Unique(u.indices, 1))
+        waited = u.steps_since(rows, "prev_update_iter")
+        kept = (waited * (-math.log(2) / self.counter_halflife)).apply("Exp")
+        count = rows.read(counts).apply("Cast", to=DataType.FLOAT) * kept + 1
+        rows.write(counts, count.apply("Cast", to=DataType.DOUBLE))
 
     def _update(self, u: Update) -> None:
         if u.indices and self.decay != 1:
             raise ValueError(f"`{u.param}` has a sparse gradient, so `decay` must be 1")
+        counts = []
+        reports = []
+        if self.output_effective_lr and not u.indices:
+            reports.append(u.param + "_effective_lr")
+        if self.output_effective_lr_and_update and not u.indices:
+            reports.append(u.param + "_update")
         if self.rowWise and u.indices:
-            rows = u.init.Slice(u.init.Shape(u.param, 1), 1, starts=[0], ends=[1])
-            sums = u.zeros("avg_squared_sum", like=rows, input_as_shape=1)
+            sums = u.zeros_by_row("avg_squared_sum")
             add = u.net.RowWiseSparseAdagrad
+            if self.counter_halflife > 0:
+                counts.append(u.zeros_by_row("update_counter", DataType.DOUBLE))
         else:
             sums, add = u.zeros("squared_sum"), u.operator("Adagrad")
         decays = bool(u.indices) or u.info.shape is None or len(u.info.shape) > 1
         add(
-            [u.param, sums, *u.indices, u.values, u.rate],
-            [u.param, sums],
+            [u.param, sums, *u.indices, u.values, u.rate, *counts],
+            [u.param, sums, *reports],
+            counter_halflife=self.counter_halflife if counts else None,
             epsilon=self.epsilon,
             decay=None if u.indices else self.decay,
             weight_decay=self.weight_decay if self.weight_decay and decays else None,
         )
+        if counts:
+            self._count_updates(u, *counts)
 
 
 class AdadeltaOptimizer(ScheduledOptimizer):
@@ -102,29 +130,6 @@ class AdadeltaOptimizer(ScheduledOptimizer):
         updated = [u.param, u.zeros("squared_moment"), u.zeros("squared_moment_update")]
         inputs = [*updated, *u.indices, u.values, u.rate]
         u.operator("Adadelta")(inputs, updated, epsilon=self.epsilon, decay=self.decay)
-
-
-class AdamOptimizer(ScheduledOptimizer):
-    """Adam."""
-
-    def __init__(
-        self,
-        alpha: float = 0.001,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-8,
-        policy: str = "fixed",
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(alpha, policy, kwargs)
-        self.beta1, self.beta2, self.epsilon = map(float, (beta1, beta2, epsilon))
-
-    def _update(self, u: Update) -> None:
-        updated = [u.param, u.zeros("first_moment"), u.zeros("second_moment")]
-        inputs = [*updated, *u.indices, u.values, u.rate, u.iteration]
-        u.operator("Adam")(
-            inputs, updated, beta1=self.beta1, beta2=self.beta2, epsilon=self.epsilon
-        )
 
 
 class RmsPropOptimizer(ScheduledOptimizer):
