@@ -78,6 +78,10 @@ impl PyWorkspace {
         })
     }
 
+    fn remove_net(&self, py: Python, name: &str) -> bool {
+        py.detach(|| self.0.remove_net(name))
+    }
+
     fn run_net(&self, py: Python, name: &str, times: usize) -> Result<()> {
         self.run(py, |cx| {
             let net = self.0.net(name)?;

@@ -173,3 +173,29 @@ def test_shapes_are_inferred_without_touching_the_workspace():
     workspace.FeedBlob("x", np.ones(5))
     assert workspace.InferShapesAndTypes([net])[0]["both"] == [10]
     assert workspace.Blobs() == ["queue", "x"]
+
+
+def test_an_observer_counts_the_runs_of_its_net():
+    net = core.Net("observed")
+    net.Relu(net.Const([1.0]), "y")
+    workspace.CreateNet(net)
+    observer = net.AddObserver("TimeObserver")
+    workspace.RunNet(net, 3)
+    net.RemoveObserver(observer)
+    workspace.RunNet(net)
+    assert observer.debug_info() == "Operators have run 6 times."
+    assert observer.average_time() >= observer.average_time_children() > 0
+    assert net.NumObservers() == 0
+
+
+def test_the_native_module_has_the_functions_of_the_workspace():
+    assert all(hasattr(workspace.C, name) for name in dir(workspace.C))
+    net = core.Net("random_inputs")
+    net.Gather([net.Relu("x", "y"), "rows"], "z")
+    dimensions = [[[4, 2]], [[4, 2], [3]]]
+    workspace.FillRandomNetworkInputs(net, dimensions, [["float"], ["float", "long"]])
+    workspace.C.create_net(net.Proto().SerializeToString())
+    workspace.C.run_net(net.Name(), 1, False)
+    assert workspace.C.fetch_blob("z").shape == (3, 2)
+    workspace.C.delete_net(net.Name())
+    assert workspace.Nets() == []

@@ -16,15 +16,29 @@ _PACKAGES = {
     "caffe2",
     "caffe2.proto",
     "caffe2.python",
+    "caffe2.python.helpers",
     "caffe2.python.modeling",
+    "caffe2.python.models",
     "caffe2.python.onnx",
     "caffe2.python.predictor",
+}
+
+# Caffe2 keeps the functions of `brew` in these modules.
+_HELPERS = {
+    f"caffe2.python.helpers.{name}"
+    for name in (
+        *("algebra", "arg_scope", "array_helpers", "control_ops", "conv", "db_input", "dropout"),
+        *("elementwise_linear", "fc", "nonlinearity", "normalization", "pooling", "quantization"),
+        *("tools", "train"),
+    )
 }
 
 
 def _counterpart(name: str) -> str | None:
     if name == "caffe2.python._import_c_extension":
         return "doppio.caffe2._c_api"
+    if name in _HELPERS:
+        return "doppio.caffe2.brew"
     for old, new in (
         ("caffe2.python.", "doppio.caffe2."),
         ("caffe2.proto.", "doppio.caffe2.proto."),

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from doppio import _doppio
 from doppio.caffe2 import scope, utils
 from doppio.caffe2._definitions import message_of, name_of, serialized
+from doppio.caffe2._observers import Observer
 from doppio.caffe2.proto import caffe2_pb2
 
 if TYPE_CHECKING:
@@ -24,6 +25,14 @@ def _feedable(value: object) -> object:
 
 def _device(option: object) -> bytes | None:
     return None if option is None else serialized(option)
+
+
+class Int8Tensor(NamedTuple):
+    """Integers, of which `q` stands for `scale * (q - zero_point)`."""
+
+    data: Any
+    scale: float
+    zero_point: int
 
 
 class Blob:
@@ -121,11 +130,13 @@ class Workspace:
         self._native: _doppio.Workspace = (
             _doppio.Workspace(root_folder) if parent is None else parent._native.child()
         )
+        self._observers: dict[str, list[Observer]] = {}
 
     @classmethod
     def _wrap(cls, native: _doppio.Workspace) -> Workspace:
         workspace = cls.__new__(cls)
         workspace._native = native
+        workspace._observers = {}
         return workspace
 
     @property
@@ -159,6 +170,13 @@ class Workspace:
     def fetch_blob(self, name: object) -> Any:
         """A copy of a blob's array or bytes, or else a description of what it holds."""
         return self._native.fetch(name_of(name))
+
+    def fetch_int8_blob(self, name: object) -> Int8Tensor:
+        """A copy of the quantized tensor that an `Int8*` operator wrote."""
+        value = self.fetch_blob(name)
+        if not isinstance(value, tuple):
+            raise TypeError(f"`{name_of(name)}` is not a quantized tensor; use FetchBlob")
+        return Int8Tensor(*value)
 
     def create_net(self, net: object, overwrite: bool = False) -> CreatedNet:
         """Creates a net and keeps it under its name."""

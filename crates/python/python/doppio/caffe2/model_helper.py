@@ -49,6 +49,7 @@ class ModelHelper:
         self.biases: list[BlobReference] = []
         self.gradient_ops_added = False
         self.grad_map: dict[BlobReference, Any] = {}
+        self._devices: list[int] = []
 
         owner = param_model
         self.param_init_net: core.Net = (
@@ -64,9 +65,17 @@ class ModelHelper:
             raise AttributeError(op_type)
         return self.net.__getattr__(op_type)
 
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *core._REGISTERED_OPERATORS})
+
     def get_name(self) -> str:
         """The name that it was given."""
         return self.name
+
+    def GetDevices(self) -> list[int]:
+        """The devices that `data_parallel_model` has put it on."""
+        assert self._devices, f"model `{self.name}` has not been parallelized"
+        return self._devices
 
     def Proto(self) -> NetDef:
         """The definition of `net`."""
@@ -110,6 +119,19 @@ class ModelHelper:
             self.weights.append(param)
         if ParameterTags.BIAS in tags:
             self.biases.append(param)
+
+    def add_param_DEPRECATED(
+        self,
+        param: BlobReference,
+        key: Any = None,
+        shape: Sequence[int] | None = None,
+        length: int | None = None,
+    ) -> ParameterInfo:
+        """Like `AddParameter`, and returns what is known about the parameter."""
+        self.AddParameter(param)
+        info = ParameterInfo(len(self._parameters_info), param, key, shape, length)
+        self._parameters_info[str(param)] = info
+        return info
 
     def get_param_info(self, param: object) -> ParameterInfo | None:
         """What is known about a parameter."""

@@ -2,78 +2,251 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from doppio.caffe2 import core, workspace
+from doppio.caffe2 import context, core, schema, workspace
+from doppio.caffe2.core import ExecutionStep, Net
 
-__all__ = ["Node", "Task", "TaskGroup", "TaskOutput"]
-
-
-class _Scope:
-    """A context manager whose innermost instance can be asked for."""
-
-    _innermost: ContextVar[Any]
-
-    def __init_subclass__(cls) -> None:
-        cls._innermost = ContextVar(cls.__name__, default=None)
-
-    def __enter__(self) -> Any:
-        self._token = self._innermost.set(self)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._innermost.reset(self._token)
+__all__ = [
+    "Cluster",
+    "Node",
+    "SetupNets",
+    "Task",
+    "TaskGroup",
+    "TaskOutput",
+    "WorkspaceType",
+    "final_output",
+]
 
 
-class Node(_Scope):
+class Cluster(context.DefaultManaged):
+    """Notes the nodes that are made within it."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[str, dict[str, Any]] = {}
+
+    def __repr__(self) -> str:
+        return f"Cluster(nodes={self.nodes()}, node_kwargs={self._nodes})"
+
+    def add_node(self, node: Node) -> None:
+        """Notes a node. Of two values for one of its settings, the first stays."""
+        self._nodes[str(node)] = {**node.kwargs(), **self._nodes.get(str(node), {})}
+
+    def nodes(self) -> list[str]:
+        """Their names."""
+        return list(self._nodes)
+
+    def node_kwargs(self) -> dict[str, dict[str, Any]]:
+        """Their settings, by name."""
+        return self._nodes
+
+
+class Node(context.DefaultManaged):
     """Labels the tasks made within it. Every node is this process."""
 
-    def __init__(self, node: str = "local") -> None:
-        self._name = node
+    def __init__(self, node: str = "local", **kwargs: Any) -> None:
+        self._name = str(node)
+        self._kwargs = kwargs
+        Cluster.current().add_node(self)
 
     def __str__(self) -> str:
         return self._name
 
+    def __repr__(self) -> str:
+        return f"Node(name={self}, kwargs={self._kwargs})"
+
+    def kwargs(self) -> dict[str, Any]:
+        """The settings that it was given."""
+        return self._kwargs
+
+
+class WorkspaceType:
+    """Whether a session drops a task's new blobs after the run, other than its outputs."""
+
+    PRIVATE = "private"
+    GLOBAL = "global"
+
+
+class SetupNets:
+    """Nets to run before and after. Attach it to a net under a key such as `Task.TASK_SETUP`."""
+
+    def __init__(self, init_nets: Any = None, exit_nets: Any = None) -> None:
+        self.init_nets = init_nets
+        self.exit_nets = exit_nets
+
+    def __repr__(self) -> str:
+        return f"SetupNets(init_nets={self.init_nets}, exit_nets={self.exit_nets})"
+
+    def setup(self, init_net: Net) -> Any:
+        """What runs before."""
+        return self.init_nets
+
+    def exit(self, exit_net: Net) -> Any:
+        """What runs after."""
+        return self.exit_nets
+
+
+def _attached(step: ExecutionStep, key: str) -> list[Any]:
+    """The objects that a step's nets have under `key`, each once."""
+    return list({id(found): found for found in step.get_all_attributes(key)}.values())
+
+
+def _with_setup(step: ExecutionStep, key: str) -> ExecutionStep:
+    """Surrounds a step with the `setup` and `exit` of the objects attached under `key`."""
+    found = _attached(step, key)
+
+    def stage(method: str) -> list[Any]:
+        net = Net(f"{key}/{method}")
+        parts = [getattr(setup, method)(net) for setup in found if hasattr(setup, method)]
+        return [part for part in [net if net.Proto().op else None, *parts] if part]
+
+    if not found:
+        return step
+    return core.execution_step(f"{step}:{key}", [*stage("setup"), step, *stage("exit")])
+
 
 class TaskOutput:
-    """Blobs that hold a task's result."""
+    """Blobs that hold a task's result: one, a list, or a record."""
 
     def __init__(self, blobs: Any, /) -> None:
         self._blobs = blobs
+        self._is_record = hasattr(type(blobs), "field_blobs")
+        self._is_single = not self._is_record and not isinstance(blobs, (list, tuple))
+        listed = blobs.field_blobs() if self._is_record else blobs
+        self.names: list[Any] = [blobs] if self._is_single else list(listed)
+        self._fetch: Callable[[Any], Any] = workspace.FetchBlob
+
+    def __repr__(self) -> str:
+        return f"TaskOutput(names={self.names}, values=None)"
+
+    def get(self) -> Any:
+        """The blobs, as they were given."""
+        return self._blobs
 
     def fetch(self) -> Any:
-        """Their values in the current workspace: one, or a list."""
-        is_list = isinstance(self._blobs, (list, tuple))
-        return workspace.FetchBlobs(self._blobs) if is_list else workspace.FetchBlob(self._blobs)
+        """Their values, from the session that ran the task or else from the current workspace."""
+        values = [self._fetch(name) for name in self.names]
+        if self._is_record:
+            return schema.from_blob_list(self._blobs, values)
+        return values[0] if self._is_single else values
 
 
-class Task:
-    """A step or nets to run, and the blobs of the results. It joins any enclosing `TaskGroup`."""
+class Task(context.Managed):
+    """A step or nets to run, and the blobs of the results. It joins any enclosing `TaskGroup`.
 
-    def __init__(self, step: Any, outputs: Iterable[Any] = (), *, name: str = "task") -> None:
-        self.name = name
-        self.node = str(Node._innermost.get() or Node())
-        self._step = core.to_execution_step(step, name)
-        self._outputs = [TaskOutput(blobs) for blobs in outputs]
-        if group := TaskGroup._innermost.get():
-            group.add(self)
+    Without a step, it is a `with` block for `net_builder.ops`. `num_instances` copies run side by
+    side, each in a workspace of its own.
+    """
 
-    def get_step(self) -> core.ExecutionStep:
-        """The step, for `workspace.RunPlan`."""
+    TASK_SETUP = "task_setup"
+    TASK_INSTANCE_SETUP = "task_instance_setup"
+    REPORT_STEP = "report_step"
+
+    def __init__(
+        self,
+        step: Any = None,
+        outputs: Any = (),
+        workspace_type: str | None = None,
+        group: TaskGroup | None = None,
+        node: object = None,
+        name: str = "task",
+        num_instances: int | None = None,
+    ) -> None:
+        self.name = name or "task"
+        self.node = str(Node.current() if node is None else Node(str(node)))
+        self.group: TaskGroup | None = TaskGroup.current(group, required=False)
+        self._workspace_type = workspace_type
+        self._num_instances = num_instances or 1
+        self._body: ExecutionStep | None = None
+        self._step: ExecutionStep | None = None
+        self._outputs: list[TaskOutput] = []
+        if step is not None:
+            self.set_step(step)
+        if outputs is not None:
+            self.add_outputs(outputs)
+        if self.group is not None:
+            self.group.add(self)
+
+    def __repr__(self) -> str:
+        return f"Task(name={self.node}/{self.name}, node={self.node}, outputs={self._outputs})"
+
+    def __enter__(self) -> Task:
+        # That module imports this one.
+        from doppio.caffe2.net_builder import NetBuilder
+
+        if self._body is not None:
+            raise ValueError(f"task `{self.name}` already has a step")
+        self._builder = NetBuilder(_fullname=self.name).__enter__()
+        return super().__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__(*exception)
+        self._builder.__exit__(*exception)
+        if exception[0] is None:
+            self.set_step(self._builder)
+
+    def set_step(self, step: Any) -> None:
+        """Sets what it runs."""
+        if self._step is not None:
+            raise ValueError(f"task `{self.name}` is in use, so its step cannot change")
+        self._body = core.to_execution_step(step, self.name)
+
+    def add_output(self, output: Any) -> TaskOutput:
+        """Adds a result."""
+        self._outputs.append(output if isinstance(output, TaskOutput) else TaskOutput(output))
+        return self._outputs[-1]
+
+    def add_outputs(self, outputs: Any) -> Any:
+        """Adds a result, or each of several."""
+        if isinstance(outputs, (str, bytes)) or not isinstance(outputs, Iterable):
+            return self.add_output(outputs)
+        if hasattr(outputs, "field_blobs"):
+            return self.add_output(outputs)
+        return [self.add_output(output) for output in outputs]
+
+    def get_step(self) -> ExecutionStep:
+        """The step, with its setup and its reporters, for `workspace.RunPlan`."""
+        if self._step is None:
+            step = self._body or core.execution_step(self.name, [])
+            if reporters := _attached(step, self.REPORT_STEP):
+                step = core.execution_step(f"{self.name}:body", [*reporters, step])
+            step = _with_setup(step, self.TASK_INSTANCE_SETUP)
+            if self._num_instances > 1:
+                instance = core.execution_step(f"{self.name}:instance", step, create_workspace=True)
+                step = core.execution_step(
+                    f"{self.name}:instances", instance, num_concurrent_instances=self._num_instances
+                )
+            self._step = _with_setup(step, self.TASK_SETUP)
         return self._step
 
     def outputs(self) -> list[TaskOutput]:
         """The results."""
         return self._outputs
 
+    def workspace_type(self) -> str | None:
+        """The `WorkspaceType` that it was given."""
+        return self._workspace_type
 
-class TaskGroup(_Scope):
+
+def final_output(blob_or_record: Any) -> TaskOutput:
+    """Adds a result to the current task, or else to a new one that runs nothing."""
+    task: Task = Task.current(required=False) or Task()
+    return task.add_output(blob_or_record)
+
+
+class TaskGroup(context.Managed):
     """Tasks that run at the same time, each on a thread of its own."""
 
-    def __init__(self) -> None:
+    LOCAL_SETUP = "local_setup"
+
+    def __init__(self, workspace_type: str | None = None) -> None:
+        self._workspace_type = workspace_type
         self._tasks: list[Task] = []
+        self._reporters: list[ExecutionStep] = []
+
+    def __repr__(self) -> str:
+        return f"TaskGroup(tasks={self._tasks}, workspace_type={self._workspace_type})"
 
     def add(self, task: Task) -> None:
         """Adds a task."""
@@ -83,10 +256,41 @@ class TaskGroup(_Scope):
         """The tasks so far."""
         return self._tasks
 
-    def to_task(self) -> Task:
+    def num_registered_tasks(self) -> int:
+        """How many tasks it has."""
+        return len(self._tasks)
+
+    def used_nodes(self) -> list[str]:
+        """The names of its tasks' nodes."""
+        return list(dict.fromkeys(task.node for task in self._tasks))
+
+    def workspace_type(self) -> str | None:
+        """The `WorkspaceType` that it was given."""
+        return self._workspace_type
+
+    def report_step(self, step: Any = None, node: object = None, interval_ms: int = 1000) -> None:
+        """Runs a step at intervals while the tasks run, and once at their end."""
+        self._reporters.append(core.to_execution_step(step))
+        self._reporters[-1].RunEveryMillis(interval_ms)
+
+    def _build(self, name: str, default_type: str) -> ExecutionStep:
+        steps = list(self._reporters)
+        for task in self._tasks:
+            kind = task.workspace_type() or self._workspace_type or default_type
+            is_private = kind == WorkspaceType.PRIVATE
+            steps.append(
+                core.execution_step(task.name, task.get_step(), create_workspace=is_private)
+            )
+        together = core.execution_step(name, steps, concurrent_substeps=True)
+        return _with_setup(together, self.LOCAL_SETUP)
+
+    def _as_step(self, name: str | None) -> ExecutionStep:
+        return self._build(name or "tasks", WorkspaceType.GLOBAL)
+
+    def to_task(self, node: object = None) -> Task:
         """One task that runs them all, and has all their outputs."""
-        steps = [task.get_step() for task in self._tasks]
-        step = core.execution_step("tasks", steps, concurrent_substeps=True)
-        outputs = [output._blobs for task in self._tasks for output in task.outputs()]
-        with TaskGroup():
-            return Task(step, outputs, name="tasks")
+        outputs = [output for task in self._tasks for output in task.outputs()]
+        task = Task(self._as_step(None), outputs, group=TaskGroup(), node=node, name="tasks")
+        # Its parts already have their setup and their reporters.
+        task._step = task._body
+        return task

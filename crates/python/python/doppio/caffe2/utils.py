@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import copy
+import functools
+import sys
+import traceback
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -30,6 +33,7 @@ __all__ = [
     "Caffe2TensorToNumpyArray",
     "CaffeBlobToNumpyArray",
     "ConvertProtoToBinary",
+    "DebugMode",
     "EnumClassKeyVals",
     "GetContentFromProto",
     "GetContentFromProtoString",
@@ -38,6 +42,7 @@ __all__ = [
     "OpAlmostEqual",
     "ResetBlobs",
     "TryReadProtoWithClass",
+    "debug",
     "raiseIfNotEqual",
 ]
 
@@ -45,6 +50,7 @@ OPTIMIZER_ITERATION_NAME = "optimizer_iteration"
 ITERATION_MUTEX_NAME = "iteration_mutex"
 
 _M = TypeVar("_M", bound=Message)
+_T = TypeVar("_T")
 
 
 def _as_bytes(value: str | bytes | Message) -> bytes:
@@ -162,6 +168,32 @@ def ResetBlobs(blobs: Iterable[object]) -> None:
 
     for blob in blobs:
         ResetBlob(blob)
+
+
+class DebugMode:
+    """Opens the debugger where a function fails."""
+
+    @classmethod
+    def run(cls, func: Callable[[], _T]) -> _T:
+        """Calls `func`. After an exception and its debugging, the process exits with status 1."""
+        try:
+            return func()
+        except Exception:
+            import pdb
+
+            traceback.print_exc()
+            pdb.post_mortem()
+            sys.exit(1)
+
+
+def debug(f: Callable[..., _T]) -> Callable[..., _T]:
+    """A decorator that makes each call with `DebugMode.run`."""
+
+    @functools.wraps(f)
+    def debugged(*args: Any, **kwargs: Any) -> _T:
+        return DebugMode.run(functools.partial(f, *args, **kwargs))
+
+    return debugged
 
 
 def EnumClassKeyVals(cls: type) -> dict[str, str]:

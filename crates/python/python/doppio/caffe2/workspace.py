@@ -6,6 +6,7 @@ plans run without the GIL. Failures raise `RuntimeError`.
 
 from __future__ import annotations
 
+import importlib
 import os
 import shutil
 import tempfile
@@ -13,24 +14,38 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from doppio import _doppio
 from doppio.caffe2 import _c_api, scope
 from doppio.caffe2._cost import GetOperatorCost
 from doppio.caffe2._definitions import name_of, serialized
-from doppio.caffe2._objects import Predictor, Workspace, serialized_plan
+from doppio.caffe2._flags import GlobalInit
+from doppio.caffe2._hardware import (
+    GetBlobNUMANode,
+    GetCUDAVersion,
+    GetCuDNNVersion,
+    GetGpuPeerAccessPattern,
+    GetNumNUMANodes,
+    IsNUMAEnabled,
+    NumCudaDevices,
+    NumGpuDevices,
+)
+from doppio.caffe2._net_tools import ApplyTransform, ApplyTransformIfFaster, FillRandomNetworkInputs
+from doppio.caffe2._objects import Int8Tensor, Predictor, Workspace, serialized_plan
+from doppio.caffe2._observers import run_observed
 from doppio.caffe2._shapes import InferShapesAndTypes
 from doppio.caffe2.proto import caffe2_pb2
 
 __all__ = [
+    "ApplyTransform",
+    "ApplyTransformIfFaster",
     "BackgroundPlan",
     "BenchmarkNet",
     "BenchmarkNetOnce",
     "Blobs",
     "C",
+    "ClearGlobalNetObserver",
     "CreateBlob",
     "CreateNet",
     "CurrentWorkspace",
@@ -42,6 +57,9 @@ __all__ = [
     "FetchImmediate",
     "FetchInt8Blob",
     "FetchInt8BlobRealVal",
+    "FetchTorch",
+    "FillRandomNetworkInputs",
+    "GetBlobNUMANode",
     "GetBlobSizeBytes",
     "GetCUDAVersion",
     "GetCuDNNVersion",
@@ -106,44 +124,6 @@ GetNameScope = scope.CurrentNameScope
 _current_name = "default"
 Workspace.current = Workspace()
 _workspaces = {_current_name: Workspace.current}
-
-
-def GlobalInit(args: Iterable[str]) -> bool:
-    """Accepts Caffe2's command-line flags, none of which doppio needs."""
-    return True
-
-
-def NumGpuDevices() -> int:
-    """The number of CUDA devices that this build can use."""
-    return _doppio.cuda_device_count()
-
-
-NumCudaDevices = NumGpuDevices
-
-
-def GetGpuPeerAccessPattern() -> Any:
-    """A matrix of which GPU may read which one's memory. Each may read only its own."""
-    return np.eye(NumGpuDevices(), dtype=bool)
-
-
-def GetCuDNNVersion() -> int:
-    """Zero, as doppio does not use cuDNN."""
-    return 0
-
-
-def GetCUDAVersion() -> int:
-    """Zero, as doppio is not linked to CUDA's runtime library."""
-    return 0
-
-
-def IsNUMAEnabled() -> bool:
-    """False, as doppio does not bind memory to NUMA nodes."""
-    return False
-
-
-def GetNumNUMANodes() -> int:
-    """-1, which means that NUMA is off."""
-    return -1
 
 
 def Workspaces() -> list[str]:
@@ -227,20 +207,14 @@ def FetchBlobs(names: Iterable[object]) -> list[Any]:
     return [FetchBlob(name) for name in names]
 
 
-class Int8Tensor(NamedTuple):
-    """Integers, of which `q` stands for `scale * (q - zero_point)`."""
-
-    data: Any
-    scale: float
-    zero_point: int
+def FetchTorch(name: object) -> Any:
+    """A copy of a blob's array, as a tensor of PyTorch."""
+    return importlib.import_module("torch").from_numpy(FetchBlob(name))
 
 
 def FetchInt8Blob(name: object) -> Int8Tensor:
     """A copy of the quantized tensor that an `Int8*` operator wrote."""
-    value = FetchBlob(name)
-    if not isinstance(value, tuple):
-        raise TypeError(f"`{name_of(name)}` is not a quantized tensor; use FetchBlob")
-    return Int8Tensor(*value)
+    return Workspace.current.fetch_int8_blob(name)
 
 
 def FetchInt8BlobRealVal(name: object) -> Any:
@@ -312,7 +286,8 @@ def CreateNet(
     """Creates a net for `RunNet`. Its inputs must exist, or be listed in `input_blobs`."""
     for name in input_blobs or ():
         CreateBlob(name)
-    Workspace.current._native.create_net(serialized(net), overwrite)
+    created = Workspace.current._native.create_net(serialized(net), overwrite)
+    Workspace.current._observers.pop(created, None)
     return True
 
 
@@ -323,13 +298,22 @@ def Nets() -> list[str]:
 
 def RunNet(name: object, num_iter: int = 1, allow_fail: bool = False) -> bool:
     """Runs a created net `num_iter` times. With `allow_fail`, a failure returns False."""
+    current = Workspace.current
+    net = name_of(name)
     try:
-        Workspace.current._native.run_net(name_of(name), num_iter)
+        if current._observers.get(net):
+            run_observed(current._native, net, num_iter, current._observers[net])
+        else:
+            current._native.run_net(net, num_iter)
     except RuntimeError:
-        if allow_fail and name_of(name) in Nets():
+        if allow_fail and net in Nets():
             return False
         raise
     return True
+
+
+def ClearGlobalNetObserver() -> None:
+    """Does nothing, as an observer always belongs to one net."""
 
 
 def BenchmarkNet(

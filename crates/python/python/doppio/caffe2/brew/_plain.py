@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from doppio.caffe2 import core, scope
@@ -26,6 +26,9 @@ accuracy = _layer("accuracy", "Accuracy")
 arg_min = _layer("arg_min", "ArgMin")
 average_pool = _layer("average_pool", "AveragePool", has_order=True)
 batch_mat_mul = _layer("batch_mat_mul", "BatchMatMul")
+fused_8bit_rowwise_quantized_to_float = _layer(
+    "fused_8bit_rowwise_quantized_to_float", "Fused8BitRowwiseQuantizedToFloat"
+)
 mat_mul = _layer("mat_mul", "MatMul")
 max_pool = _layer("max_pool", "MaxPool", has_order=True)
 reduce_sum = _layer("reduce_sum", "ReduceSum")
@@ -48,6 +51,22 @@ def concat(
 
 
 @Register
+def depth_concat(
+    model: ModelHelper, blobs_in: Any, blob_out: Any, order: str = "NCHW", **kwargs: Any
+) -> Any:
+    """The older name of `concat`."""
+    return concat(model, blobs_in, blob_out, order, **kwargs)
+
+
+@Register
+def max_pool_with_index(
+    model: ModelHelper, blob_in: Any, blob_out: Any, order: str = "NCHW", **kwargs: Any
+) -> Any:
+    """The same as `max_pool`, whose gradient needs no blob of indices."""
+    return max_pool(model, blob_in, blob_out, order, **kwargs)
+
+
+@Register
 def dropout(model: ModelHelper, blob_in: Any, blob_out: Any, *, is_test: int, **kwargs: Any) -> Any:
     """Zeroes a random `ratio` of the elements, unless `is_test`."""
     outputs = [blob_out, "_" + blob_out + "_mask"]
@@ -64,6 +83,27 @@ def lrn(model: ModelHelper, blob_in: Any, blob_out: Any, order: str = "NCHW", **
 def db_input(model: ModelHelper, blobs_out: Any, batch_size: int, db: str, db_type: str) -> Any:
     """Reads a batch in each run from a database of `TensorProtos`."""
     return model.TensorProtosDBInput([], blobs_out, batch_size, db, db_type)
+
+
+@Register
+def image_input(
+    model: ModelHelper,
+    blob_in: Any,
+    blob_out: Sequence[Any],
+    order: str = "NCHW",
+    use_gpu_transform: bool = False,
+    *,
+    is_test: int,
+    **kwargs: Any,
+) -> Any:
+    """Decodes a batch from the reader `blob_in`. `blob_out` names the images, then the labels."""
+    images, *others = blob_out
+    if order != "NCHW":
+        return model.net.ImageInput(blob_in, blob_out, is_test=is_test, **kwargs)
+    decoded, *rest = model.net.ImageInput(
+        blob_in, [images + "_nhwc", *others], is_test=is_test, **kwargs
+    )
+    return model.net.NHWC2NCHW(decoded, images), *rest
 
 
 @Register

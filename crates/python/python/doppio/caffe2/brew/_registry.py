@@ -17,7 +17,13 @@ helpers: dict[str, Callable[..., Any]] = {}
 _scoped: ContextVar[Mapping[str, Mapping[str, Any]]] = ContextVar("arg_scope")
 
 # They choose among cuDNN's algorithms, and would only clutter the operators here.
-_CUDNN_OPTIONS = {"use_cudnn", "cudnn_exhaustive_search", "ws_nbytes_limit", "enable_tensor_core"}
+_CUDNN_OPTIONS = {
+    "use_cudnn",
+    "cudnn_exhaustive_search",
+    "ws_nbytes_limit",
+    "enable_tensor_core",
+    "float16_compute",
+}
 
 
 def Register(helper: _F) -> _F:
@@ -54,6 +60,11 @@ def Register(helper: _F) -> _F:
 def has_helper(helper_or_helper_name: str | Callable[..., Any]) -> bool:
     """Whether a helper of this name is registered."""
     return getattr(helper_or_helper_name, "__name__", helper_or_helper_name) in helpers
+
+
+def get_current_scope() -> dict[str, dict[str, Any]]:
+    """A copy of the defaults that `arg_scope` has given, by the helper's name."""
+    return {name: dict(defaults) for name, defaults in _scoped.get({}).items()}
 
 
 @contextmanager

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Optional
 
+from doppio.caffe2.brew._plain import concat
 from doppio.caffe2.brew._registry import Register
-from doppio.caffe2.core import BlobReference
+from doppio.caffe2.core import BlobReference, output_to_list
 from doppio.caffe2.model_helper import ModelHelper
 from doppio.caffe2.modeling.initializers import ExternalInitializer, Initializer
 from doppio.caffe2.modeling.parameter_info import ParameterTags
@@ -58,6 +59,36 @@ def fc(
     weight = param(model, out + "_w", [dim_out, dim_in], fill, WEIGHT, WeightInitializer)
     bias = param(model, out + "_b", [dim_out], bias_init, bias_tags, BiasInitializer)
     return model.net.FC([blob_in, weight, bias], out, **kwargs)
+
+
+@Register
+def packed_fc(model: ModelHelper, *args: Any, **kwargs: Any) -> Any:
+    """The same as `fc`, which packs its weights where that is faster."""
+    return fc(model, *args, **kwargs)
+
+
+@Register
+def fc_decomp(
+    model: ModelHelper,
+    blob_in: Any,
+    blob_out: Any,
+    dim_in: int,
+    dim_out: int,
+    rank_approx: int = 5,
+    weight_init: Fill = None,
+    bias_init: Fill = None,
+    WeightInitializer: InitializerType = None,
+    BiasInitializer: InitializerType = None,
+    **kwargs: Any,
+) -> Any:
+    """A fully connected layer whose weight is the product of two matrices of low rank."""
+    out = blob_out or model.net.NextName()
+    fill = weight_init or XAVIER
+    left = param(model, out + "_u", [dim_out, rank_approx], fill, kind=WeightInitializer)
+    right = param(model, out + "_v", [dim_in, rank_approx], fill, kind=WeightInitializer)
+    bias = param(model, out + "_b", [dim_out], bias_init, kind=BiasInitializer)
+    narrow = model.net.MatMul([blob_in, right], out + "_narrow")
+    return model.net.FC([narrow, left, bias], out, **kwargs)
 
 
 def _convolution(name: str, doc: str, geometry: Callable[[Any], dict[str, Any]]) -> Any:
@@ -119,6 +150,33 @@ conv_transpose = _convolution(
 
 
 @Register
+def group_conv_deprecated(
+    model: ModelHelper,
+    blob_in: Any,
+    blob_out: Any,
+    dim_in: int,
+    dim_out: int,
+    kernel: int,
+    weight_init: Fill = None,
+    bias_init: Fill = None,
+    group: int = 1,
+    order: str = "NCHW",
+    **kwargs: Any,
+) -> Any:
+    """A grouped convolution with parameters of its own for each group, as older models have."""
+    if dim_in % group or dim_out % group:
+        raise ValueError(f"{group} groups do not divide {dim_in} and {dim_out} channels")
+    names = ["_" + blob_out + f"_gconv_split_{index}" for index in range(group)]
+    parts = output_to_list(model.net.Split(blob_in, names, order=order))
+    layer = (dim_in // group, dim_out // group, kernel, weight_init, bias_init)
+    results = [
+        conv(model, part, blob_out + f"_gconv_{index}", *layer, order=order, **kwargs)
+        for index, part in enumerate(parts)
+    ]
+    return concat(model, results, blob_out, order)
+
+
+@Register
 def prelu(
     model: ModelHelper,
     blob_in: Any,
@@ -126,10 +184,11 @@ def prelu(
     num_channels: int = 1,
     slope_init: Fill = None,
     order: str = "NCHW",
+    **kwargs: Any,
 ) -> Any:
     """A rectifier that learns its negative slope, for each channel or for all."""
     slope = param(model, blob_out + "_slope", [num_channels], slope_init or constant(0.25))
-    return model.net.PRelu([blob_in, slope], blob_out, order=order)
+    return model.net.PRelu([blob_in, slope], blob_out, order=order, **kwargs)
 
 
 @Register
@@ -177,6 +236,28 @@ def spatial_bn(
     return model.net.SpatialBN(inputs, outputs, order=order, **kwargs)[0]
 
 
+@Register
+def moments_with_running_stats(
+    model: ModelHelper,
+    blob_in: Any,
+    blob_out: Any,
+    dim_in: int,
+    RunningMeanInitializer: InitializerType = None,
+    RunningVarianceInitializer: InitializerType = None,
+    order: str = "NCHW",
+    **kwargs: Any,
+) -> Any:
+    """The mean and variance of each channel of images. The caller updates the running ones."""
+    param(model, blob_out + "_rm", [dim_in], constant(0), COMPUTED, RunningMeanInitializer)
+    param(model, blob_out + "_riv", [dim_in], constant(1), COMPUTED, RunningVarianceInitializer)
+    net = model.net
+    axes = [0, 2, 3] if order == "NCHW" else [0, 1, 2]
+    mean = net.ReduceMean(blob_in, blob_out + "_sm", axes=axes, keepdims=0, **kwargs)
+    centred = net.Sub([blob_in, mean], 1, broadcast=1, axis=order.index("C"), **kwargs)
+    squares = net.Sqr(centred, 1, **kwargs)
+    return mean, net.ReduceMean(squares, blob_out + "_sv", axes=axes, keepdims=0, **kwargs)
+
+
 def _scale_and_bias(
     model: ModelHelper, names: Sequence[Any], shape: Sequence[int], scale: float, bias: float
 ) -> list[BlobReference]:
@@ -201,6 +282,8 @@ def spatial_gn(
     out = blob_out or model.net.NextName()
     scale_kind = kwargs.pop("ScaleInitializer", None)
     bias_kind = kwargs.pop("BiasInitializer", None)
+    # It has no running statistics, but may get the defaults that were meant for `spatial_bn`.
+    kwargs = {key: value for key, value in kwargs.items() if not key.startswith("Running")}
     scale = param(model, out + "_s", [dim_in], constant(init_scale), WEIGHT, scale_kind)
     bias = param(model, out + "_b", [dim_in], constant(init_bias), BIAS, bias_kind)
     outputs = [out, out + "_mean", out + "_std"]

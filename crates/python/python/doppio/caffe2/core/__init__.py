@@ -1,6 +1,7 @@
 """Building operators, nets and plans, with Caffe2's names."""
 
 from doppio.caffe2 import scope, utils, workspace
+from doppio.caffe2._flags import GetGlobalInitArgs
 from doppio.caffe2.core._blobs import BlobReference, ScopedBlobReference, ScopedName, output_to_list
 from doppio.caffe2.core._copies import (
     InjectCrossDeviceCopies,
@@ -20,7 +21,12 @@ from doppio.caffe2.core._devices import (
     IsGPUDeviceType,
     device_option_equal,
 )
-from doppio.caffe2.core._gradients import IR, GradientRegistry, GradientSlice
+from doppio.caffe2.core._gradients import (
+    IR,
+    GetIndexFromGradientList,
+    GradientRegistry,
+    GradientSlice,
+)
 from doppio.caffe2.core._net import Net, clone_and_bind_net, get_net_name
 from doppio.caffe2.core._operators import (
     _REGISTERED_OPERATORS,
@@ -38,6 +44,7 @@ from doppio.caffe2.core._operators import (
 from doppio.caffe2.core._plan import (
     ExecutionStep,
     Plan,
+    add_nets_in_order,
     execution_step,
     scoped_execution_step,
     to_execution_step,
@@ -63,6 +70,8 @@ __all__ = [
     "DeviceOption",
     "DeviceScope",
     "ExecutionStep",
+    "GetGlobalInitArgs",
+    "GetIndexFromGradientList",
     "GlobalInit",
     "GradientRegistry",
     "GradientSlice",
@@ -87,6 +96,7 @@ __all__ = [
     "SetGlobalEnginePref",
     "SetOpEnginePref",
     "SetPerOpEnginePref",
+    "add_nets_in_order",
     "caffe2_pb2",
     "clone_and_bind_net",
     "copy_func_between_devices",

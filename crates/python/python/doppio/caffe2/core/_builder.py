@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, cast
 
 import doppio
+from doppio.caffe2 import context
 from doppio.caffe2.core._blobs import BlobName, BlobReference, Blobs, ScopedName, references
 from doppio.caffe2.core._operators import _REGISTERED_OPERATORS, CreateOperator, IsOperator
 from doppio.caffe2.proto.caffe2_pb2 import NetDef, OperatorDef
@@ -41,6 +42,12 @@ class UniqueNames:
 _net_names = UniqueNames()
 
 
+class NamedBlock(context.Managed):
+    """A `with` block whose name goes before those of the nets that are made in it."""
+
+    name = ""
+
+
 def _caller() -> str:
     """`file:line:function` of the nearest frame outside this package."""
     frame = sys._getframe(1)
@@ -60,11 +67,19 @@ class NetBuilder:
         else:
             self._net = NetDef()
             self._net.CopyFrom(name_or_proto)
-        self._net.name = _net_names.take(self._net.name)
+        self._net.name = _net_names.take(
+            "/".join(filter(None, [self.current_prefix(), self._net.name]))
+        )
         self._defined: set[str] | None = None
         self._reserved: set[str] = set()
         self._next_numbers: dict[str, int] = {}
         self._callers: dict[int, str] = {}
+
+    @staticmethod
+    def current_prefix() -> str:
+        """The name of the innermost `net_builder` block, which new nets' names start with."""
+        block: NamedBlock | None = NamedBlock.current(required=False)
+        return block.name if block else ""
 
     def Name(self) -> str:
         """The name under which a workspace keeps it."""

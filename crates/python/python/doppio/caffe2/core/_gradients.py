@@ -18,6 +18,12 @@ class GradientSlice(NamedTuple):
     values: Any
 
 
+def GetIndexFromGradientList(g_list: Iterable[Any], name: object) -> int | None:
+    """The position of the first gradient that is the blob `name`, or has it as a part."""
+    parts = (g if isinstance(g, GradientSlice) else [g] for g in g_list)
+    return next((position for position, blobs in enumerate(parts) if name in blobs), None)
+
+
 class _Gradients(dict[BlobReference, Any]):
     """Each blob's gradient. Asking for one that was lost to an in-place operator says why."""
 

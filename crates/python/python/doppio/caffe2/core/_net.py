@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import copy
 import functools
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from doppio.caffe2 import _python_op, utils, workspace
-from doppio.caffe2._definitions import name_of
-from doppio.caffe2.core import _ssa
+from doppio.caffe2._definitions import name_of, serialized
+from doppio.caffe2._observers import Observer
+from doppio.caffe2.core import _control_gradients, _ssa
 from doppio.caffe2.core._blobs import BlobName, BlobReference
 from doppio.caffe2.core._builder import NetBuilder
 from doppio.caffe2.core._devices import DeviceOption
-from doppio.caffe2.core._gradients import GradientRegistry, GradientSlice
+from doppio.caffe2.core._gradients import GradientSlice
 from doppio.caffe2.proto import caffe2_pb2
 from doppio.caffe2.proto.caffe2_pb2 import NetDef, OperatorDef
 from doppio.caffe2.scope import NameScope
@@ -97,9 +99,16 @@ class Net(NetBuilder):
         """Appends the backward pass of all but the first `skip` operators.
 
         `ys` lists the losses, or maps each to its gradient. Returns each blob's gradient: a blob,
-        or a `GradientSlice`.
+        or a `GradientSlice`. An `If`, `While` or `Do` on the way is rewritten, to record the values
+        that its gradient needs.
         """
-        ops, gradients = GradientRegistry.GetBackwardPass(self._net.op[skip:], ys)
+        forward = self._net.op[skip:]
+        recorders, ops, gradients = _control_gradients.backward_pass(forward, ys)
+        start = len(self._net.op) - len(forward)
+        for position, (first, *others) in sorted(recorders.items(), reverse=True):
+            self.Proto().op[start + position].CopyFrom(first)
+            for op in reversed(others):
+                self.insert_op_at_idx(op, start + position + 1)
         for blob in _ssa.free_blobs(ops)[0]:
             if self._net.external_input and not self.BlobIsDefined(blob):
                 self.AddExternalInput(blob)
@@ -127,10 +136,31 @@ class Net(NetBuilder):
         """The objects attached under `name`."""
         return self._attributes.get(name, [])
 
-    def set_rand_seed(self, seed: int = 100, sequence_seed: bool = True) -> None:
-        """Seeds every operator: with `seed` plus its position, or else all alike."""
+    def set_rand_seed(
+        self, seed: int = 100, sequence_seed: bool = True, seed_on_op_def: bool = False
+    ) -> None:
+        """Seeds every operator: by `seed` and its position or its definition, or else all alike."""
+        assert not (sequence_seed and seed_on_op_def), "choose the position or the definition"
         for position, op in enumerate(self._net.op):
             op.device_option.random_seed = seed + position * sequence_seed
+            if seed_on_op_def:
+                op.device_option.random_seed = zlib.crc32(serialized(op))
+
+    def AddObserver(self, observer_type: str) -> Observer:
+        """Attaches a `TimeObserver` or a `RunCountObserver` to the created net, for `RunNet`."""
+        if self.Name() not in workspace.Nets():
+            raise RuntimeError(f"net `{self}` must be created before it can be observed")
+        observer = Observer(observer_type)
+        workspace.Workspace.current._observers.setdefault(self.Name(), []).append(observer)
+        return observer
+
+    def RemoveObserver(self, observer: Observer) -> None:
+        """Detaches an observer."""
+        workspace.Workspace.current._observers.get(self.Name(), []).remove(observer)
+
+    def NumObservers(self) -> int:
+        """How many observers the created net has."""
+        return len(workspace.Workspace.current._observers.get(self.Name(), []))
 
     def RunAllOnGPU(self, gpu_id: int = 0, use_cudnn: bool = False) -> None:
         """Places the operators that name no device on a GPU."""
@@ -277,6 +307,16 @@ class Net(NetBuilder):
         self.AddExternalOutput(*(b for b in record.field_blobs() if b not in self.external_outputs))
         self._output_record = record
 
+    def recover_input_record_by_prefix(self, prefix: str) -> None:
+        """Makes the input record of the external inputs whose names are `prefix` and a path."""
+        if record := _record_of(self.external_inputs, prefix):
+            self.set_input_record(record)
+
+    def recover_output_record_by_prefix(self, prefix: str) -> None:
+        """Makes the output record of the external outputs whose names are `prefix` and a path."""
+        if record := _record_of(self.external_outputs, prefix):
+            self.set_output_record(record)
+
     def AppendOutputRecordField(self, field_name: str, record: Field) -> None:
         """Adds a field to the output record."""
         # That module imports this one.
@@ -284,6 +324,14 @@ class Net(NetBuilder):
 
         earlier: Any = self._output_record or Struct()
         self.set_output_record(earlier + Struct((field_name, record)))
+
+
+def _record_of(blobs: Iterable[BlobReference], prefix: str) -> Field:
+    # That module imports this one.
+    from doppio.caffe2.schema import from_column_list
+
+    found = [blob for blob in blobs if str(blob).startswith(prefix)]
+    return from_column_list([str(blob).removeprefix(prefix) for blob in found], col_blobs=found)
 
 
 def clone_and_bind_net(

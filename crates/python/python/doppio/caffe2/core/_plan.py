@@ -139,14 +139,32 @@ class ExecutionStep(_HoldsNets):
         self._hold(report_net)
 
     @classmethod
-    def _from_proto(cls, proto: caffe2_pb2.ExecutionStep, nets: Mapping[str, Net]) -> ExecutionStep:
-        step = cls(proto.name, [nets[name] for name in proto.network])
-        for substep in proto.substep:
-            step.AddSubstep(cls._from_proto(substep, nets))
-        if proto.report_net:
-            step.SetReportNet(nets[proto.report_net], proto.report_interval)
-        step._step.CopyFrom(proto)
+    def create_from_proto(
+        cls,
+        step_proto: caffe2_pb2.ExecutionStep,
+        net_obj_dict: dict[str, Net],
+        net_proto_dict: Mapping[str, caffe2_pb2.NetDef],
+    ) -> ExecutionStep:
+        """A step from its definition. Nets that `net_obj_dict` lacks are made and added to it."""
+
+        def net(name: str) -> Net:
+            if name not in net_obj_dict:
+                net_obj_dict[name] = Net(net_proto_dict[name])
+                net_obj_dict[name].Proto().name = name
+            return net_obj_dict[name]
+
+        step = cls(step_proto.name, map(net, step_proto.network))
+        for substep in step_proto.substep:
+            step.AddSubstep(cls.create_from_proto(substep, net_obj_dict, net_proto_dict))
+        if step_proto.report_net:
+            step.SetReportNet(net(step_proto.report_net), step_proto.report_interval)
+        step._step.CopyFrom(step_proto)
         return step
+
+
+def add_nets_in_order(step: ExecutionStep, net_list: list[str]) -> None:
+    """Appends the names that are new to the list, of the nets that a step runs."""
+    net_list += [net.Name() for net in step.Nets() if net.Name() not in net_list]
 
 
 class Plan(_HoldsNets):
@@ -184,12 +202,11 @@ class Plan(_HoldsNets):
     @classmethod
     def create_from_proto(cls, plan_proto: caffe2_pb2.PlanDef) -> Plan:
         """A plan that can be extended, from a definition. Its nets keep their names."""
-        nets = {proto.name: Net(proto) for proto in plan_proto.network}
-        for name, net in nets.items():
-            net.Proto().name = name
+        definitions = {net.name: net for net in plan_proto.network}
+        nets: dict[str, Net] = {}
         plan = cls(plan_proto.name)
         for step in plan_proto.execution_step:
-            plan.AddStep(ExecutionStep._from_proto(step, nets))
+            plan.AddStep(ExecutionStep.create_from_proto(step, nets, definitions))
         return plan
 
 
@@ -242,7 +259,10 @@ def scoped_execution_step(name: str | None, *args: Any, **kwargs: Any) -> Execut
 
 
 def to_execution_step(step_or_nets: Any, default_name: str | None = None) -> ExecutionStep:
-    """A step as it is, or one that runs the given nets once."""
+    """A step as it is, or one that runs the given nets, `NetBuilder` or `TaskGroup` once."""
     if isinstance(step_or_nets, ExecutionStep):
         return step_or_nets
+    if hasattr(type(step_or_nets), "_as_step"):
+        step: ExecutionStep = step_or_nets._as_step(default_name)
+        return step
     return execution_step(default_name, step_or_nets)

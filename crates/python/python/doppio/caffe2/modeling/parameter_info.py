@@ -29,11 +29,10 @@ class ParameterInfo:
         self,
         param_id: int | None,
         param: BlobReference,
-        *,
-        shape: Sequence[int] | None = None,
-        grad: Any = None,
         key: Any = None,
+        shape: Sequence[int] | None = None,
         length: int | None = None,
+        grad: Any = None,
         blob_copy: dict[int, BlobReference] | None = None,
     ) -> None:
         self.param_id = param_id
