@@ -84,6 +84,17 @@ def train(mpi, steps):
     np.save(f"rank_{mpi.rank()}.npy", parameters(model))
 
 
+def replicas(mpi):
+    import test_data_parallel as cases
+
+    alone = cases.trained(cases.train([0]))
+    rendezvous = {"shard_id": mpi.rank(), "num_shards": mpi.size()}
+    for shared_model in (False, True):
+        model = cases.train([0, 1], rendezvous=rendezvous, shared_model=shared_model)
+        cases.parallel.Synchronize(model)
+        cases.assert_same_training(cases.trained(model), alone)
+
+
 def uneven(mpi):
     model, seen = build(mpi, from_database=False), []
     for size in mpi.in_step([[1, 2, 3], [4]][mpi.rank()]):
@@ -173,6 +184,10 @@ def test_ranks_shard_a_database_and_match_one_process(folder, ranks, transport):
     for rank in range(ranks):
         np.testing.assert_allclose(np.load(f"rank_{rank}.npy"), expected, atol=1e-4, rtol=0)
     assert [path.name for path in folder.glob("saved_by_*")] == ["saved_by_0"]
+
+
+def test_replicas_on_several_ranks_train_as_one_model(folder):
+    succeed(2, folder, "replicas")
 
 
 def test_a_job_resumes_without_a_launcher(folder):
