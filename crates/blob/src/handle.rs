@@ -30,13 +30,13 @@ impl BlobHandle {
     }
 
     /// Waits until nothing writes the blob, and locks it for reading.
-    #[inline]
+    #[inline(always)]
     pub fn read(&self) -> BlobRead<'_> {
         BlobRead(self.0.blob.read())
     }
 
     /// Waits until nothing uses the blob, and locks it for writing.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self) -> BlobWrite<'_> {
         self.count_write(self.0.blob.write())
     }

@@ -15,12 +15,12 @@ impl RwLock<Blob> {
         Self(doppio_process::sync::RwLock::new(blob))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(&self) -> RwLockReadGuard<'_, Blob> {
         self.0.read_or(Blob::lost_in_fork)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write(&self) -> RwLockWriteGuard<'_, Blob> {
         self.0.write_or(Blob::lost_in_fork)
     }

@@ -19,14 +19,20 @@ impl Nesting {
     /// Does `work` one level deeper.
     #[inline]
     pub(crate) fn enter<T>(net: Option<usize>, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        ENTERED.with_borrow_mut(|Self(entered)| {
-            ensure!(net.is_none() || !entered.contains(&net), "a net cannot run inside itself");
-            limits::MAX_NESTING.check(entered.len() + 1)?;
-            entered.push(net);
-            Ok(())
-        })?;
-        let _leave = Leave(1);
-        work()
+        // One look-up serves both ends, as each is a call when doppio is a shared library.
+        ENTERED.with(|entered| {
+            entered.borrow_mut().push(net)?;
+            let _leave = Leave { entered, levels: 1 };
+            work()
+        })
+    }
+
+    #[inline]
+    fn push(&mut self, net: Option<usize>) -> Result<()> {
+        ensure!(net.is_none() || !self.0.contains(&net), "a net cannot run inside itself");
+        limits::MAX_NESTING.check(self.0.len() + 1)?;
+        self.0.push(net);
+        Ok(())
     }
 
     pub(crate) fn current() -> Self {
@@ -35,17 +41,23 @@ impl Nesting {
 
     /// Does `work` for the thread that this was taken from.
     pub(crate) fn resume<T>(&self, work: impl FnOnce() -> T) -> T {
-        ENTERED.with_borrow_mut(|Self(entered)| entered.extend_from_slice(&self.0));
-        let _leave = Leave(self.0.len());
-        work()
+        ENTERED.with(|entered| {
+            entered.borrow_mut().0.extend_from_slice(&self.0);
+            let _leave = Leave { entered, levels: self.0.len() };
+            work()
+        })
     }
 }
 
-struct Leave(usize);
+struct Leave<'a> {
+    entered: &'a RefCell<Nesting>,
+    levels: usize,
+}
 
-impl Drop for Leave {
+impl Drop for Leave<'_> {
     #[inline]
     fn drop(&mut self) {
-        ENTERED.with_borrow_mut(|Nesting(entered)| entered.truncate(entered.len() - self.0));
+        let Nesting(entered) = &mut *self.entered.borrow_mut();
+        entered.truncate(entered.len() - self.levels);
     }
 }

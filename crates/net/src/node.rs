@@ -109,25 +109,33 @@ impl Node {
     /// Unless it may wait, the caller makes forks wait until this returns.
     #[inline]
     pub(crate) fn run(&mut self, cx: &RunContext) -> Result<()> {
-        let start = cx.is_observed().then(Instant::now);
-        let outcome = match &mut self.body {
+        if cx.is_observed() { self.run_observed(cx) } else { self.run_body(cx, None) }
+    }
+
+    #[inline(never)]
+    fn run_observed(&mut self, cx: &RunContext) -> Result<()> {
+        let start = Instant::now();
+        let mut cost = Cost::default();
+        self.run_body(cx, Some(&mut cost))?;
+        let Cost { flops, bytes } = cost;
+        let event = OperatorEvent { label: &self.label, span: start..Instant::now(), flops, bytes };
+        cx.observers().for_each(|observer| observer.operator_finished(&event));
+        Ok(())
+    }
+
+    /// The cost is no part of the result, which then fits in a register.
+    #[inline]
+    fn run_body(&mut self, cx: &RunContext, cost: Option<&mut Cost>) -> Result<()> {
+        let Self { body, wiring, spares, label, .. } = self;
+        let outcome = match body {
             Body::Locked(operator) => {
-                let wiring = &self.wiring;
-                let spares = &mut self.spares[..];
-                let label = &self.label;
-                Call { operator: &mut **operator, wiring, spares, label, cx }.run()
+                Call { operator: &mut **operator, wiring, spares, label, cx, cost }.run()
             }
             Body::Unlocked(operator) => catching_panics(|| operator.run(cx))
-                .map(|()| Cost::default())
-                .with_context(|| self.label.to_string()),
+                .map_err(|error| error.context(label.to_string())),
         };
-        let Cost { flops, bytes } = outcome.inspect_err(|error| self.recover(cx, error))?;
+        outcome.inspect_err(|error| self.recover(cx, error))?;
         self.frees.iter().for_each(|blob| blob.write().clear());
-        if let Some(start) = start {
-            let event =
-                OperatorEvent { label: &self.label, span: start..Instant::now(), flops, bytes };
-            cx.observers().for_each(|observer| observer.operator_finished(&event));
-        }
         Ok(())
     }
 
@@ -156,28 +164,34 @@ struct Call<'a> {
     spares: &'a mut [Blob],
     label: &'a Label,
     cx: &'a RunContext,
+    cost: Option<&'a mut Cost>,
 }
 
 impl Call<'_> {
-    #[inline]
-    fn run(self) -> Result<Cost> {
+    #[inline(always)]
+    fn run(self) -> Result<()> {
         match (self.wiring.inputs.len(), self.wiring.output_count) {
             (..=3, ..=1) => self.with_locks_on_stack::<3, 1>(),
-            (..=32, ..=8) => self.with_locks_on_stack::<32, 8>(),
+            (..=32, ..=8) => self.with_many_locks_on_stack(),
             _ => self.with_locks_on_heap(),
         }
     }
 
     #[inline]
-    fn with_locks_on_stack<const READS: usize, const WRITES: usize>(self) -> Result<Cost> {
+    fn with_locks_on_stack<const READS: usize, const WRITES: usize>(self) -> Result<()> {
         let mut reads = [const { None }; READS];
         let mut writes = [const { None }; WRITES];
         self.wiring.lock(&mut reads, &mut writes);
         self.with(&reads, &mut writes.each_mut().map(Option::as_deref_mut))
     }
 
+    #[inline(never)] // Its large frame would slow the usual case.
+    fn with_many_locks_on_stack(self) -> Result<()> {
+        self.with_locks_on_stack::<32, 8>()
+    }
+
     #[cold]
-    fn with_locks_on_heap(self) -> Result<Cost> {
+    fn with_locks_on_heap(self) -> Result<()> {
         let mut reads: Vec<_> = self.wiring.inputs.iter().map(|_| None).collect();
         let mut writes: Vec<Option<BlobWrite>> =
             (0..self.wiring.output_count).map(|_| None).collect();
@@ -190,11 +204,11 @@ impl Call<'_> {
         self,
         reads: &'a [Option<BlobRead<'a>>],
         writes: &'a mut [Option<&'a mut Blob>],
-    ) -> Result<Cost>
+    ) -> Result<()>
     where
         Self: 'a,
     {
-        let Self { operator, wiring, spares, label, cx } = self;
+        let Self { operator, wiring, spares, label, cx, cost } = self;
         for (spare, &output) in wiring.swapped.iter().enumerate() {
             std::mem::swap(
                 *writes[output].as_mut().expect("outputs are locked"),
@@ -202,12 +216,11 @@ impl Call<'_> {
             );
         }
         let mut io = Io { reads, spares, writes, wiring, label, cx, flops: 0 };
-        match catching_panics(|| operator.run(&mut io)) {
-            Ok(()) => {
-                Ok(Cost { flops: io.flops, bytes: if cx.is_observed() { io.bytes() } else { 0 } })
-            }
-            Err(error) => Err(explain(&io, error)),
+        catching_panics(|| operator.run(&mut io)).map_err(|error| explain(&io, error))?;
+        if let Some(cost) = cost {
+            *cost = Cost { flops: io.flops, bytes: io.bytes() };
         }
+        Ok(())
     }
 }
 

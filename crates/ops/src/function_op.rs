@@ -134,7 +134,7 @@ impl FunctionOp {
         arguments: &[BufferArg],
     ) -> Result<()> {
         let output = io.output_blob(0).tensor_mut();
-        if self.checked.is_some() && self.checked == layouts(&first, &last, output) {
+        if self.has_checked(&first, &last, output) {
             self.function.calc_again(arguments, output)?;
         } else {
             self.checked = None;
@@ -143,6 +143,17 @@ impl FunctionOp {
         }
         io.count_flops(|| self.function.latest_flops(arguments));
         Ok(())
+    }
+
+    /// Compares one at a time. Comparing arrays would store three words and load them as a vector,
+    /// which stalls the processor.
+    #[inline(always)]
+    fn has_checked(&self, first: &Tensor, last: &Tensor, output: &Tensor) -> bool {
+        self.checked.as_ref().is_some_and(|checked| {
+            first.layout_id() == Some(checked[0])
+                && last.layout_id() == Some(checked[1])
+                && output.layout_id() == Some(checked[2])
+        })
     }
 
     #[inline(never)]

@@ -137,9 +137,10 @@ impl Channel {
         self.origin.adopt();
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_origin(&self, call: Call) -> Result<()> {
-        self.origin.get().check("this queue").with_context(|| call.reason.to_owned())
+        let checked = self.origin.get().check("this queue");
+        checked.map_err(|forked| Error::from(forked).context(call.reason.to_owned()))
     }
 
     /// The blobs of a record, made if it is new.

@@ -37,7 +37,6 @@ impl SharedBytes {
     }
 
     /// Writable memory that starts with these bytes. `self` must not be read afterwards.
-    #[cold]
     pub(crate) fn take_or_copy(&mut self) -> Result<AlignedBytes> {
         if let Owner::Tensors(bytes) = &mut self.owner
             && let Some(bytes) = Arc::get_mut(bytes)
@@ -69,7 +68,7 @@ impl Tensor {
         match &mut self.storage {
             Storage::Host(bytes) => {
                 let owner = Owner::Tensors(Arc::new(std::mem::take(bytes)));
-                self.storage = Storage::Shared(SharedBytes { owner, range });
+                self.storage = Storage::Shared(Box::new(SharedBytes { owner, range }));
             }
             Storage::Shared(_) => {}
             Storage::Strings(_) | Storage::Device(_) => return self.to_device(self.device),
@@ -97,7 +96,7 @@ impl Tensor {
                 "{dtype}{shape:?} needs {size} bytes from byte {offset}, but there are {available}"
             )
         })?;
-        let shared = SharedBytes { owner: Owner::Foreign(bytes), range: offset..end };
+        let shared = Box::new(SharedBytes { owner: Owner::Foreign(bytes), range: offset..end });
         let is_aligned = shared.as_slice().as_ptr().addr().is_multiple_of(dtype.size());
         let mut tensor = Self { dtype, len, storage: Storage::Shared(shared), ..Self::default() };
         if !is_aligned {

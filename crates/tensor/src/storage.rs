@@ -13,7 +13,7 @@ const HUGE_PAGE: usize = 2 << 20;
 pub enum Storage {
     Host(AlignedBytes),
     /// Exactly the elements, which others may be reading too.
-    Shared(SharedBytes),
+    Shared(Box<SharedBytes>),
     Strings(Vec<ByteString>),
     Device(Box<dyn DeviceBuffer>),
 }
@@ -76,8 +76,14 @@ impl Storage {
     }
 
     /// Replaces shared memory with memory of its own that has the same contents.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn make_writable(&mut self) -> Result<()> {
+        if let Self::Shared(_) = self { self.stop_sharing() } else { Ok(()) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn stop_sharing(&mut self) -> Result<()> {
         if let Self::Shared(shared) = self {
             *self = Self::Host(shared.take_or_copy()?);
         }
@@ -94,8 +100,23 @@ impl Storage {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn host(&self) -> Option<&[u8]> {
+        if let Self::Host(bytes) = self { Some(bytes.as_slice()) } else { self.other_host() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn host_mut(&mut self) -> Option<&mut [u8]> {
+        if let Self::Host(bytes) = self {
+            Some(bytes.as_mut_slice())
+        } else {
+            self.other_host_mut()
+        }
+    }
+
+    /// The rarer kinds are out of line, which keeps every access to a tensor's own memory short.
+    #[inline(never)]
+    fn other_host(&self) -> Option<&[u8]> {
         match self {
             Self::Host(bytes) => Some(bytes.as_slice()),
             Self::Shared(bytes) => Some(bytes.as_slice()),
@@ -104,8 +125,8 @@ impl Storage {
         }
     }
 
-    #[inline]
-    pub(crate) fn host_mut(&mut self) -> Option<&mut [u8]> {
+    #[inline(never)]
+    fn other_host_mut(&mut self) -> Option<&mut [u8]> {
         self.make_writable().ok()?;
         match self {
             Self::Host(bytes) => Some(bytes.as_mut_slice()),

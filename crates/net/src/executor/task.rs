@@ -25,7 +25,8 @@ pub(super) enum Task {
 
 /// An operator that may block. A run that finds it in use makes another instance.
 pub(super) struct Waiting {
-    first: Mutex<Node>,
+    /// A fork does not wait for its holder, so it is a plain lock, which is only ever tried.
+    first: std::sync::Mutex<Node>,
     others: Mutex<Vec<Node>>,
     def: OperatorDef,
     position: usize,
@@ -40,7 +41,7 @@ impl Task {
         };
         let position = node.label.position;
         Self::Wait(Box::new(Waiting {
-            first: Mutex::new(node),
+            first: node.into(),
             others: Mutex::default(),
             def: net.op[position].clone(),
             position,
@@ -59,8 +60,8 @@ impl Task {
             Self::Wait(waiting) => {
                 cx.cancel_token().check_flags()?;
                 match waiting.first.try_lock() {
-                    Some(mut node) => allow_fork(|| node.run(cx)),
-                    None => waiting.run_another(cx),
+                    Ok(mut node) => allow_fork(|| node.run(cx)),
+                    Err(_) => waiting.run_another(cx),
                 }
             }
         }

@@ -48,7 +48,7 @@ impl<Q> QueueInput<Q> {
     }
 
     /// The queue, and the reason for waiting on it.
-    #[inline]
+    #[inline(always)]
     fn get(&mut self) -> Result<(&Q, &str)> {
         let version = self.blob.version();
         self.found.take_if(|(seen, _)| *seen != version);
@@ -92,7 +92,7 @@ impl Fields {
         self.positions.len()
     }
 
-    #[inline]
+    #[inline(always)]
     fn lock(&self) -> LockedFields<'_> {
         let mut blobs = SmallVec::new();
         for blob in &self.blobs {
