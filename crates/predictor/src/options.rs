@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use doppio_net::WorkspaceExt;
+use doppio_process::release_free_memory;
 use doppio_proto::NetDef;
 use doppio_tensor::Device;
 use doppio_workspace::Workspace;
@@ -86,6 +87,7 @@ impl PredictorOptions {
         scopes::inline(&mut predict);
         let mut interface = Interface::of(&init, &predict, |name| weights.has_blob(name));
         initialize(&weights, init).context("init net")?;
+        release_free_memory();
 
         // The declarations of real files are unreliable, and `interface` has replaced them.
         predict.external_input.clear();
@@ -107,7 +109,7 @@ impl PredictorOptions {
         if !self.device.is_host() {
             program.move_to(self.device)?;
         }
-        doppio_process::release_free_memory();
+        release_free_memory();
         Predictor::from_parts(interface, program, fallback, self.device)
     }
 }

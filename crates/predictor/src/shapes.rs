@@ -7,7 +7,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use anyhow::Result;
 use doppio_blob::Blob;
 use doppio_graph::{Graph, NodeId, Op, ValueId};
 use doppio_proto::NetDef;
@@ -274,10 +273,18 @@ impl Filling {
     fn stand_in(self, fact: &Fact) -> Option<Tensor> {
         let mut tensor = Tensor::zeros(fact.dtype?, &fact.shape()?).ok()?;
         if let Self::Alternating = self {
+            let one = match tensor.dtype() {
+                DType::Bool => Ok(Tensor::scalar(true)),
+                other => with_dtype!(other, T in [f32, f64, i16, i32, i64, u8, u16] => {
+                    anyhow::Ok(Tensor::scalar(T::from(true)))
+                }),
+            };
             // Any other type keeps its zeros.
-            let _: Result<()> = with_dtype!(tensor.dtype(), T in [f32, f64, i32, i64, u8, bool] => {
-                tensor.data_mut::<T>().map(|data| data.iter_mut().step_by(2).for_each(|x| *x = true.into()))
-            });
+            if let Ok(one) = one {
+                let elements = tensor.bytes_mut()?.chunks_exact_mut(one.size_bytes());
+                let one = one.bytes()?;
+                elements.step_by(2).for_each(|element| element.copy_from_slice(one));
+            }
         }
         Some(tensor)
     }

@@ -46,6 +46,9 @@ fn element_type(def: &OperatorDef, fixed: Option<DType>) -> Result<DType> {
     fixed.map_or_else(|| Ok(dtype_arg(def, "dtype")?.unwrap_or(DType::F32)), Ok)
 }
 
+/// From this many bytes, a first run shares its values with the output.
+const LARGE: usize = 1 << 16;
+
 struct GivenFill {
     shape: FillShape,
     values: Tensor,
@@ -69,7 +72,16 @@ impl Operator for GivenFill {
         ensure!(expected == found, "shape {shape:?} needs {expected} values, found {found}");
         self.values.reshape(shape)?;
         let device = if self.values.dtype() == DType::String { Device::Cpu } else { io.device() };
-        io.output(0).copy_on(device, &self.values)
+        let output = io.output(0);
+        if device == Device::Cpu
+            && output.capacity_bytes() == 0
+            && self.values.size_bytes() >= LARGE
+        {
+            // An init net runs once, so its weights need never be copied.
+            *output = self.values.share()?;
+            return Ok(());
+        }
+        output.copy_on(device, &self.values)
     }
 }
 

@@ -97,23 +97,26 @@ impl Affine {
         NewNode::call("AffineChannel", FuncConfig::new().with("order", order)?, [x, scale, shift])
     }
 
-    /// The convolution that does the work of `conv` and then this, if there is one.
+    /// The convolution that does the work of `conv` and then this, if there is one. It takes
+    /// the filter from `conv`, unless something else reads that too.
     fn fold_into(&self, graph: &mut Graph, mut conv: NewNode) -> Result<Option<NewNode>> {
         let channels = self.scale.len();
         let old_filter = conv.inputs[1];
         let order = conv.op.signature::<Conv>().map(|conv| conv.keys.window.order);
-        let fits = |filter: &&Tensor| {
+        let fits = |filter: &Tensor| {
             filter.data::<f32>().is_ok() && filter.shape().first() == Some(&channels)
         };
         let zeros = vec![0.0; channels];
         let bias = conv.inputs.get(2).map_or(Some(&zeros[..]), |&bias| vector(graph, bias));
         let bias = bias.filter(|bias| bias.len() == channels && order == Some(self.order));
-        let (Some(filter), Some(bias)) = (graph.tensor(old_filter).filter(fits), bias) else {
+        let Some(bias) = bias.filter(|_| graph.tensor(old_filter).is_some_and(fits)) else {
             return Ok(None);
         };
 
         let bias = self.apply(bias);
-        let mut filter = filter.to_device(filter.device())?;
+        let is_shared = graph[old_filter].uses.len() > 1;
+        let old = graph.constant_mut(old_filter).expect("it has a tensor").tensor_mut();
+        let mut filter = if is_shared { old.share()? } else { std::mem::take(old) };
         let per_channel = (filter.len() / channels).max(1);
         for (weights, scale) in filter.data_mut::<f32>()?.chunks_mut(per_channel).zip(&self.scale) {
             weights.iter_mut().for_each(|weight| *weight *= scale);

@@ -90,7 +90,7 @@ mod tests {
 
     #[test]
     fn a_fully_connected_layer_takes_its_activation() {
-        for (width, expected) in [(2, "FusedFC"), (5, "PackedMatMul")] {
+        for (width, expected) in [(2, "FusedFC"), (16, "PackedMatMul")] {
             let mut model = Model::new(&[3, 4]);
             model.dense("x", "y", [width, 4]);
             model.op("Relu", ["y"], "y");

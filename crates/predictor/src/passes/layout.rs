@@ -15,7 +15,7 @@ use doppio_signatures::convolution::Order;
 use doppio_signatures::movement::Concat;
 
 /// The axis of NCHW that each axis of NHWC is.
-const TO_NHWC: [usize; 4] = [0, 2, 3, 1];
+pub(super) const TO_NHWC: [usize; 4] = [0, 2, 3, 1];
 /// The reverse, which is also where each axis of NCHW is in NHWC.
 const TO_NCHW: [usize; 4] = [0, 3, 1, 2];
 

@@ -40,10 +40,9 @@ pub(crate) fn optimize(graph: &mut Graph, defaults: &Defaults, device: Device) -
     // The rest suit the CPU's kernels.
     if device.is_host() {
         run("layout", &layout::prefer_channels_last)?;
-        run("dead nodes", &dead::remove)?;
-        run("constants", &constants::fold)?;
         run("filters", &pack_filters::pack)?;
         run("matrices", &|graph| pack_matrices::pack(graph, defaults))?;
+        run("dead nodes", &dead::remove)?;
         run("constants", &constants::fold)?;
         run("epilogues", &epilogue::fuse)?;
         run("concatenation", &concat::write_in_place)?;

@@ -6,28 +6,29 @@ use std::collections::hash_map::Entry;
 use anyhow::Result;
 use doppio_function_registry::__private::Call;
 use doppio_function_registry::FuncConfig;
-use doppio_graph::pattern::{any, call_with_more, constant};
-use doppio_graph::{Graph, NewNode, Op, ValueId, rewrite};
+use doppio_graph::pattern::{any, call_with_more};
+use doppio_graph::{Graph, NewNode, Node, Op, ValueId, rewrite};
 use doppio_signatures::convolution::{Conv, Order, PackedConv};
+use doppio_signatures::movement::Rearrange;
 use doppio_tensor::{DType, Tensor};
+
+use super::layout::TO_NHWC;
 
 /// Adds a `PackConvFilter` for each filter, which the folding of constants then runs.
 pub(super) fn pack(graph: &mut Graph) -> Result<()> {
-    let operands = [any(), constant()];
+    let operands = [any(), any()];
     let [x, filter] = &operands;
     let conv = &(call_with_more("Conv", &operands) | call_with_more("ConvRelu", &operands));
     let mut packed = HashMap::new();
     rewrite(graph, conv, |graph, found| {
         let node = found.node(graph, conv);
-        let Some(layer) = Layer::of(&node.op, graph.tensor(found[filter])) else { return Ok(None) };
+        let Some(layer) = Layer::of(graph, &node.op, found[filter]) else { return Ok(None) };
         let bias = node.inputs.get(2).copied();
-        let name = graph[found[filter]].name.trim_end_matches("/NHWC").to_owned();
+        let name = graph[layer.filter].name.clone();
 
         let filter = match packed.entry((found[filter], layer.groups)) {
             Entry::Occupied(known) => *known.get(),
-            Entry::Vacant(new) => {
-                *new.insert(add_packing(graph, found[filter], layer.groups, &name)?)
-            }
+            Entry::Vacant(new) => *new.insert(layer.add_packing(graph, &name)?),
         };
         let bias = match bias {
             Some(bias) => bias,
@@ -43,17 +44,22 @@ pub(super) fn pack(graph: &mut Graph) -> Result<()> {
 /// A two-dimensional convolution in NHWC.
 struct Layer {
     packed_conv: Call,
+    /// The constant to pack, and the order of its axes.
+    filter: ValueId,
+    filter_order: &'static str,
     groups: usize,
     out_channels: usize,
 }
 
 impl Layer {
     /// `None` also if the filter does not suit the keys, which a run reports in the model's terms.
-    fn of(op: &Op, filter: Option<&Tensor>) -> Option<Self> {
+    fn of(graph: &Graph, op: &Op, operand: ValueId) -> Option<Self> {
         let Op::Function(call) = op else { return None };
         let conv = call.signature::<Conv>().filter(|conv| conv.keys.window.order == Order::Nhwc)?;
-        let filter = filter.filter(|filter| filter.dtype() == DType::F32 && !filter.is_empty())?;
-        let [out_channels, height, width, depth] = filter.shape().try_into().ok()?;
+        let (filter, filter_order) = stored_filter(graph, operand);
+        graph.tensor(filter).filter(|filter| filter.dtype() == DType::F32 && !filter.is_empty())?;
+        let [out_channels, height, width, depth] =
+            graph[operand].fact.shape()?[..].try_into().ok()?;
 
         let mut config = call.config().without(&PackedConv::KEYS.map(|(key, _)| key));
         config.set("filter_shape", [out_channels, depth, height, width]).ok()?;
@@ -61,14 +67,24 @@ impl Layer {
             config.set("min", 0.0).ok()?;
         }
         let packed_conv = Call::new("PackedConv", config).ok()?;
-        Some(Self { packed_conv, groups: conv.keys.groups, out_channels })
+        Some(Self { packed_conv, filter, filter_order, groups: conv.keys.groups, out_channels })
+    }
+
+    fn add_packing(&self, graph: &mut Graph, name: &str) -> Result<ValueId> {
+        let config =
+            FuncConfig::new().with("order", self.filter_order)?.with("group", self.groups)?;
+        let node = NewNode::call("PackConvFilter", config, [self.filter])?;
+        Ok(graph.insert_one(graph.start(Graph::ROOT), node, &format!("{name}/packed")))
     }
 }
 
-fn add_packing(graph: &mut Graph, filter: ValueId, groups: usize, name: &str) -> Result<ValueId> {
-    let config = FuncConfig::new().with("order", "NHWC")?.with("group", groups)?;
-    let node = NewNode::call("PackConvFilter", config, [filter])?;
-    Ok(graph.insert_one(graph.start(Graph::ROOT), node, &format!("{name}/packed")))
+/// Looks through the transposition that the layout pass added, as packing reads either order.
+fn stored_filter(graph: &Graph, operand: ValueId) -> (ValueId, &'static str) {
+    let is_to_nhwc = |node: &&Node| matches!(node.op.signature(), Some(Rearrange::Transpose(axes)) if axes[..] == TO_NHWC);
+    match graph.producer(operand).map(|node| &graph[node]).filter(is_to_nhwc) {
+        Some(transposition) => (transposition.inputs[0], "NCHW"),
+        None => (operand, "NHWC"),
+    }
 }
 
 #[cfg(test)]

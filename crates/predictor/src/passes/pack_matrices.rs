@@ -17,8 +17,8 @@ use doppio_tensor::DType;
 
 use super::Defaults;
 
-/// A matrix with no more columns than this is read as fast where it lies, and packing would pad it.
-const THIN: usize = 4;
+/// A narrower matrix is read faster where it lies, at least by a few rows, and packing would pad it.
+const MIN_COLUMNS: usize = 16;
 
 /// The most steps between an input and the packing that it is prepared by.
 const MAX_STEPS: usize = 8;
@@ -62,7 +62,8 @@ fn weight_form(op: &Op) -> Option<WeightForm> {
 
 fn is_worth_packing(weight: &Fact, form: WeightForm) -> bool {
     let size = weight.shape().and_then(|shape| form.size(&shape).ok());
-    weight.dtype == Some(DType::F32) && size.is_some_and(|[depth, width]| depth > 0 && width > THIN)
+    weight.dtype == Some(DType::F32)
+        && size.is_some_and(|[depth, width]| depth > 0 && width >= MIN_COLUMNS)
 }
 
 fn add_packing(
@@ -123,13 +124,13 @@ mod tests {
     #[test]
     fn the_weights_of_every_product_are_packed() {
         let mut model = Model::new(&[3, 2, 4]);
-        model.dense("x", "y", [7, 4]).set_arg("axis", 2);
-        let weight = model.weight(&[14, 9]);
-        model.op("FCTransposed", ["y", &weight, "w9"], "y");
-        model.named_weight("w9", &[9]);
-        let weight = model.weight(&[17, 9]);
+        model.dense("x", "y", [17, 4]).set_arg("axis", 2);
+        let weight = model.weight(&[34, 19]);
+        model.op("FCTransposed", ["y", &weight, "bias"], "y");
+        model.named_weight("bias", &[19]);
+        let weight = model.weight(&[33, 19]);
         model.op("MatMul", ["y", &weight], "y").set_arg("trans_b", 1);
-        let weight = model.weight(&[6, 17]);
+        let weight = model.weight(&[16, 33]);
         model.op("Transpose", [&*weight], "transposed");
         model.op("MatMul", ["y", "transposed"], "y");
         model.op("Relu", ["y"], "y");

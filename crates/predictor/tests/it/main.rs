@@ -153,10 +153,10 @@ fn a_changed_parent_gives_all_new_weights_even_to_an_open_session() {
     let parent = Workspace::new();
     let set_weights = |value: f32| {
         parent.feed("filter", Tensor::from_slice(&[1; 4], &[value]).unwrap());
-        parent.blob("w").unwrap().write().tensor_mut().assign(&[5, 1], &[value; 5]).unwrap();
+        parent.blob("w").unwrap().write().tensor_mut().assign(&[16, 1], &[value; 16]).unwrap();
         parent.feed("gain", Tensor::scalar(value));
     };
-    parent.feed("b", row(&[0.0; 5]));
+    parent.feed("b", row(&[0.0; 16]));
     parent.create_blob("w");
     set_weights(1.0);
     let predict = NetDef::default()
@@ -173,14 +173,14 @@ fn a_changed_parent_gives_all_new_weights_even_to_an_open_session() {
         value.into_iter().for_each(set_weights);
         session.feed("x", &x).unwrap();
         session.run().unwrap();
-        assert_eq!(session.outputs().unwrap(), [row(&[expected; 5])]);
-        assert_eq!(predictor.run(&[&x]).unwrap(), [row(&[expected; 5])]);
+        assert_eq!(session.outputs().unwrap(), [row(&[expected; 16])]);
+        assert_eq!(predictor.run(&[&x]).unwrap(), [row(&[expected; 16])]);
     }
 }
 
 #[test]
 fn a_packed_matrix_can_still_be_replaced_by_one_of_any_shape() {
-    let init = NetDef::default().with_op(fill("w", &[5, 1], &[1.0, 2.0, 3.0, 4.0, 5.0]));
+    let init = NetDef::default().with_op(fill("w", &[16, 1], &[3.0; 16]));
     let predict = NetDef::default()
         .with_op(OperatorDef::new("Transpose", ["w"], ["t"]))
         .with_op(OperatorDef::new("MatMul", ["x", "t"], ["y"]));
@@ -188,7 +188,7 @@ fn a_packed_matrix_can_still_be_replaced_by_one_of_any_shape() {
     assert_eq!(Vec::from_iter(predictor.net().op.iter().map(|op| op.r#type())), ["PackedMatMul"]);
     assert_eq!(predictor.optional_inputs(), ["w"]);
     for _ in 0..2 {
-        assert_eq!(predictor.run(&[&row(&[2.0])]).unwrap(), [row(&[2.0, 4.0, 6.0, 8.0, 10.0])]);
+        assert_eq!(predictor.run(&[&row(&[2.0])]).unwrap(), [row(&[6.0; 16])]);
         assert_eq!(
             predictor.run(&[&row(&[2.0, 3.0]), &row(&[1.0, 10.0])]).unwrap(),
             [row(&[32.0])]
@@ -201,7 +201,7 @@ fn fused_and_plain_layers_agree_on_nan_and_infinities() {
     let values = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, -1.0, 7.0];
     let x = Tensor::from_slice(&[5, 1, 1, 1], &values).unwrap();
     let init = NetDef::default()
-        .with_ops([fill("w", &[5, 1, 1, 1], &[1.0; 5]), fill("b", &[5], &[0.0; 5])]);
+        .with_ops([fill("w", &[17, 1, 1, 1], &[1.0; 17]), fill("b", &[17], &[0.0; 17])]);
     for layer in ["Conv", "FC"] {
         for next in ["Relu", "ReluN", "Clip", "MaxPool", "Copy"] {
             let op = |op_type, inputs: &[&str]| {
@@ -211,10 +211,8 @@ fn fused_and_plain_layers_agree_on_nan_and_infinities() {
                 NetDef::default().with_ops([op(layer, &["x", "w", "b"]), op(next, &["y"])]);
             let [fused, plain] = [true, false].map(|optimize| {
                 let options = PredictorOptions::new().optimize(optimize);
-                format!(
-                    "{:?}",
-                    options.load(init.clone(), predict.clone()).unwrap().run(&[&x]).ok()
-                )
+                let outputs = options.load(init.clone(), predict.clone()).unwrap().run(&[&x]).ok();
+                format!("{:?}", outputs.as_ref().map(|outputs| outputs[0].data::<f32>().unwrap()))
             });
             assert_eq!(fused, plain, "{layer} and {next}");
             assert!(plain.contains("NaN") || (layer, next) == ("FC", "MaxPool"), "{plain}");

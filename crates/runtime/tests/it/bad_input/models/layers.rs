@@ -48,9 +48,10 @@ pub(super) const LAYERS: &str = "
     PadImage | | pad=1 mode=edge
     ResizeNearest | | width_scale=2.0 height_scale=1.0
     FC | M,W M | axis=-1
-    FCTransposed | W,M M | axis=-1
-    MatMul | W,M | axis_a=-1
-    MatMul | M,W | axis_a=-1 trans_b=1
+    FC | 17,W 17 | axis=-1
+    FCTransposed | W,16 16 | axis=-1
+    MatMul | W,16 | axis_a=-1
+    MatMul | 19,W | axis_a=-1 trans_b=1
     LayerNorm | | axis=1
     Split | | axis=1
     TopK | | k=1
