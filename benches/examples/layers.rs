@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use doppio_kernels::conv::{Conv2d, Filter, Layout, Window, Winograd, conv2d_nhwc};
 use doppio_kernels::gemm::{Bias, Epilogue, Finiteness};
 use doppio_kernels::{num_threads, peak_loop, simd};
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
 
 /// Input size, input channels, output channels, kernel, stride and groups.
 type Shape = [usize; 6];
@@ -93,6 +95,13 @@ fn aligned(len: usize) -> &'static mut [f32] {
     &mut data[start..start + len]
 }
 
+/// He's uniform initialisation, after which a rectifier leaves about half of the outputs zero.
+fn random_weights(fan_in: usize, outputs: usize) -> Vec<f32> {
+    let bound = (6.0 / fan_in as f32).sqrt();
+    let mut random = SmallRng::seed_from_u64(0);
+    (0..fan_in * outputs).map(|_| random.random_range(-bound..bound)).collect()
+}
+
 struct Layer {
     shape: Shape,
     conv: Conv2d,
@@ -112,11 +121,8 @@ impl Layer {
         };
         let conv = Conv2d { batch, input: [size; 2], in_channels, out_channels, groups, window };
         let (form, packed) = (conv.winograd(), aligned(conv.filter().packed_len()));
-        conv.filter().pack(
-            &vec![0.01; kernel * kernel * in_channels / groups * out_channels],
-            Layout::Nchw,
-            packed,
-        );
+        let weights = random_weights(kernel * kernel * in_channels / groups, out_channels);
+        conv.filter().pack(&weights, Layout::Nchw, packed);
         let filter = form.map_or(Filter::Packed(packed, Finiteness::Finite), |form| {
             let transformed = aligned(form.filter_len(&conv.filter()));
             form.transform_filter(&conv.filter(), packed, transformed);

@@ -15,8 +15,10 @@ use crate::microkernel::Microkernel;
 use crate::operands::{Lhs, Panels};
 use crate::pack::pack_on_this_thread;
 
-/// Vectors across a block: enough sums to keep two pipelines full.
-const VECTORS: usize = 8;
+/// The sums in flight that keep two pipelines of multiply-adds full.
+const SUMS: usize = 8;
+/// The widest block that leaves half of a first-level cache free.
+const MAX_NC: usize = 64;
 
 /// The right operand.
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +43,7 @@ impl Source<'_> {
 /// The columns of `B` in a block.
 #[inline]
 pub fn nc() -> usize {
-    VECTORS * tile_shape().lanes
+    (SUMS * tile_shape().lanes).min(MAX_NC)
 }
 
 /// # Safety
@@ -160,7 +162,7 @@ impl NextBlock {
     }
 }
 
-/// Up to [`KC`] columns of the left operand, times [`VECTORS`] vectors of columns of the right.
+/// Up to [`KC`] columns of the left operand, times [`nc`] columns of the right.
 struct Block<'a> {
     /// Which elements of each row are not zero.
     masks: &'a [u64],
@@ -179,6 +181,18 @@ impl Block<'_> {
     /// The operands and the target cover the block, and no mask has a bit past it.
     #[inline(always)]
     unsafe fn multiply<S: Simd, const PACKED: bool>(&self, s: S) {
+        // SAFETY: the contract is the same, and either count of vectors makes `nc` columns.
+        unsafe {
+            if const { SUMS * S::LANES <= MAX_NC } {
+                self.multiply_rows::<S, PACKED, SUMS>(s);
+            } else {
+                self.multiply_rows::<S, PACKED, { SUMS / 2 }>(s);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn multiply_rows<S: Simd, const PACKED: bool, const V: usize>(&self, s: S) {
         // A local copy can stay in registers, since no store can change it.
         let target = self.target;
         let mut rows = self.masks.iter().enumerate();
@@ -186,7 +200,7 @@ impl Block<'_> {
         unsafe {
             if self.unskippable != 0 {
                 for (row, _) in &mut rows {
-                    let sums = self.sum_row::<S, PACKED>(s, row, self.unskippable);
+                    let sums = self.sum_row::<S, PACKED, V>(s, row, self.unskippable);
                     target.store_tile(s, row, 0, [sums]);
                     if are_finite(s, &sums) {
                         break;
@@ -194,19 +208,19 @@ impl Block<'_> {
                 }
             }
             for (row, &nonzero) in rows {
-                target.store_tile(s, row, 0, [self.sum_row::<S, PACKED>(s, row, nonzero)]);
+                target.store_tile(s, row, 0, [self.sum_row::<S, PACKED, V>(s, row, nonzero)]);
             }
         }
     }
 
     /// Multiplies the elements of a row that `mask` selects, and prefetches for the rows to come.
     #[inline(always)]
-    unsafe fn sum_row<S: Simd, const PACKED: bool>(
+    unsafe fn sum_row<S: Simd, const PACKED: bool, const V: usize>(
         &self,
         s: S,
         row: usize,
         mut mask: u64,
-    ) -> [S::F32; VECTORS] {
+    ) -> [S::F32; V] {
         let m = self.masks.len();
         let a_row = |row: usize| self.a.wrapping_add(self.row_offsets[row]);
         prefetch_chunk(a_row(row + 1));
@@ -218,27 +232,57 @@ impl Block<'_> {
             }
         }
 
+        let a = a_row(row);
+        let mut sums = [s.zero(); V];
+        // SAFETY: the caller vouches for the elements that the mask selects.
+        unsafe {
+            if V == SUMS {
+                while mask != 0 {
+                    self.add_lowest::<S, PACKED, V>(s, a, &mut mask, &mut sums);
+                }
+                return sums;
+            }
+            // A row has too few vectors to fill the pipelines, so two sets of sums take turns.
+            let mut others = sums;
+            if mask.count_ones() % 2 == 1 {
+                self.add_lowest::<S, PACKED, V>(s, a, &mut mask, &mut others);
+            }
+            while mask != 0 {
+                self.add_lowest::<S, PACKED, V>(s, a, &mut mask, &mut sums);
+                self.add_lowest::<S, PACKED, V>(s, a, &mut mask, &mut others);
+            }
+            for (sum, other) in sums.iter_mut().zip(others) {
+                *sum = *sum + other;
+            }
+        }
+        sums
+    }
+
+    /// Takes the lowest bit off `mask`, and adds that element of `a` times its row of the block.
+    #[inline(always)]
+    unsafe fn add_lowest<S: Simd, const PACKED: bool, const V: usize>(
+        &self,
+        s: S,
+        a: *const f32,
+        mask: &mut u64,
+        sums: &mut [S::F32; V],
+    ) {
         // Each constant takes a multiplication or an addition off the way to every load.
         let nr = FloatKernel::<S>::TILE.nr;
         let row_stride = if PACKED { nr } else { self.panels.row_stride };
         let panel_stride = if PACKED { self.panels.panel_stride } else { nr };
-        let a = a_row(row);
-        let mut sums = [s.zero(); VECTORS];
-        while mask != 0 {
-            let index = mask.trailing_zeros() as usize;
-            mask &= mask - 1;
-            // SAFETY: the caller vouches for the elements that the mask selects.
-            unsafe {
-                let factor = s.splat(*a.add(index));
-                for (vector, sum) in sums.iter_mut().enumerate() {
-                    let column = vector * S::LANES;
-                    let panel = self.panels.first.add(column / nr * panel_stride);
-                    let b = s.read(panel.add(index * row_stride + column % nr));
-                    *sum = factor.mul_add(b, *sum);
-                }
+        let index = mask.trailing_zeros() as usize;
+        *mask &= *mask - 1;
+        // SAFETY: the caller vouches for the elements that the mask selects.
+        unsafe {
+            let factor = s.splat(*a.add(index));
+            for (vector, sum) in sums.iter_mut().enumerate() {
+                let column = vector * S::LANES;
+                let panel = self.panels.first.add(column / nr * panel_stride);
+                let b = s.read(panel.add(index * row_stride + column % nr));
+                *sum = factor.mul_add(b, *sum);
             }
         }
-        sums
     }
 }
 

@@ -29,8 +29,8 @@ pub(crate) fn suits(a: Matrix, n: usize) -> bool {
 
 /// Whether a product is large enough, if the rows on its left are made of runs of `run_len`.
 pub fn suits_shape([m, k, n]: [usize; 3], run_len: usize) -> bool {
-    // A block of wider vectors overflows the cache, and narrower ones have too few load ports.
-    tile_shape().lanes == 8
+    // Processors with narrower vectors have too few load ports.
+    tile_shape().lanes >= 8
         && m >= MIN_ROWS
         && run_len >= KC / 2
         && n >= nc()

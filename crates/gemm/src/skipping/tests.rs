@@ -23,7 +23,7 @@ fn products_of_rectified_operands_match_the_reference() {
         let old = cases.values(m * (n + 3));
         let expected = terms.apply(&product, &old, n + 3);
         for_each_isa(|| {
-            assert_eq!(suits(a, n), tile_shape().lanes == 8);
+            assert_eq!(suits(a, n), tile_shape().lanes >= 8);
             let mut plain = old.clone();
             let mut prepared = old.clone();
             gemm(a, b, &mut plain, n + 3, &terms.epilogue());

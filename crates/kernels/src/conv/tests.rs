@@ -227,7 +227,7 @@ fn convolutions_that_skip_zeros_match_the_reference_on_any_number_of_threads() {
                 conv2d_nhwc(&conv, &x, filter, &mut y, columns, &terms.epilogue());
                 y
             };
-            let skips = doppio_gemm::tile_shape().lanes == 8;
+            let skips = doppio_gemm::tile_shape().lanes >= 8;
             let zeros = Zeros::for_images(&conv, &x, Finiteness::Finite);
             assert_eq!(zeros != Zeros::Multiply, skips, "{conv:?}");
             let shared = run();
