@@ -102,8 +102,7 @@ impl Outputs {
         let call = channel.call(wait, reason);
         let moved = if records == 1 {
             channel.pop(call, || {
-                let mut locked = fields.lock();
-                channel.try_pop(call, |slot| locked.swap_with(slot))
+                fields.with_locks(|locked| channel.try_pop(call, |slot| locked.swap_with(slot)))
             })?
         } else {
             0 < channel.pop_many(call, records, |records| {
@@ -137,8 +136,7 @@ impl ControlOperator for Enqueue {
         channel.check_fields(fields.len())?;
         let call = channel.call(cx.wait(), reason);
         let moved = channel.push(call, || {
-            let mut locked = fields.lock();
-            channel.try_push(call, |slot| locked.swap_with(slot))
+            fields.with_locks(|locked| channel.try_push(call, |slot| locked.swap_with(slot)))
         })?;
         self.outputs.conclude(call, moved)
     }

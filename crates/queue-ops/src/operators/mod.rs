@@ -72,8 +72,8 @@ struct Fields {
     positions: Vec<usize>,
 }
 
-struct LockedFields<'a> {
-    blobs: SmallVec<[BlobWrite<'a>; 8]>,
+struct LockedFields<'a, 'guard> {
+    blobs: &'a mut [BlobWrite<'guard>],
     positions: &'a [usize],
 }
 
@@ -92,28 +92,34 @@ impl Fields {
         self.positions.len()
     }
 
+    /// Does `work` under the locks. Lending the guards saves moving them, at every record.
     #[inline(always)]
-    fn lock(&self) -> LockedFields<'_> {
-        let mut blobs = SmallVec::new();
+    fn with_locks<T>(&self, work: impl FnOnce(LockedFields) -> T) -> T {
+        let positions = &self.positions;
+        if let [only] = &self.blobs[..] {
+            return work(LockedFields { blobs: &mut [only.write()], positions });
+        }
+        let mut blobs = SmallVec::<[_; 8]>::new();
         for blob in &self.blobs {
             blobs.push(blob.write());
         }
-        LockedFields { blobs, positions: &self.positions }
+        work(LockedFields { blobs: &mut blobs, positions })
     }
 
     /// Has `write` fill each field's tensor.
     fn fill(&self, write: impl Fn(usize, &mut Tensor) -> Result<()>) -> Result<()> {
-        let mut locked = self.lock();
-        self.positions.iter().enumerate().try_for_each(|(field, &position)| {
-            write(field, locked.blobs[position].tensor_mut())
-                .with_context(|| format!("`{}`", self.names[field]))
+        self.with_locks(|locked| {
+            self.positions.iter().enumerate().try_for_each(|(field, &position)| {
+                write(field, locked.blobs[position].tensor_mut())
+                    .with_context(|| format!("`{}`", self.names[field]))
+            })
         })
     }
 }
 
-impl LockedFields<'_> {
+impl LockedFields<'_, '_> {
     #[inline]
-    fn swap_with(&mut self, record: &mut [Blob]) {
+    fn swap_with(self, record: &mut [Blob]) {
         for (blob, &position) in record.iter_mut().zip(self.positions) {
             std::mem::swap(blob, &mut self.blobs[position]);
         }
