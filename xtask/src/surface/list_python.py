@@ -4,6 +4,7 @@ A name is public if its module's `__all__` has it, or if it belongs to a class t
 or returns. Annotations are left out, since each version of Python prints them differently.
 """
 
+import contextlib
 import dis
 import enum
 import importlib
@@ -11,6 +12,7 @@ import inspect
 import pkgutil
 import re
 import sys
+from pathlib import Path
 from unittest import mock
 
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
@@ -49,7 +51,8 @@ def parameters(function):
 
 
 class Listing:
-    def __init__(self):
+    def __init__(self, homes):
+        self.homes = homes
         self.lines = []
         self.undocumented = []
         self.classes = {}
@@ -102,8 +105,9 @@ class Listing:
                 self.returned.setdefault(found, f"<{name}>")
 
     def cls(self, path, cls):
-        if cls in self.classes:
-            self.add(f"{path} is {self.classes[cls]}")
+        home = self.classes.get(cls) or self.homes.get(cls, path)
+        if home != path:
+            self.add(f"{path} is {home}")
             return
         self.classes[cls] = path
         self.add(f"class {path}", cls.__doc__)
@@ -170,11 +174,20 @@ def shortest_name(module):
     return f"doppio.{inside}" if inside.partition(".")[0] in _aliases.SHORT_NAMES else module
 
 
+def listed_classes(listing):
+    """The path under which each class is listed so far. It stays there if it gains another name."""
+    homes = {}
+    for path in re.findall(r"^class (doppio\S+)$", listing, re.MULTILINE):
+        with contextlib.suppress(AttributeError, ImportError):
+            homes[pkgutil.resolve_name(path)] = path
+    return homes
+
+
 def main():
     # `doppio.mpi` imports only where the native half has this class.
     _doppio.Job = mock.Mock(WORLD="", WEIGHT="")
     found = pkgutil.walk_packages(doppio.__path__, "doppio.")
-    listing = Listing()
+    listing = Listing(listed_classes(Path("xtask/surface/python.txt").read_text()))
     for name in ["doppio", *sorted(shortest_name(m.name) for m in found if "._" not in m.name)]:
         listing.module(name, importlib.import_module(name))
     while unnamed := [cls for cls in listing.returned if cls not in listing.classes]:
