@@ -33,19 +33,27 @@ mod sealed {
 }
 
 macro_rules! dtypes {
-    ($($variant:ident($scalar:ty) = $name:literal,)*) => {
+    (
+        scalars: $($variant:ident($scalar:ty) = $name:literal),+;
+        encoded: $(#[doc = $doc:literal] $code:ident($size:literal) = $code_name:literal),+;
+    ) => {
         /// The type of a tensor's elements. It prints under NumPy's name.
+        ///
+        /// The types after `String` have no [`Element`], and are reached through
+        /// [`Tensor::bytes`](crate::Tensor::bytes). One of fewer than eight bits takes the low bits
+        /// of a whole byte.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum DType {
             $(#[doc = concat!("Elements of type `", stringify!($scalar), "`.")] $variant,)*
             /// Elements of type [`ByteString`].
             String,
+            $(#[doc = $doc] $code,)+
         }
 
         impl DType {
             /// Every type.
-            pub const ALL: &[Self] = &[$(Self::$variant,)* Self::String];
+            pub const ALL: &[Self] = &[$(Self::$variant,)* Self::String, $(Self::$code,)+];
 
             /// The bytes that one element takes, not counting a string's contents.
             #[inline]
@@ -53,6 +61,7 @@ macro_rules! dtypes {
                 match self {
                     $(Self::$variant => size_of::<$scalar>(),)*
                     Self::String => size_of::<ByteString>(),
+                    $(Self::$code => $size,)+
                 }
             }
 
@@ -61,7 +70,14 @@ macro_rules! dtypes {
                 match self {
                     $(Self::$variant => $name,)*
                     Self::String => "string",
+                    $(Self::$code => $code_name,)+
                 }
+            }
+
+            /// Whether some [`Element`] stands for it.
+            #[doc(hidden)]
+            pub const fn has_element(self) -> bool {
+                !matches!(self, $(Self::$code)|+)
             }
         }
 
@@ -89,6 +105,7 @@ macro_rules! dtypes {
 }
 
 dtypes! {
+    scalars:
     F16(f16) = "float16",
     F32(f32) = "float32",
     F64(f64) = "float64",
@@ -101,7 +118,37 @@ dtypes! {
     U32(u32) = "uint32",
     U64(u64) = "uint64",
     Bool(bool) = "bool",
-    BF16(bf16) = "bfloat16",
+    BF16(bf16) = "bfloat16";
+
+    encoded:
+    /// Two `f32`: the real and the imaginary part.
+    Complex64(8) = "complex64",
+    /// Two `f64`: the real and the imaginary part.
+    Complex128(16) = "complex128",
+    /// A float with 4 exponent and 3 fraction bits, and no infinity.
+    F8E4M3Fn(1) = "float8_e4m3fn",
+    /// Like `F8E4M3Fn`, with one NaN in the place of negative zero.
+    F8E4M3Fnuz(1) = "float8_e4m3fnuz",
+    /// A float with 5 exponent and 2 fraction bits.
+    F8E5M2(1) = "float8_e5m2",
+    /// Like `F8E5M2`, with no infinity, and one NaN in the place of negative zero.
+    F8E5M2Fnuz(1) = "float8_e5m2fnuz",
+    /// A power of two, or NaN.
+    F8E8M0(1) = "float8_e8m0fnu",
+    /// A finite float with 2 exponent and 3 fraction bits.
+    F6E2M3(1) = "float6_e2m3fn",
+    /// A finite float with 3 exponent and 2 fraction bits.
+    F6E3M2(1) = "float6_e3m2fn",
+    /// A finite float with 2 exponent bits and 1 fraction bit.
+    F4E2M1(1) = "float4_e2m1fn",
+    /// An integer from -8 to 7.
+    I4(1) = "int4",
+    /// An integer from 0 to 15.
+    U4(1) = "uint4",
+    /// An integer from -2 to 1.
+    I2(1) = "int2",
+    /// An integer from 0 to 3.
+    U2(1) = "uint2";
 }
 
 impl Element for ByteString {
@@ -184,8 +231,8 @@ impl std::error::Error for TypeMismatch {}
 ///
 /// The expression gives an `anyhow::Result`; a type outside the list gives a [`TypeMismatch`].
 /// The list may also be `scalars` for NumPy's numbers and `bool`, or `all` to include strings. These
-/// two never grow, so an expression that compiles for them keeps compiling. `every` is each type
-/// that this version has, which adds [`bf16`](crate::bf16).
+/// two never grow, so an expression that compiles for them keeps compiling. `every` is each
+/// [`Element`] of this version, which adds [`bf16`](crate::bf16).
 ///
 /// ```
 /// use doppio_tensor::{Tensor, with_dtype};
@@ -237,7 +284,7 @@ mod tests {
     fn every_type_dispatches_to_its_rust_type() {
         for &dtype in DType::ALL {
             let size = with_dtype!(dtype, T in every => anyhow::Ok(size_of::<T>()));
-            assert_eq!(size.unwrap(), dtype.size());
+            assert_eq!(size.ok(), dtype.has_element().then_some(dtype.size()));
             assert_eq!(DType::from_name(dtype.name()), Some(dtype));
         }
     }

@@ -320,7 +320,13 @@ impl fmt::Debug for Tensor {
 /// Compares types, shapes, offsets and elements. Tensors off the host are never equal.
 impl PartialEq for Tensor {
     fn eq(&self, other: &Self) -> bool {
-        let same_elements = || with_dtype!(self.dtype, T in every => anyhow::Ok(self.data::<T>()? == other.data::<T>()?));
+        let same_elements = || match self.dtype.has_element() {
+            true => with_dtype!(self.dtype, T in every => {
+                anyhow::Ok(self.data::<T>()? == other.data::<T>()?)
+            }),
+            false => Ok(self.dtype == other.dtype
+                && self.bytes().is_some_and(|bytes| Some(bytes) == other.bytes())),
+        };
         self.shape == other.shape
             && self.offsets == other.offsets
             && same_elements().unwrap_or(false)
@@ -354,7 +360,7 @@ mod tests {
             if first != DType::Bool {
                 tensor.bytes_mut().into_iter().for_each(|bytes| bytes.fill(7));
             }
-            for len in [0, 2, 9] {
+            for len in [0, 2, 9].into_iter().filter(|_| second.has_element()) {
                 tensor.resize(second, &[len]).unwrap();
                 let found = with_dtype!(second, T in every => tensor.data::<T>().map(<[T]>::len));
                 assert_eq!(found.unwrap(), len);

@@ -33,7 +33,8 @@ macro_rules! by_width {
             1 => $copy::<u8>($($argument,)* from, to),
             2 => $copy::<u16>($($argument,)* cast_slice(from), cast_slice_mut(to)),
             4 => $copy::<u32>($($argument,)* cast_slice(from), cast_slice_mut(to)),
-            _ => $copy::<u64>($($argument,)* cast_slice(from), cast_slice_mut(to)),
+            8 => $copy::<u64>($($argument,)* cast_slice(from), cast_slice_mut(to)),
+            _ => $copy::<[u64; 2]>($($argument,)* cast_slice(from), cast_slice_mut(to)),
         }
     }};
 }
