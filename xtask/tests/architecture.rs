@@ -57,3 +57,17 @@ fn each_crate_builds_on_what_the_table_says() {
     };
     assert_eq!(closure(actual()), closure(documented()));
 }
+
+#[test]
+fn serving_onnx_links_no_caffe2_operator_database_or_queue() {
+    let output = Command::new(env!("CARGO"))
+        .args(["tree", "--package=doppio-onnx", "--edges=normal", "--prefix=none"])
+        .output()
+        .unwrap();
+    let tree = String::from_utf8(output.stdout).unwrap();
+    let links = |name| tree.lines().any(|line| line.split(' ').next() == Some(name));
+    assert!(links("doppio-predictor"), "{tree}");
+    for name in ["doppio-ops", "doppio-storage", "doppio-queue-ops"] {
+        assert!(!links(name), "{name}");
+    }
+}

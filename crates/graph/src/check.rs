@@ -75,7 +75,7 @@ impl Walk<'_> {
         };
         let agrees = match graph[id].op {
             Op::Function(ref call) => call.accepts(inputs, outputs),
-            Op::Opaque(_) => true,
+            Op::Routine(_) | Op::Opaque(_) => true,
             Op::If { then, otherwise } => {
                 inputs == 1 && has(then, 0, outputs) && has(otherwise, 0, outputs)
             }

@@ -25,6 +25,10 @@ impl Graph {
                 let either = |(&a, &b): (&ValueId, &ValueId)| self[a].fact.either(&self[b].fact);
                 self.results(then).iter().zip(self.results(otherwise)).map(either).collect()
             }
+            // A loop's variables end as its last test leaves them.
+            Op::While { test, .. } => {
+                self.results(test).iter().map(|&last| self[last].fact.without_symbols()).collect()
+            }
             ref op => op.facts(&inputs, node.outputs.len()),
         };
         let facts = facts.into_iter().chain(std::iter::repeat(Fact::default()));

@@ -2,8 +2,8 @@
 //!
 //! A [`Graph`] is in static single assignment form. Each [`Value`] is made once, knows its users
 //! and has a [`Fact`](doppio_symbolic::Fact): a type and a symbolic shape. Each [`Node`] calls a
-//! function, runs subgraphs, or is [`Opaque`]. A subgraph may read any value that is made before
-//! the node which runs it; [`Graph::captures`] lists those.
+//! function or a [`Routine`], runs subgraphs, or is [`Opaque`]. A subgraph may read any value that
+//! is made before the node which runs it; [`Graph::captures`] lists those.
 //!
 //! A pass is usually a [`Pattern`](pattern::Pattern) and its replacement, given to [`rewrite`].
 //! [`Graph::check`] says whether a pass left the graph well formed.
@@ -38,16 +38,23 @@
 #![warn(missing_debug_implementations)]
 
 mod check;
+mod contents;
 mod edit;
+mod evaluate;
 mod facts;
 mod graph;
 mod ids;
 mod op;
 pub mod pattern;
+mod port;
 mod rewrite;
+mod routine;
 
+pub use contents::{Map, copy_contents};
 pub use edit::NewNode;
 pub use graph::{Graph, Node, Source, Use, Value};
 pub use ids::{BlockId, NodeId, ValueId};
 pub use op::{Op, Opaque};
+pub use port::{Port, Size, ValueType};
 pub use rewrite::rewrite;
+pub use routine::{Inputs, Routine};

@@ -3,19 +3,22 @@
 use std::any::Any;
 use std::fmt;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use doppio_function_registry::__private::{Call, Properties};
 use doppio_function_registry::Signature;
 use doppio_symbolic::Fact;
 
-use crate::BlockId;
+use crate::{BlockId, Routine};
 
 /// The operation of a [`Node`](crate::Node).
 #[derive(Clone, Debug)]
 pub enum Op {
     /// A registered function, which has no state or side effect.
     Function(Call),
-    /// An operator of the model's own format.
+    /// Code that works on whole values, and sizes its own outputs.
+    Routine(Arc<dyn Routine>),
+    /// An operator that only its own format's runtime can run.
     Opaque(Rc<dyn Opaque>),
     /// Runs one of two blocks, as its one input is true or false, and gives that block's results.
     If {
@@ -58,6 +61,7 @@ impl Op {
     pub fn name(&self) -> &str {
         match self {
             Self::Function(call) => call.name(),
+            Self::Routine(routine) => routine.name(),
             Self::Opaque(operator) => operator.name(),
             Self::If { .. } => "If",
             Self::While { .. } => "While",
@@ -68,6 +72,12 @@ impl Op {
     /// The parsed keys of its function, if that belongs to the family `S`.
     pub fn signature<S: Signature>(&self) -> Option<&S> {
         if let Self::Function(call) = self { call.signature() } else { None }
+    }
+
+    /// Its routine, if that is an `R`.
+    pub fn routine<R: Routine>(&self) -> Option<&R> {
+        let Self::Routine(routine) = self else { return None };
+        (&**routine as &dyn Any).downcast_ref()
     }
 
     /// Its subgraphs, in the order in which they may first run.
@@ -84,6 +94,7 @@ impl Op {
     pub fn is_pure(&self) -> bool {
         match self {
             Self::Function(_) => true,
+            Self::Routine(routine) => routine.is_pure(),
             Self::Opaque(operator) => operator.is_pure(),
             _ => false,
         }
@@ -94,6 +105,7 @@ impl Op {
     pub fn facts(&self, inputs: &[&Fact], count: usize) -> Vec<Fact> {
         match self {
             Self::Function(call) => call.facts(inputs, count),
+            Self::Routine(routine) => routine.facts(inputs),
             Self::Opaque(operator) => operator.facts(inputs),
             _ => Vec::new(),
         }
@@ -103,6 +115,7 @@ impl Op {
     pub fn properties(&self) -> Properties {
         match self {
             Self::Function(call) => call.properties(),
+            Self::Routine(routine) => routine.properties(),
             Self::Opaque(operator) => operator.properties(),
             _ => Properties::default(),
         }

@@ -12,7 +12,7 @@ use std::rc::Rc;
 
 use doppio_function_registry::__private::Properties;
 
-use crate::{Graph, Node, NodeId, ValueId};
+use crate::{Graph, Node, NodeId, Op, ValueId};
 
 /// Describes a value by how it is computed. A clone is the same part of a pattern.
 ///
@@ -35,6 +35,8 @@ enum Kind {
 pub enum Function {
     /// The function with this name.
     Named(&'static str),
+    /// The [`Routine`](crate::Routine) with this name.
+    Routine(&'static str),
     /// Any function whose properties pass this test.
     With(fn(&Properties) -> bool),
 }
@@ -182,10 +184,11 @@ impl Function {
     fn producer(self, graph: &Graph, value: ValueId) -> Option<NodeId> {
         let id = graph.producer(value)?;
         let node = &graph[id];
-        let call = node.call()?;
-        let is_accepted = match self {
-            Self::Named(name) => call.name() == name,
-            Self::With(test) => test(&call.properties()),
+        let is_accepted = match (self, &node.op) {
+            (Self::Named(name), Op::Function(call)) => call.name() == name,
+            (Self::Routine(name), Op::Routine(routine)) => routine.name() == name,
+            (Self::With(test), Op::Function(call)) => test(&call.properties()),
+            _ => false,
         };
         (is_accepted && node.outputs[0] == value && !node.writes_into_last_input).then_some(id)
     }

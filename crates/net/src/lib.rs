@@ -78,6 +78,8 @@ pub mod __private {
     pub use crate::__register_chain_hook as register_chain_hook;
     pub use crate::executor::ChainHook;
     pub use crate::gradient::maker::differentiate;
+    pub use crate::observer::StepLabel;
     pub use crate::op_context::device_of;
+    pub use crate::panics::catching_panics;
     pub use crate::registry::{OperatorEntry, OperatorFamily};
 }

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::time::Instant;
 
+use doppio_tensor::Device;
+
 use crate::node::Label;
 
 /// Is told what a run does, on the thread that did it, with no blob locked.
@@ -68,5 +70,28 @@ impl OperatorEvent<'_> {
     /// The size of its input and output tensors together.
     pub fn bytes(&self) -> u64 {
         self.bytes
+    }
+}
+
+/// What observers call a step that runs outside any net.
+#[derive(Debug)]
+pub struct StepLabel(Label);
+
+impl StepLabel {
+    /// The label of the step at `position`, on the CPU.
+    pub fn new(position: usize, op_type: &str, name: &str) -> Self {
+        Self(Label {
+            position,
+            op_type: op_type.to_owned(),
+            name: name.to_owned(),
+            inputs: Default::default(),
+            outputs: Vec::new(),
+            device: Device::Cpu,
+        })
+    }
+
+    /// One run of the step.
+    pub fn event(&self, span: Range<Instant>, flops: u64, bytes: u64) -> OperatorEvent<'_> {
+        OperatorEvent { label: &self.0, span, flops, bytes }
     }
 }

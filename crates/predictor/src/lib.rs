@@ -15,36 +15,34 @@
 #![forbid(unsafe_code)]
 #![warn(missing_debug_implementations)]
 
+#[cfg(feature = "caffe2")]
 mod caffe2;
-mod check;
-mod compile;
-mod instance;
+mod engine;
 mod interface;
 mod memory;
 mod names;
 mod options;
-mod parent;
 mod passes;
+mod plan;
 mod predictor;
-mod program;
 mod retarget;
 mod session;
-mod shapes;
-mod summary;
 #[cfg(test)]
 mod testing;
 
-use doppio_ops as _;
+#[cfg(feature = "caffe2")]
+pub use caffe2::summary::{ModelSummary, Parameter};
 pub use options::PredictorOptions;
 pub use predictor::Predictor;
 pub use retarget::retarget;
 pub use session::Session;
-pub use summary::{ModelSummary, Parameter};
 
 /// For doppio's other crates only. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
     pub use doppio_symbolic as symbolic;
 
-    pub use crate::shapes::{BlobFact, Effort, Shapes};
+    #[cfg(feature = "caffe2")]
+    pub use crate::caffe2::shapes::{BlobFact, Effort, Shapes};
+    pub use crate::plan::{GraphModel, Overrides, load_graph};
 }

@@ -1,31 +1,20 @@
-//! Loading a predictor.
+//! How to load a predictor.
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use doppio_net::WorkspaceExt;
-use doppio_process::release_free_memory;
-use doppio_proto::NetDef;
 use doppio_tensor::Device;
 use doppio_workspace::Workspace;
 
-use crate::Predictor;
-use crate::caffe2::scopes;
-use crate::check::{check_model, check_operators};
-use crate::compile::{can_optimize, compile};
-use crate::interface::Interface;
-use crate::program::Program;
-use crate::retarget::retarget;
-
-/// How to load a [`Predictor`].
+/// How to load a [`Predictor`](crate::Predictor).
 #[derive(Clone, Debug)]
 #[must_use]
+#[cfg_attr(not(feature = "caffe2"), expect(dead_code, reason = "only nets use files and parents"))]
 pub struct PredictorOptions {
-    optimize: bool,
-    device: Device,
-    root_folder: PathBuf,
-    confine_files: bool,
-    parent: Option<Workspace>,
+    pub(crate) optimize: bool,
+    pub(crate) device: Device,
+    pub(crate) root_folder: PathBuf,
+    pub(crate) confine_files: bool,
+    pub(crate) parent: Option<Workspace>,
 }
 
 impl Default for PredictorOptions {
@@ -71,59 +60,4 @@ impl PredictorOptions {
     pub fn parent(self, parent: &Workspace) -> Self {
         Self { parent: Some(parent.clone()), ..self }
     }
-
-    /// Runs `init` once, and prepares `predict`. Both are consumed, as they may be large.
-    ///
-    /// # Errors
-    /// If the nets are swapped or use an operator that this build lacks, `init` fails, an operator of
-    /// `predict` refuses its definition, or there is no such device.
-    pub fn load(&self, init: NetDef, mut predict: NetDef) -> Result<Predictor> {
-        check_model(&init, &predict)?;
-        let weights = self
-            .parent
-            .as_ref()
-            .map_or_else(|| Workspace::with_root_folder(&self.root_folder), Workspace::child);
-        weights.set_confines_files(self.confine_files);
-        scopes::inline(&mut predict);
-        let mut interface = Interface::of(&init, &predict, |name| weights.has_blob(name));
-        initialize(&weights, init).context("init net")?;
-        release_free_memory();
-
-        // The declarations of real files are unreliable, and `interface` has replaced them.
-        predict.external_input.clear();
-        predict.external_output.clear();
-        predict.r#type = None;
-        // The passes compute with the weights, so all moves to the device only after them.
-        self.device.check()?;
-        retarget(&mut predict, Device::Cpu);
-        check_operators(&weights, &interface, &predict)?;
-
-        let (mut program, fallback) =
-            if self.optimize && can_optimize(&predict, &interface, &weights) {
-                compile(predict, &interface, &weights, self.device)
-                    .context("cannot optimise the net")?
-            } else {
-                interface.optional.append(&mut interface.weights);
-                (Program::as_written(predict, &interface.outputs, &weights), None)
-            };
-        if !self.device.is_host() {
-            program.move_to(self.device)?;
-        }
-        release_free_memory();
-        Predictor::from_parts(interface, program, fallback, self.device)
-    }
-}
-
-/// One operator at a time, so that each weight's definition is freed as its tensor is made.
-fn initialize(weights: &Workspace, mut init: NetDef) -> Result<()> {
-    retarget(&mut init, Device::Cpu);
-    for (position, mut op) in init.op.into_iter().enumerate() {
-        op.device_option = op.device_option.or_else(|| init.device_option.clone());
-        // A parent's blob is never overwritten, though it may be updated in place.
-        for output in op.output.iter().filter(|&name| !op.input.contains(name)) {
-            weights.create_local_blob(output);
-        }
-        weights.run_operator_once(&op).with_context(|| format!("step {position}"))?;
-    }
-    Ok(())
 }

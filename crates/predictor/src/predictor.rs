@@ -1,51 +1,35 @@
 //! The loaded model.
 
 use std::fmt;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use doppio_process::sync::Mutex;
 use doppio_proto::NetDef;
 use doppio_tensor::{Device, Tensor};
 
-use crate::instance::{Instance, Model};
+use crate::Session;
+use crate::engine::{Engine, Instance};
 use crate::interface::Interface;
-use crate::parent::Fallback;
-use crate::program::Program;
-use crate::{PredictorOptions, Session};
 
 /// A model with fixed weights. Any number of threads may run it at once; they share the weights.
 pub struct Predictor {
     pub(crate) interface: Interface,
-    pub(crate) program: Program,
-    pub(crate) fallback: Option<Fallback>,
+    pub(crate) engine: Arc<dyn Engine>,
     pub(crate) device: Device,
     /// One for each caller that has run it at the same time.
-    pub(crate) idle: Mutex<Vec<Instance>>,
+    pub(crate) idle: Mutex<Vec<Box<dyn Instance>>>,
 }
 
 impl Predictor {
-    /// Loads a model with the default [`PredictorOptions`].
-    pub fn new(init: NetDef, predict: NetDef) -> Result<Self> {
-        PredictorOptions::new().load(init, predict)
-    }
-
-    pub(crate) fn from_parts(
+    pub(crate) fn from_engine(
         interface: Interface,
-        program: Program,
-        fallback: Option<Fallback>,
+        engine: Arc<dyn Engine>,
         device: Device,
     ) -> Result<Self> {
-        let predictor = Self { interface, program, fallback, device, idle: Mutex::default() };
+        let predictor = Self { interface, engine, device, idle: Mutex::default() };
         drop(predictor.session()?);
         Ok(predictor)
-    }
-
-    pub(crate) fn model(&self) -> Model<'_> {
-        Model {
-            interface: &self.interface,
-            program: &self.program,
-            fallback: self.fallback.as_ref(),
-        }
     }
 
     /// The true inputs, in order: what the net reads that has no value, or only a placeholder.
@@ -63,9 +47,10 @@ impl Predictor {
         &self.interface.outputs
     }
 
-    /// The net as it runs, after any optimisation.
+    /// The net as it runs, after any optimisation. For an ONNX model it only lists the steps, and
+    /// no workspace can run it.
     pub fn net(&self) -> &NetDef {
-        &self.program.net
+        self.engine.net()
     }
 
     /// The names that a list of `count` unnamed inputs stands for: the inputs that have no value if
@@ -108,7 +93,7 @@ impl Predictor {
     /// Borrows a set of working buffers, to feed and read without further copies or allocation.
     pub fn session(&self) -> Result<Session<'_>> {
         let idle = self.idle.lock().pop();
-        Ok(Session::new(self, idle.map_or_else(|| Instance::new(self.model()), Ok)?))
+        Ok(Session::new(self, idle.map_or_else(|| Arc::clone(&self.engine).instantiate(), Ok)?))
     }
 }
 

@@ -8,7 +8,7 @@ use doppio_net::RunContext;
 use doppio_tensor::{Device, Tensor};
 
 use crate::Predictor;
-use crate::instance::Instance;
+use crate::engine::Instance;
 
 /// Exclusive use of one set of a [`Predictor`]'s working buffers, which return to it on drop.
 ///
@@ -32,17 +32,17 @@ use crate::instance::Instance;
 pub struct Session<'a> {
     predictor: &'a Predictor,
     /// Taken only by `drop`.
-    instance: Option<Instance>,
+    instance: Option<Box<dyn Instance>>,
 }
 
 impl<'a> Session<'a> {
-    pub(crate) fn new(predictor: &'a Predictor, mut instance: Instance) -> Self {
+    pub(crate) fn new(predictor: &'a Predictor, mut instance: Box<dyn Instance>) -> Self {
         instance.forget_inputs();
         Self { predictor, instance: Some(instance) }
     }
 
-    fn instance(&mut self) -> &mut Instance {
-        self.instance.as_mut().expect("only `drop` takes the instance")
+    fn instance(&mut self) -> &mut dyn Instance {
+        self.instance.as_deref_mut().expect("only `drop` takes the instance")
     }
 
     /// The blob to write an input into, for the next run only. It holds memory worth reusing.
@@ -77,13 +77,13 @@ impl<'a> Session<'a> {
 
     /// Runs the net, with whatever cancellation token and observers `configure` adds.
     pub fn run_with(&mut self, configure: impl FnOnce(RunContext) -> RunContext) -> Result<()> {
-        let predictor = self.predictor;
-        self.instance().run(predictor.model(), configure)
+        let mut configure = Some(configure);
+        self.instance().run(&mut |cx| configure.take().expect("a run has one context")(cx))
     }
 
     /// The blobs that hold the outputs, in order, until the next run or the end of the session.
     pub fn output_blobs(&self) -> &[BlobHandle] {
-        self.instance.as_ref().map_or(&[], Instance::outputs)
+        self.instance.as_deref().map_or(&[], Instance::outputs)
     }
 
     /// Copies of the outputs, on the CPU.

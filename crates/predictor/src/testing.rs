@@ -1,6 +1,8 @@
 //! Small models, checked to give the same results in a predictor as in a workspace.
 
+use std::any::Any;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use doppio_cpu_backend as _;
 use doppio_net::WorkspaceExt;
@@ -159,7 +161,9 @@ impl Model {
     #[track_caller]
     pub(crate) fn buffers(&self, outputs: &[&str]) -> Vec<Vec<String>> {
         let mut buffers = BTreeMap::<_, Vec<_>>::new();
-        for (name, buffer) in self.optimized(outputs).program.buffers {
+        let engine: Arc<dyn Any + Send + Sync> = self.optimized(outputs).engine;
+        let model = engine.downcast::<crate::caffe2::instance::Model>().unwrap();
+        for (name, buffer) in model.program.buffers.clone() {
             buffers.entry(buffer).or_default().push(name);
         }
         buffers.into_values().collect()

@@ -36,7 +36,7 @@
 //! | --- | --- | --- |
 //! | `detection`, `quantized` | yes | Detectron's operators, and the `Int8*` ones |
 //! | `images` | yes | `ImageInput`, and its JPEG and PNG decoders |
-//! | `graph`, `profile`, `safetensors` | yes | the module of that name |
+//! | `graph`, `onnx`, `profile`, `safetensors` | yes | the module of that name |
 //! | `cuda` | no | the CUDA back end, and the module `cuda` |
 //! | `mpi` | no | collective operators, and the module `mpi` |
 #![forbid(unsafe_code)]
@@ -65,6 +65,9 @@ pub use doppio_function_registry as function;
 pub use doppio_mpi_ops as mpi;
 #[doc(inline)]
 pub use doppio_net as net;
+#[cfg(feature = "onnx")]
+#[doc(inline)]
+pub use doppio_onnx as onnx;
 #[doc(inline)]
 pub use doppio_ops as ops;
 #[doc(inline)]

@@ -77,6 +77,30 @@ impl Fact {
         Self { dtype: dtype.into(), dims: self.dims.clone(), elements: None }
     }
 
+    /// What it says without the help of symbols, which holds outside the scope of those too.
+    #[must_use]
+    pub fn without_symbols(&self) -> Self {
+        let fixed = |dim: &Dim| dim.number().map_or(Dim::UNKNOWN, Dim::from);
+        match self.ranked() {
+            Some(dims) => Self::new(self.dtype, dims.iter().map(fixed)),
+            None => Self::of_type(self.dtype),
+        }
+    }
+
+    /// The tensor itself, if all its elements are known.
+    pub fn to_tensor(&self) -> Option<Tensor> {
+        let numbers = self.numbers()?;
+        let shape = self.shape()?;
+        match self.dtype? {
+            DType::I64 => Tensor::from_slice(&shape, &numbers).ok(),
+            DType::I32 => {
+                let narrow = numbers.iter().map(|&number| i32::try_from(number).ok());
+                Tensor::from_slice(&shape, &narrow.collect::<Option<Vec<_>>>()?).ok()
+            }
+            _ => None,
+        }
+    }
+
     /// The dimensions, if the rank is known.
     pub fn ranked(&self) -> Option<&[Dim]> {
         if let Dims::Ranked(dims) = &self.dims { Some(dims) } else { None }

@@ -9,10 +9,17 @@ use protox::prost_reflect::{FileDescriptor, Kind};
 use super::NOTICE;
 
 pub(super) fn messages(proto: &FileDescriptor) -> Result<String> {
+    generate(proto, Config::new().type_attribute(".", "#[non_exhaustive]"))
+}
+
+/// A tensor's raw data stays a slice of the file.
+pub(super) fn onnx_messages(proto: &FileDescriptor) -> Result<String> {
+    generate(proto, Config::new().bytes(["raw_data"]))
+}
+
+fn generate(proto: &FileDescriptor, config: &mut Config) -> Result<String> {
     let module = Module::from_protobuf_package_name(proto.package_name());
     let request = vec![(module, proto.file_descriptor_proto().clone())];
-    let mut config = Config::new();
-    config.type_attribute(".", "#[non_exhaustive]");
     let code: String = config.generate(request)?.into_values().collect();
     let code: String =
         code.split_inclusive('\n').filter(|line| !line.contains("@generated")).collect();

@@ -1,9 +1,21 @@
-//! Between Caffe2's definitions, in which a name may be written many times, and the graph.
+//! Caffe2's models: from definitions, in which a name may be written many times, to the graph, and
+//! back to a net that runs them.
 
-pub(crate) mod control;
-pub(crate) mod dataflow;
-pub(crate) mod evaluate;
-pub(crate) mod export;
-pub(crate) mod import;
-pub(crate) mod operator;
-pub(crate) mod scopes;
+mod check;
+mod compile;
+mod control;
+mod dataflow;
+mod evaluate;
+mod export;
+mod import;
+pub(crate) mod instance;
+mod load;
+mod operator;
+mod parent;
+mod program;
+mod roles;
+mod scopes;
+pub(crate) mod shapes;
+pub(crate) mod summary;
+
+use doppio_ops as _;

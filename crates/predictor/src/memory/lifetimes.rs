@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use doppio_graph::{BlockId, Graph, NodeId, ValueId};
+use doppio_graph::{BlockId, Graph, NodeId, Op, ValueId};
 
 /// Positions count the nodes of one block. A subgraph reads at the position of its control node.
 pub(super) struct Lifetimes {
@@ -38,7 +38,8 @@ impl Lifetimes {
         let input = *node.operands().get(properties.overwrites?)?;
         let old = &graph[input].fact;
         let new = &graph[*node.outputs.first()?].fact;
-        let fits = properties.view || (old.dtype == new.dtype && old.has_shape_of(new));
+        let resizes = properties.view || matches!(node.op, Op::Routine(_));
+        let fits = resizes || (old.dtype == new.dtype && old.has_shape_of(new));
         let is_read_once = node.inputs.iter().filter(|&&other| other == input).count() == 1;
         let is_local = graph.block_of(input) == node.block;
         (fits && is_read_once && is_local && self.ends_by(input, id)).then_some(input)

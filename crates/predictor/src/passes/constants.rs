@@ -8,26 +8,24 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use doppio_blob::Blob;
 use doppio_graph::{Graph, NodeId, ValueId};
-use doppio_symbolic::Fact;
-use doppio_tensor::{DType, Tensor};
 
-use crate::caffe2::evaluate::evaluate;
+use super::Evaluate;
 
-pub(super) fn fold(graph: &mut Graph) -> Result<()> {
+pub(super) fn fold(graph: &mut Graph, evaluate: Evaluate) -> Result<()> {
     for node in graph.all_nodes() {
         graph.infer_node(node);
         if !graph[node].op.is_pure() {
             continue;
         }
         let results = if graph[node].inputs.iter().all(|&input| graph.is_constant(input)) {
-            match run(graph, node) {
+            match run(graph, node, evaluate) {
                 Ok(results) => Some(results),
                 Err(error) if graph[node].block == Graph::ROOT => return Err(error),
                 // A run may never get there.
                 Err(_) => None,
             }
         } else {
-            let known = |&output: &ValueId| tensor_from(&graph[output].fact).map(Blob::from);
+            let known = |&output: &ValueId| graph[output].fact.to_tensor().map(Blob::from);
             graph[node].outputs.iter().map(known).collect::<Option<Vec<_>>>()
         };
         if let Some(results) = results.filter(|results| !results.is_empty()) {
@@ -41,7 +39,7 @@ pub(super) fn fold(graph: &mut Graph) -> Result<()> {
     Ok(())
 }
 
-fn run(graph: &mut Graph, node: NodeId) -> Result<Vec<Blob>> {
+fn run(graph: &mut Graph, node: NodeId, evaluate: Evaluate) -> Result<Vec<Blob>> {
     let exchange = |graph: &mut Graph, inputs: &mut [(ValueId, Blob)]| {
         for (value, blob) in inputs {
             std::mem::swap(blob, graph.constant_mut(*value).expect("the inputs are constant"));
@@ -53,20 +51,6 @@ fn run(graph: &mut Graph, node: NodeId) -> Result<Vec<Blob>> {
     let results = evaluate(graph, node, &mut inputs);
     exchange(graph, &mut inputs);
     results
-}
-
-/// The tensor that a fact describes in full.
-fn tensor_from(fact: &Fact) -> Option<Tensor> {
-    let numbers = fact.numbers()?;
-    let shape = fact.shape()?;
-    match fact.dtype? {
-        DType::I64 => Tensor::from_slice(&shape, &numbers).ok(),
-        DType::I32 => {
-            let narrow = numbers.iter().map(|&number| i32::try_from(number).ok());
-            Tensor::from_slice(&shape, &narrow.collect::<Option<Vec<_>>>()?).ok()
-        }
-        _ => None,
-    }
 }
 
 #[cfg(test)]

@@ -17,14 +17,23 @@ pub(crate) mod pack_matrices;
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
-use doppio_graph::{Graph, ValueId};
+use doppio_blob::Blob;
+use doppio_graph::{Graph, NodeId, ValueId};
 use doppio_symbolic::Fact;
 use doppio_tensor::Device;
 
 /// The inputs that a caller may replace but seldom does, each with the fact of its usual value.
 pub(crate) type Defaults = HashMap<ValueId, Fact>;
 
-pub(crate) fn optimize(graph: &mut Graph, defaults: &Defaults, device: Device) -> Result<()> {
+/// Runs a node on the CPU ahead of time, given the contents of each value that it reads, once.
+pub(crate) type Evaluate = fn(&Graph, NodeId, &mut [(ValueId, Blob)]) -> Result<Vec<Blob>>;
+
+pub(crate) fn optimize(
+    graph: &mut Graph,
+    defaults: &Defaults,
+    device: Device,
+    evaluate: Evaluate,
+) -> Result<()> {
     let mut run = |name: &str, pass: &dyn Fn(&mut Graph) -> Result<()>| {
         pass(graph)?;
         if cfg!(debug_assertions) {
@@ -34,7 +43,7 @@ pub(crate) fn optimize(graph: &mut Graph, defaults: &Defaults, device: Device) -
     };
     run("identities", &identities::remove)?;
     run("dead nodes", &dead::remove)?;
-    run("constants", &constants::fold)?;
+    run("constants", &|graph| constants::fold(graph, evaluate))?;
     run("activations", &activations::fuse)?;
     run("affine", &affine::fold)?;
     // The rest suit the CPU's kernels.
@@ -43,7 +52,7 @@ pub(crate) fn optimize(graph: &mut Graph, defaults: &Defaults, device: Device) -
         run("filters", &pack_filters::pack)?;
         run("matrices", &|graph| pack_matrices::pack(graph, defaults))?;
         run("dead nodes", &dead::remove)?;
-        run("constants", &constants::fold)?;
+        run("constants", &|graph| constants::fold(graph, evaluate))?;
         run("epilogues", &epilogue::fuse)?;
         run("concatenation", &concat::write_in_place)?;
     }

@@ -104,6 +104,7 @@ fn steps_from_input(graph: &Graph, mut value: ValueId) -> Option<(ValueId, Vec<N
 }
 
 /// For each input with a default, the nodes that pack it, in an order in which they can run.
+#[cfg_attr(not(feature = "caffe2"), expect(dead_code))]
 pub(crate) fn preparations(graph: &Graph, defaults: &Defaults) -> BTreeMap<ValueId, Vec<NodeId>> {
     let mut preparations = BTreeMap::<_, Vec<_>>::new();
     let mut listed = HashSet::new();

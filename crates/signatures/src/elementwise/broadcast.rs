@@ -74,7 +74,7 @@ impl Broadcast {
     }
 
     /// The shape of the result, where sizes may be symbols.
-    pub(super) fn fact(self, a: &Fact, b: &Fact) -> Option<Fact> {
+    pub fn fact(self, a: &Fact, b: &Fact) -> Option<Fact> {
         if self != Self::NumPy || a.has_shape_of(b) || b.rank() == Some(0) {
             return Some(a.like());
         } else if a.rank() == Some(0) {

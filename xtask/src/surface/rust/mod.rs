@@ -15,7 +15,7 @@ use crate::packages::{self, NEED_SYSTEM_LIBRARIES, Package};
 
 /// The crates that users may name. The others are published only because these build on them, and
 /// their items are promised only where one of these re-exports them.
-const PUBLIC: [&str; 14] = [
+const PUBLIC: [&str; 15] = [
     "doppio-blob",
     "doppio-cli",
     "doppio-cpu-backend",
@@ -23,6 +23,7 @@ const PUBLIC: [&str; 14] = [
     "doppio-function-registry",
     "doppio-mpi-ops",
     "doppio-net",
+    "doppio-onnx",
     "doppio-ops",
     "doppio-predictor",
     "doppio-proto",

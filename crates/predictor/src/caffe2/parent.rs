@@ -7,7 +7,7 @@ use doppio_blob::BlobHandle;
 use doppio_tensor::__private::{Revision, TensorInternals};
 use doppio_tensor::Tensor;
 
-use crate::program::Program;
+use crate::caffe2::program::Program;
 
 /// A parent's weight, as it was when the model was optimised.
 pub(crate) struct LentWeight {

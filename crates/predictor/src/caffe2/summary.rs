@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 use doppio_proto::{NetDef, OperatorDef};
 use doppio_symbolic::Fact;
 
+use crate::caffe2::check::missing_operators;
 use crate::caffe2::scopes;
-use crate::check::missing_operators;
+use crate::caffe2::shapes::{Effort, Shapes};
 use crate::interface::Interface;
-use crate::shapes::{Effort, Shapes};
 
 /// A model's inputs, outputs, parameters and operators.
 #[derive(Clone, Debug)]

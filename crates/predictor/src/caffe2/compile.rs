@@ -15,14 +15,15 @@ use doppio_workspace::Workspace;
 
 use crate::caffe2::control::{Control, needs_its_names, plain_ops, updates_a_blob};
 use crate::caffe2::dataflow::Dataflow;
+use crate::caffe2::evaluate::evaluate;
 use crate::caffe2::export::Exporter;
 use crate::caffe2::import::Importer;
+use crate::caffe2::parent::{Fallback, LentWeight};
+use crate::caffe2::program::{Preparation, Program};
 use crate::interface::Interface;
 use crate::memory::{Homes, share_buffers};
-use crate::parent::{Fallback, LentWeight};
 use crate::passes::pack_matrices::preparations;
 use crate::passes::{self, Defaults};
-use crate::program::{Preparation, Program};
 
 /// Whether a graph can stand for the net. It has no place for state that outlives a run, nor for
 /// operators that go by the names of their blobs.
@@ -71,7 +72,7 @@ pub(crate) fn compile(
     shell.device_option.clone_from(&net.device_option);
     importer.append(net);
     let mut graph = importer.finish(&interface.outputs);
-    passes::optimize(&mut graph, &defaults, device)?;
+    passes::optimize(&mut graph, &defaults, device, evaluate)?;
 
     let weights = if borrows { weights.child() } else { weights.clone() };
     interface.ignored.iter().for_each(|name| _ = weights.remove_blob(name));

@@ -2,26 +2,39 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use doppio_blob::BlobHandle;
 use doppio_net::{Net, RunContext};
 use doppio_ops::__private::copy_value;
+use doppio_proto::NetDef;
 use doppio_workspace::Workspace;
 
+use crate::caffe2::parent::Fallback;
+use crate::caffe2::program::Program;
+use crate::engine::{Configure, Engine, Instance};
 use crate::interface::Interface;
-use crate::parent::Fallback;
-use crate::program::Program;
 
-/// What an instance is made from.
-#[derive(Clone, Copy)]
-pub(crate) struct Model<'a> {
-    pub(crate) interface: &'a Interface,
-    pub(crate) program: &'a Program,
-    pub(crate) fallback: Option<&'a Fallback>,
+/// A model that runs as a net.
+pub(crate) struct Model {
+    pub(crate) interface: Interface,
+    pub(crate) program: Program,
+    pub(crate) fallback: Option<Fallback>,
 }
 
-pub(crate) struct Instance {
+impl Engine for Model {
+    fn net(&self) -> &NetDef {
+        &self.program.net
+    }
+
+    fn instantiate(self: Arc<Self>) -> Result<Box<dyn Instance>> {
+        Ok(Box::new(NetInstance::new(self)?))
+    }
+}
+
+struct NetInstance {
+    model: Arc<Model>,
     inputs: Vec<InputSlot>,
     /// Positions in `inputs`, in the order of their names.
     by_name: Vec<usize>,
@@ -49,8 +62,9 @@ struct Created {
     resets: Vec<(BlobHandle, BlobHandle)>,
 }
 
-impl Instance {
-    pub(crate) fn new(Model { interface, program, .. }: Model) -> Result<Self> {
+impl NetInstance {
+    fn new(model: Arc<Model>) -> Result<Self> {
+        let Model { interface, program, .. } = &*model;
         let required: HashSet<_> = interface.required.iter().collect();
         let slot = |(position, name): (usize, &String)| InputSlot {
             name: name.clone(),
@@ -65,35 +79,48 @@ impl Instance {
         let mut by_name = Vec::from_iter(0..inputs.len());
         by_name.sort_by_key(|&position| &inputs[position].name);
         let created = Created::new(program, &mut inputs)?;
-        Ok(Self { inputs, by_name, created, runs_fallback: false })
+        Ok(Self { model, inputs, by_name, created, runs_fallback: false })
     }
 
-    /// The blob to write an input into for the next run, if there is such an input.
-    pub(crate) fn feed(&mut self, name: &str) -> Option<BlobHandle> {
+    /// Creates the net again if other defaults are replaced than last time, or if a parent's weights
+    /// have changed. Both are rare.
+    fn bind(&mut self) -> Result<()> {
+        let model = &self.model;
+        let fallback = model.fallback.as_ref().filter(|fallback| fallback.is_needed());
+        let is_current = self.runs_fallback == fallback.is_some()
+            && self.inputs.iter().all(|input| input.fed == input.bound);
+        if !is_current {
+            self.inputs.iter_mut().for_each(|input| input.bound = input.fed);
+            let program = fallback.map_or(&model.program, |fallback| &fallback.program);
+            self.created = Created::new(program, &mut self.inputs)?;
+            self.runs_fallback = fallback.is_some();
+        }
+        Ok(())
+    }
+}
+
+impl Instance for NetInstance {
+    fn feed(&mut self, name: &str) -> Option<BlobHandle> {
         let found = self.by_name.binary_search_by_key(&name, |&at| &self.inputs[at].name).ok()?;
         let input = &mut self.inputs[self.by_name[found]];
         input.fed = true;
         Some(input.blob.clone())
     }
 
-    pub(crate) fn forget_inputs(&mut self) {
+    fn forget_inputs(&mut self) {
         self.inputs.iter_mut().for_each(|input| input.fed = false);
     }
 
-    pub(crate) fn outputs(&self) -> &[BlobHandle] {
+    fn outputs(&self) -> &[BlobHandle] {
         &self.created.outputs
     }
 
-    pub(crate) fn run(
-        &mut self,
-        model: Model,
-        configure: impl FnOnce(RunContext) -> RunContext,
-    ) -> Result<()> {
+    fn run(&mut self, configure: Configure) -> Result<()> {
         for InputSlot { name, fed, required, .. } in &self.inputs {
-            let all = &model.interface.inputs;
+            let all = &self.model.interface.inputs;
             ensure!(*fed || !required, "input `{name}` is missing; the model takes {all:?}");
         }
-        self.bind(model)?;
+        self.bind()?;
         let Created { workspace, net, resets, .. } = &self.created;
         for (value, blob) in resets {
             copy_value(&value.read(), &mut blob.write())?;
@@ -106,21 +133,6 @@ impl Instance {
         }
         self.forget_inputs();
         outcome
-    }
-
-    /// Creates the net again if other defaults are replaced than last time, or if a parent's weights
-    /// have changed. Both are rare.
-    fn bind(&mut self, model: Model) -> Result<()> {
-        let fallback = model.fallback.filter(|fallback| fallback.is_needed());
-        let is_current = self.runs_fallback == fallback.is_some()
-            && self.inputs.iter().all(|input| input.fed == input.bound);
-        if !is_current {
-            self.inputs.iter_mut().for_each(|input| input.bound = input.fed);
-            let program = fallback.map_or(model.program, |fallback| &fallback.program);
-            self.created = Created::new(program, &mut self.inputs)?;
-            self.runs_fallback = fallback.is_some();
-        }
-        Ok(())
     }
 }
 

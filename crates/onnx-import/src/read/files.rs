@@ -1,0 +1,92 @@
+//! The files that a model's tensors lie in.
+//!
+//! A model names its external data by relative paths, which must lead to files in its folder. A
+//! download cache links each file of a model to one common store, so where the model itself is a
+//! link, the folder that it leads to counts as well.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use memmap2::Mmap;
+
+use super::refuse_pointer;
+
+/// A whole file, mapped for reading.
+#[derive(Clone)]
+pub(super) struct Mapping(Arc<Mmap>);
+
+#[expect(unsafe_code, reason = "another process could change the file")]
+impl Mapping {
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        // Opening a pipe would wait for a writer.
+        ensure!(path.metadata()?.is_file(), "it is not a regular file");
+        // SAFETY: the documentation of `Model::open` asks that the files stay as they are.
+        Ok(Self(Arc::new(unsafe { Mmap::map(&File::open(path)?) }?)))
+    }
+
+    /// Gives back the pages of `part`, if it lies in this mapping.
+    fn release(&self, part: &[u8]) {
+        #[cfg(unix)]
+        if self.0.as_ptr_range().contains(&part.as_ptr()) {
+            let offset = part.as_ptr().addr() - self.0.as_ptr().addr();
+            let advice = memmap2::UncheckedAdvice::DontNeed;
+            // SAFETY: nothing writes the mapping, so a later read finds the same bytes in the file.
+            let _ = unsafe { self.0.unchecked_advise_range(advice, offset, part.len()) };
+        }
+    }
+}
+
+impl AsRef<[u8]> for Mapping {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// The default is for a model that is given as bytes, and may use no file.
+#[derive(Default)]
+pub(super) struct Files {
+    model: Option<Mapping>,
+    /// Where external data may be, with links resolved. Its paths start from the first.
+    folders: Vec<PathBuf>,
+    mapped: HashMap<PathBuf, Mapping>,
+}
+
+impl Files {
+    pub(super) fn within(folder: &Path) -> Result<Self> {
+        let resolved = folder.canonicalize().with_context(|| folder.display().to_string())?;
+        Ok(Self { folders: vec![resolved], ..Self::default() })
+    }
+
+    pub(super) fn beside(path: &Path, model: Mapping) -> Result<Self> {
+        let path = std::path::absolute(path)?;
+        let mut files = Self::within(path.parent().context("it is in no folder")?)?;
+        files.folders.extend(path.canonicalize()?.parent().map(Path::to_owned));
+        files.model = Some(model);
+        Ok(files)
+    }
+
+    /// Says that this part of the model's own file is not needed again.
+    pub(super) fn release(&self, part: &[u8]) {
+        self.model.iter().for_each(|model| model.release(part));
+    }
+
+    pub(super) fn external(&mut self, location: &str) -> Result<Mapping> {
+        let outside = "it must lie in the model's folder";
+        let folder =
+            self.folders.first().context("a model that is given as bytes has no folder")?;
+        let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+        ensure!(Path::new(location).components().all(descends), outside);
+        let path = folder.join(location).canonicalize()?;
+        ensure!(self.folders.iter().any(|folder| path.starts_with(folder)), outside);
+        if let Some(mapping) = self.mapped.get(&path) {
+            return Ok(mapping.clone());
+        }
+        let mapping = Mapping::open(&path)?;
+        refuse_pointer(mapping.as_ref())?;
+        self.mapped.insert(path, mapping.clone());
+        Ok(mapping)
+    }
+}

@@ -1,0 +1,34 @@
+//! ONNX's operators, one module a family. Naming this crate registers them.
+//!
+//! An operator calls the function that Caffe2's operator calls, where the two mean the same, or
+//! expands into other operators. What is left is a [`Routine`](doppio_graph::Routine) beside its
+//! registration.
+//!
+//! This crate is internal to doppio, and may change in any release.
+
+#![forbid(unsafe_code)]
+
+mod activation;
+mod arithmetic;
+mod cast;
+mod constant;
+mod control;
+mod movement;
+mod optional;
+mod search;
+mod sequence;
+mod shape;
+mod support;
+mod view;
+
+/// What nearly every family needs.
+mod prelude {
+    pub(crate) use anyhow::{Context, Result, bail, ensure};
+    pub(crate) use doppio_blob::Blob;
+    pub(crate) use doppio_function_registry::__private::Properties;
+    pub(crate) use doppio_function_registry::FuncConfig;
+    pub(crate) use doppio_graph::{Inputs, Routine};
+    pub(crate) use doppio_onnx_import::{Node, Value, register_operator};
+    pub(crate) use doppio_symbolic::{Dim, Fact};
+    pub(crate) use doppio_tensor::{ByteString, DType, Shape, Tensor, resolve_axis};
+}

@@ -1,0 +1,129 @@
+//! Elementwise formulas for any element type, where no tuned function takes that type.
+
+use std::fmt;
+
+use doppio_function_registry::BufferArg;
+use doppio_signatures::elementwise::{Broadcast, Layout};
+
+use super::numbers::{
+    collect, floats, integers, is_integer, resized, store_floats, store_integers,
+};
+use crate::prelude::*;
+
+/// `x → y` of one type, computed in `f64`.
+pub(crate) struct Pointwise {
+    name: &'static str,
+    formula: Box<dyn Fn(f64) -> f64 + Send + Sync>,
+}
+
+impl Pointwise {
+    pub(crate) fn new(
+        name: &'static str,
+        formula: impl Fn(f64) -> f64 + Send + Sync + 'static,
+    ) -> Self {
+        Self { name, formula: Box::new(formula) }
+    }
+
+    /// Imports a node as the function of the same name for `float32`, and otherwise as this.
+    pub(crate) fn or_function(self, node: &mut Node, config: FuncConfig) -> Result<Value> {
+        let x = node.input(0)?;
+        match node.dtype(x)? {
+            DType::F32 => node.call(self.name, config, &[x]),
+            _ => Ok(node.run(self, &[x])),
+        }
+    }
+}
+
+impl Routine for Pointwise {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
+        vec![inputs[0].like()]
+    }
+
+    fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {
+        let x = inputs.tensor(0)?;
+        let mut values = floats(x)?;
+        values.iter_mut().for_each(|value| *value = (self.formula)(*value));
+        store_floats(&values, resized(&mut outputs[0], x.dtype(), x.shape())?)
+    }
+
+    fn properties(&self) -> Properties {
+        Properties { elementwise: true, ..Properties::default() }
+    }
+}
+
+impl fmt::Debug for Pointwise {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+/// `a, b → y` with NumPy's broadcasting, computed in `i128` if both are integers and else in `f64`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pairwise {
+    pub(crate) name: &'static str,
+    pub(crate) floats: fn(f64, f64) -> f64,
+    /// `None` is a division by zero. A result that does not fit wraps.
+    pub(crate) integers: fn(i128, i128) -> Option<i128>,
+    /// The type of `y`, unless it is that of `a`.
+    pub(crate) output: Option<DType>,
+}
+
+impl Routine for Pairwise {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
+        vec![broadcast_fact(inputs[0], inputs[1]).retyped(self.output.or(inputs[0].dtype))]
+    }
+
+    fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {
+        let a = inputs.tensor(0)?;
+        let b = inputs.tensor(1)?;
+        let layout = broadcast(a, b)?;
+        let y = resized(&mut outputs[0], self.output.unwrap_or(a.dtype()), &layout.shape)?;
+        if is_integer(a.dtype()) && is_integer(b.dtype()) {
+            let results = combine(&layout, &integers(a)?, &integers(b)?, self.integers)?;
+            let results = results.into_iter().collect::<Option<Vec<_>>>();
+            store_integers(&results.context("integer division by zero")?, y)
+        } else {
+            store_floats(&combine(&layout, &floats(a)?, &floats(b)?, self.floats)?, y)
+        }
+    }
+
+    fn properties(&self) -> Properties {
+        Properties { elementwise: true, ..Properties::default() }
+    }
+}
+
+/// How the elements of two tensors pair up.
+pub(crate) fn broadcast(a: &Tensor, b: &Tensor) -> Result<Layout> {
+    Broadcast::NumPy.layout(&BufferArg::from(a), &BufferArg::from(b))
+}
+
+/// The shape that two values broadcast to, with the element type of the first.
+pub(crate) fn broadcast_fact(a: &Fact, b: &Fact) -> Fact {
+    Broadcast::NumPy.fact(a, b).unwrap_or_default().retyped(a.dtype)
+}
+
+/// The formula's result for each pair of elements.
+pub(crate) fn combine<T: Copy, R: Default>(
+    layout: &Layout,
+    a: &[T],
+    b: &[T],
+    formula: fn(T, T) -> R,
+) -> Result<Vec<R>> {
+    let len = layout.shape.iter().product();
+    let mut results = collect((0..len).map(|_| R::default()))?;
+    let [a_step, b_step] = [0, 1].map(|side| usize::from(!layout.repeats_in_run(side)));
+    layout.for_each_run(0..len, |run, [a_start, b_start]| {
+        for (index, result) in results[run].iter_mut().enumerate() {
+            *result = formula(a[a_start + index * a_step], b[b_start + index * b_step]);
+        }
+    });
+    Ok(results)
+}

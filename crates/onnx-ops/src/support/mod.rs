@@ -1,0 +1,7 @@
+//! What several families share.
+
+pub(crate) mod axes;
+pub(crate) mod elementwise;
+pub(crate) mod minifloat;
+pub(crate) mod numbers;
+pub(crate) mod strings;

@@ -1,0 +1,152 @@
+//! Tensors of any element type as one of two wide types, and back.
+//!
+//! An operator that need not be fast computes on `f64` or `i128`, which hold every float and every
+//! integer exactly. Its loop is then compiled once, instead of once for each type.
+
+use doppio_tensor::{bf16, f16, with_dtype};
+
+use super::minifloat::{Minifloat, PowerRounding, decode_power, encode_power};
+use crate::prelude::*;
+
+/// How a number that a float of eight bits or fewer lacks becomes one that it has.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Narrowing {
+    pub(crate) saturate: bool,
+    pub(crate) powers: PowerRounding,
+}
+
+impl Default for Narrowing {
+    fn default() -> Self {
+        Self { saturate: true, powers: PowerRounding::Up }
+    }
+}
+
+/// Whether the elements are integers or flags.
+pub(crate) fn is_integer(dtype: DType) -> bool {
+    use DType::*;
+    matches!(dtype, I8 | I16 | I32 | I64 | U8 | U16 | U32 | U64 | Bool)
+        || packed_bits(dtype).is_some()
+}
+
+/// The width of an integer type of fewer than eight bits.
+fn packed_bits(dtype: DType) -> Option<u32> {
+    match dtype {
+        DType::I4 | DType::U4 => Some(4),
+        DType::I2 | DType::U2 => Some(2),
+        _ => None,
+    }
+}
+
+/// The elements of a tensor of integers or flags.
+pub(crate) fn integers(x: &Tensor) -> Result<Vec<i128>> {
+    if let Some(bits) = packed_bits(x.dtype()) {
+        let unused = u8::BITS - bits;
+        let widen = |&code: &u8| match x.dtype() {
+            DType::I4 | DType::I2 => i128::from((code << unused) as i8 >> unused),
+            _ => i128::from(code << unused >> unused),
+        };
+        return collect(bytes(x)?.iter().map(widen));
+    }
+    with_dtype!(x.dtype(), T in [i64, i32, i16, i8, u64, u32, u16, u8, bool] => {
+        collect(x.data::<T>()?.iter().map(|&value| i128::from(value)))
+    })
+}
+
+/// The elements of a tensor of real numbers or flags.
+pub(crate) fn floats(x: &Tensor) -> Result<Vec<f64>> {
+    if is_integer(x.dtype()) {
+        collect(integers(x)?.into_iter().map(|value| value as f64))
+    } else if let Some(format) = Minifloat::of(x.dtype()) {
+        collect(bytes(x)?.iter().map(|&code| format.decode(code)))
+    } else if x.dtype() == DType::F8E8M0 {
+        collect(bytes(x)?.iter().map(|&code| decode_power(code)))
+    } else if x.dtype() == DType::F64 {
+        collect(x.data()?.iter().copied())
+    } else {
+        with_dtype!(x.dtype(), T in [f32, f16, bf16] => {
+            collect(x.data::<T>()?.iter().map(|&value| f64::from(value)))
+        })
+    }
+}
+
+/// Sets the elements of `y`, which has its type and shape. Integers that do not fit wrap.
+pub(crate) fn store_integers(values: &[i128], y: &mut Tensor) -> Result<()> {
+    let dtype = y.dtype();
+    if let Some(bits) = packed_bits(dtype) {
+        fill(bytes_mut(y)?, values, |value| value as u8 & ((1 << bits) - 1))
+    } else if dtype == DType::Bool {
+        fill(y.data_mut()?, values, |value| value != 0)
+    } else if is_integer(dtype) {
+        with_dtype!(dtype, T in [i64, i32, i16, i8, u64, u32, u16, u8] => {
+            fill(y.data_mut()?, values, |value| value as T)
+        })
+    } else {
+        store_floats(&collect(values.iter().map(|&value| value as f64))?, y)
+    }
+}
+
+/// Sets the elements of `y`, which has its type and shape. For integers, it rounds towards 0.
+pub(crate) fn store_floats(values: &[f64], y: &mut Tensor) -> Result<()> {
+    store_narrowed(values, Narrowing::default(), y)
+}
+
+/// Like [`store_floats`], with a choice of rules for the smallest floats.
+pub(crate) fn store_narrowed(values: &[f64], rules: Narrowing, y: &mut Tensor) -> Result<()> {
+    let Narrowing { saturate, powers } = rules;
+    match y.dtype() {
+        DType::F64 => fill(y.data_mut()?, values, |value| value),
+        DType::F32 => fill(y.data_mut()?, values, |value| value as f32),
+        DType::F16 => fill(y.data_mut()?, values, f16::from_f64),
+        DType::BF16 => fill(y.data_mut()?, values, bf16::from_f64),
+        DType::Bool => fill(y.data_mut()?, values, |value| value != 0.0),
+        DType::F8E8M0 => fill(bytes_mut(y)?, values, |value| encode_power(value, powers, saturate)),
+        dtype if is_integer(dtype) => {
+            store_integers(&collect(values.iter().map(|&value| value as i128))?, y)
+        }
+        dtype => {
+            let format =
+                Minifloat::of(dtype).with_context(|| format!("{dtype} is no real number"))?;
+            fill(bytes_mut(y)?, values, |value| format.encode(value, saturate))
+        }
+    }
+}
+
+/// Gives an output its type and shape, and returns it to be filled.
+pub(crate) fn resized<'a>(
+    output: &'a mut Blob,
+    dtype: DType,
+    shape: &[usize],
+) -> Result<&'a mut Tensor> {
+    let tensor = output.tensor_mut();
+    tensor.resize(dtype, shape)?;
+    Ok(tensor)
+}
+
+/// The bytes of a tensor of anything but strings.
+pub(crate) fn bytes(x: &Tensor) -> Result<&[u8]> {
+    x.bytes().context("expected numbers, found strings")
+}
+
+/// Like [`bytes`], for writing.
+pub(crate) fn bytes_mut(y: &mut Tensor) -> Result<&mut [u8]> {
+    y.bytes_mut().context("expected numbers, found strings")
+}
+
+/// Like `Vec::from_iter`, but running out of memory is an error.
+pub(crate) fn collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+    let mut all = Vec::new();
+    all.try_reserve_exact(items.len())?;
+    all.extend(items);
+    Ok(all)
+}
+
+fn fill<W: Copy, T>(target: &mut [T], values: &[W], narrow: impl Fn(W) -> T) -> Result<()> {
+    ensure!(
+        target.len() == values.len(),
+        "expected {} values, found {}",
+        target.len(),
+        values.len()
+    );
+    target.iter_mut().zip(values).for_each(|(element, &value)| *element = narrow(value));
+    Ok(())
+}

@@ -1,0 +1,40 @@
+//! Serves ONNX models with doppio's [`Predictor`].
+//!
+//! ```no_run
+//! use doppio_onnx::Model;
+//! use doppio_tensor::{DType, Tensor};
+//!
+//! let predictor = Model::open("resnet50.onnx")?.into_predictor()?;
+//! let scores = predictor.run(&[&Tensor::zeros(DType::F32, &[1, 3, 224, 224])?])?;
+//! # anyhow::Ok(())
+//! ```
+//!
+//! It links the standard's operators and the CPU back end, and none of Caffe2's operators,
+//! databases or queues. Any crate can add an operator with [`register_operator!`].
+//!
+//! A value that is no tensor goes through the blobs of a [`Session`]. A sequence is a `Vec<Tensor>`
+//! or a `Vec<Map>`, and an optional is its value or else an empty blob.
+
+#![forbid(unsafe_code)]
+#![warn(missing_debug_implementations)]
+
+mod model;
+
+use doppio_cpu_backend as _;
+#[doc(inline)]
+pub use doppio_graph::{Map, Port, Size, ValueType};
+#[doc(inline)]
+pub use doppio_onnx_import::{
+    Attribute, FromAttribute, Metadata, Node, OperatorOptions, Value, Values, operators,
+    register_operator,
+};
+use doppio_onnx_ops as _;
+#[doc(no_inline)]
+pub use doppio_predictor::{Predictor, PredictorOptions, Session};
+pub use model::Model;
+
+/// For doppio's other crates only. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use doppio_onnx_import::{dtype_code, proto};
+}

@@ -1,0 +1,96 @@
+//! A model that has been read, and is not yet optimised.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::Result;
+use doppio_graph::Port;
+use doppio_onnx_import::{Initializers, Metadata, ModelDef};
+use doppio_predictor::__private::{GraphModel, Overrides, load_graph};
+use doppio_predictor::{Predictor, PredictorOptions};
+use doppio_tensor::Tensor;
+
+/// An ONNX model, to look at or to serve.
+#[derive(Debug)]
+pub struct Model(ModelDef);
+
+impl Model {
+    /// Reads an `.onnx` file.
+    ///
+    /// The file must not change during the call. Its external data, which must lie in its folder, is
+    /// mapped into memory, and must not change while the model or its predictor exists.
+    ///
+    /// # Errors
+    /// If a file is missing, truncated or no valid model.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        ModelDef::open(path.as_ref()).map(Self)
+    }
+
+    /// Reads the contents of a file that has no external data.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        ModelDef::from_bytes(bytes, None).map(Self)
+    }
+
+    /// Reads the contents of a file whose external data is in `folder`.
+    pub fn from_bytes_in(bytes: &[u8], folder: impl AsRef<Path>) -> Result<Self> {
+        ModelDef::from_bytes(bytes, Some(folder.as_ref())).map(Self)
+    }
+
+    /// What it says about itself.
+    pub fn metadata(&self) -> &Metadata {
+        &self.0.metadata
+    }
+
+    /// The inputs that a run must give, in order.
+    pub fn inputs(&self) -> &[Port] {
+        &self.0.graph.inputs
+    }
+
+    /// The inputs that have initializers, which a run may replace.
+    pub fn optional_inputs(&self) -> &[Port] {
+        &self.0.graph.optional_inputs
+    }
+
+    /// The outputs, in order.
+    pub fn outputs(&self) -> &[Port] {
+        &self.0.graph.outputs
+    }
+
+    /// The initializers of its main graph, sorted by name.
+    pub fn initializers(&self) -> impl Iterator<Item = (&str, &Tensor)> {
+        self.0.graph.initializers.iter().map(|(name, tensor)| (name.as_str(), tensor))
+    }
+
+    /// How often each operator occurs, by domain and name. The default domain is `""`.
+    pub fn operator_counts(&self) -> BTreeMap<(String, String), usize> {
+        self.0.operator_counts()
+    }
+
+    /// Fails, listing them all, if it needs operators that this build lacks.
+    pub fn check_operators(&self) -> Result<()> {
+        self.0.check_operators()
+    }
+
+    /// Optimises it with the default [`PredictorOptions`].
+    pub fn into_predictor(self) -> Result<Predictor> {
+        self.into_predictor_with(&PredictorOptions::new())
+    }
+
+    /// Prepares it for serving. It is consumed, so that each weight is freed once it is packed.
+    ///
+    /// # Errors
+    /// If an operator is missing or refuses its node, or the device is not the CPU.
+    pub fn into_predictor_with(self, options: &PredictorOptions) -> Result<Predictor> {
+        let graph = self.0.import(Initializers::Fixed)?;
+        let inputs = self.inputs().to_vec();
+        let outputs = self.outputs().iter().map(|port| port.name.clone()).collect();
+        load_graph(GraphModel { graph, inputs, outputs, overrides: self.into_overrides() }, options)
+    }
+
+    fn into_overrides(self) -> Option<Overrides> {
+        let default = |port: &Port| (port.clone(), self.0.graph.initializers[&port.name].clone());
+        let defaults = Vec::from_iter(self.optional_inputs().iter().map(default));
+        let import = Box::new(move || self.0.import(Initializers::Overridable));
+        (!defaults.is_empty()).then_some(Overrides { defaults, import })
+    }
+}

@@ -1,0 +1,6 @@
+//! One module for each family of operators.
+
+mod arithmetic;
+mod cast;
+mod movement;
+mod view;

@@ -1,0 +1,83 @@
+//! A model's inputs and outputs.
+
+use doppio_onnx::__private::proto::ModelProto;
+use doppio_tensor::{DType, Tensor};
+
+use crate::support::*;
+
+/// `x + bias`, where `bias` is both an input and an initializer.
+fn biased() -> ModelProto {
+    let mut graph = graph("x, bias", [node("y = Add(x, bias)")], "y");
+    graph.input[0].r#type = Some(tensor_type(DType::F32, [None, Some(1)]));
+    graph.input[1].r#type = Some(tensor_type(DType::F32, []));
+    graph.initializer.push(stored("bias", &Tensor::scalar(10.0f32)));
+    model(14, graph)
+}
+
+#[test]
+fn an_initializer_that_is_an_input_is_replaced_for_one_run() {
+    let predictor = load(&biased()).unwrap();
+    assert_eq!([predictor.inputs(), predictor.optional_inputs()], [["x"], ["bias"]]);
+    let column = |value: f32| tensor(&[1, 1], &[value]);
+    for _ in 0..2 {
+        assert_eq!(predictor.run(&[&column(1.0)]).unwrap(), [column(11.0)]);
+        assert_eq!(predictor.run(&[&column(1.0), &Tensor::scalar(2.0f32)]).unwrap(), [column(3.0)]);
+    }
+    assert!(load(&ModelProto { ir_version: 3, ..biased() }).unwrap().optional_inputs().is_empty());
+}
+
+#[test]
+fn a_bad_input_names_itself() {
+    let predictor = load(&biased()).unwrap();
+    for x in [tensor(&[1, 1], &[1.0f64]), tensor(&[1, 2], &[1.0f32; 2]), vector(&[1.0f32])] {
+        let expected = format!("input `x`: expected float32[?, 1], found {x}");
+        assert_eq!(refusal(predictor.run(&[&x])), expected);
+    }
+    assert_eq!(refusal(predictor.run_named(&[])), "input `x` is missing; expected float32[?, 1]");
+}
+
+#[test]
+fn an_output_may_be_an_input_a_constant_or_a_repeat() {
+    let nodes = [
+        node("y = Relu(x)"),
+        node("same = Identity(y)"),
+        node("c = Constant()").with("value_int", 3),
+    ];
+    let x = vector(&[-1.0f32]);
+    let y = vector(&[0.0f32]);
+    check(
+        &model(14, graph("x", nodes, "x, y, same, c")),
+        &[&x],
+        &[&x, &y, &y, &Tensor::scalar(3i64)],
+    );
+}
+
+#[test]
+fn threads_share_a_predictor_whose_shapes_change_on_every_call() {
+    let predictor = &load(&biased()).unwrap();
+    std::thread::scope(|scope| {
+        for thread in 0..4 {
+            scope.spawn(move || {
+                for rows in (0..50).map(|run| (run * 7 + thread) % 13) {
+                    let column = |value: f32| tensor(&[rows, 1], &vec![value; rows]);
+                    assert_eq!(
+                        predictor.run(&[&column(rows as f32)]).unwrap(),
+                        [column(rows as f32 + 10.0)]
+                    );
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn the_passes_fuse_formulas_and_fold_fixed_sizes() {
+    let nodes =
+        ["gate = Sigmoid(x)", "y = Mul(x, gate)", "sizes = Shape(y)", "z = Reshape(y, sizes)"];
+    let model = typed(&model(14, graph("x", nodes.map(node), "z")), &[&vector(&[1.0f32])], true);
+    let predictor = load(&model).unwrap();
+    assert_eq!(
+        Vec::from_iter(predictor.net().op.iter().map(|op| op.r#type())),
+        ["Swish", "Reshape"]
+    );
+}

@@ -1,0 +1,206 @@
+//! A predictor that runs a plan, and one caller's inputs and outputs.
+//!
+//! An input with a default counts as a constant, so that passes can fold and pack it. The first run
+//! that replaces one makes a second plan, in which all of them are inputs.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use doppio_blob::{Blob, BlobHandle};
+use doppio_graph::{Graph, Port};
+use doppio_net::RunContext;
+use doppio_process::sync::Mutex;
+use doppio_proto::NetDef;
+use doppio_tensor::{Device, Tensor};
+use doppio_workspace::Workspace;
+
+use super::Plan;
+use super::frame::Frame;
+use crate::engine::{Configure, Engine, Instance};
+use crate::interface::Interface;
+use crate::{Predictor, PredictorOptions};
+
+/// A model that has been imported as a graph of functions and routines.
+#[derive(Debug)]
+pub struct GraphModel {
+    /// What to compute.
+    pub graph: Graph,
+    /// What each parameter of the graph must be.
+    pub inputs: Vec<Port>,
+    /// The name of each result.
+    pub outputs: Vec<String>,
+    /// Present if a run may replace some of the graph's constants.
+    pub overrides: Option<Overrides>,
+}
+
+/// The constants that a run may replace.
+pub struct Overrides {
+    /// What each must be, and its default.
+    pub defaults: Vec<(Port, Tensor)>,
+    /// Imports the model again, with them as further parameters.
+    pub import: Box<dyn Fn() -> Result<Graph> + Send + Sync>,
+}
+
+impl std::fmt::Debug for Overrides {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Overrides").field("defaults", &self.defaults).finish_non_exhaustive()
+    }
+}
+
+/// Optimises and plans a graph.
+pub fn load_graph(model: GraphModel, options: &PredictorOptions) -> Result<Predictor> {
+    let GraphModel { graph, inputs, outputs, overrides } = model;
+    ensure!(options.device.is_host(), "this model runs on the CPU only, not {}", options.device);
+    let defaults = overrides.iter().flat_map(|overrides| &overrides.defaults);
+    let ports = Vec::from_iter(inputs.iter().chain(defaults.map(|(port, _)| port)).cloned());
+    let mut names = Vec::from_iter(ports.iter().map(|port| port.name.clone()));
+    let positions = names.iter().cloned().zip(0..).collect();
+    let optional = names.split_off(inputs.len());
+    let interface = Interface {
+        required: names.clone(),
+        inputs: names,
+        optional,
+        outputs,
+        ..Interface::default()
+    };
+
+    let optimize = options.optimize;
+    let plan = Plan::new(graph, optimize)?;
+    let planned =
+        Planned { ports, positions, plan, overrides, general: Mutex::default(), optimize };
+    Predictor::from_engine(interface, Arc::new(planned), Device::Cpu)
+}
+
+struct Planned {
+    /// The inputs, and then those that have defaults.
+    ports: Vec<Port>,
+    positions: HashMap<String, usize>,
+    plan: Plan,
+    overrides: Option<Overrides>,
+    /// The plan that takes all of `ports`, once a run has needed it.
+    general: Mutex<Option<Arc<Plan>>>,
+    optimize: bool,
+}
+
+impl Planned {
+    fn general_plan(&self, overrides: &Overrides) -> Result<Arc<Plan>> {
+        if let Some(plan) = &*self.general.lock() {
+            return Ok(Arc::clone(plan));
+        }
+        let plan = Plan::new((overrides.import)()?, self.optimize)?;
+        Ok(Arc::clone(self.general.lock().get_or_insert(Arc::new(plan))))
+    }
+}
+
+impl Engine for Planned {
+    fn net(&self) -> &NetDef {
+        &self.plan.listing
+    }
+
+    fn instantiate(self: Arc<Self>) -> Result<Box<dyn Instance>> {
+        let handles = |count| Vec::from_iter((0..count).map(|_| BlobHandle::default()));
+        Ok(Box::new(PlanInstance {
+            inputs: handles(self.ports.len()),
+            fed: vec![false; self.ports.len()],
+            outputs: handles(self.plan.outputs.len()),
+            frames: Mutex::new(Frames { usual: Frame::new(&self.plan)?, general: None }),
+            workspace: Workspace::new(),
+            model: self,
+        }))
+    }
+}
+
+struct PlanInstance {
+    model: Arc<Planned>,
+    inputs: Vec<BlobHandle>,
+    fed: Vec<bool>,
+    outputs: Vec<BlobHandle>,
+    /// Never contended. The lock makes the bound functions `Sync`.
+    frames: Mutex<Frames>,
+    /// Empty, for the context of a run.
+    workspace: Workspace,
+}
+
+struct Frames {
+    usual: Frame,
+    general: Option<Frame>,
+}
+
+impl PlanInstance {
+    fn run_checked(&mut self, cx: &RunContext) -> Result<()> {
+        let model = &*self.model;
+        let required = model.plan.inputs.len();
+        for (position, (port, input)) in model.ports.iter().zip(&self.inputs).enumerate() {
+            if self.fed[position] {
+                port.check_input(&input.read())?;
+            } else if position < required {
+                input.write().clear();
+                port.check_input(&Blob::default())?;
+            }
+        }
+
+        let Frames { usual, general } = self.frames.get_mut();
+        let handles = [&self.inputs[..], &self.outputs[..]];
+        let replaced = &self.fed[required..];
+        let Some(overrides) = model.overrides.as_ref().filter(|_| replaced.contains(&true)) else {
+            return run_plan(&model.plan, usual, handles, cx);
+        };
+        let plan = model.general_plan(overrides).context("cannot replace an initializer")?;
+        for (position, (_, default)) in (required..).zip(&overrides.defaults) {
+            if !self.fed[position] {
+                self.inputs[position].write().set(default.clone());
+            }
+        }
+        let frame = general.take().map_or_else(|| Frame::new(&plan), Ok)?;
+        run_plan(&plan, general.insert(frame), handles, cx)
+    }
+}
+
+/// Lends the contents of the inputs' and outputs' blobs to their slots for one run.
+fn run_plan(
+    plan: &Plan,
+    frame: &mut Frame,
+    [inputs, outputs]: [&[BlobHandle]; 2],
+    cx: &RunContext,
+) -> Result<()> {
+    let exchange = |frame: &mut Frame| {
+        for (&slot, blob) in plan.inputs.iter().zip(inputs).chain(plan.outputs.iter().zip(outputs))
+        {
+            std::mem::swap(&mut frame.slots[slot], &mut *blob.write());
+        }
+    };
+    let start = cx.observers().next().map(|_| Instant::now());
+    exchange(frame);
+    let outcome = frame.run(plan, &plan.steps, cx);
+    exchange(frame);
+    if let Some(start) = start.filter(|_| outcome.is_ok()) {
+        let span = start..Instant::now();
+        cx.observers()
+            .for_each(|observer| observer.net_finished(plan.listing.name(), span.clone()));
+    }
+    outcome
+}
+
+impl Instance for PlanInstance {
+    fn feed(&mut self, name: &str) -> Option<BlobHandle> {
+        let position = *self.model.positions.get(name)?;
+        self.fed[position] = true;
+        Some(self.inputs[position].clone())
+    }
+
+    fn forget_inputs(&mut self) {
+        self.fed.fill(false);
+    }
+
+    fn outputs(&self) -> &[BlobHandle] {
+        &self.outputs
+    }
+
+    fn run(&mut self, configure: Configure) -> Result<()> {
+        let outcome = self.run_checked(&configure(RunContext::new(&self.workspace)));
+        self.forget_inputs();
+        outcome
+    }
+}
