@@ -13,6 +13,7 @@ mod graph;
 mod interrupt;
 #[cfg(feature = "mpi")]
 mod mpi;
+mod onnx;
 mod predictor;
 mod python_op;
 mod queue_stats;
@@ -81,6 +82,7 @@ fn _doppio(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<graph::PyGraph>()?;
     #[cfg(feature = "mpi")]
     module.add_class::<mpi::PyCheckpoint>().and_then(|()| module.add_class::<mpi::PyJob>())?;
+    module.add_class::<onnx::OnnxSession>()?;
     module.add_class::<predictor::PyPredictor>()?;
     module.add_class::<storage::DbCursor>()?;
     module.add_class::<storage::DbWriter>()?;

@@ -7,7 +7,7 @@ use std::sync::Weak;
 use anyhow::Context;
 use doppio::tensor::{ByteString, DType, Device, Tensor, with_dtype};
 use numpy::npyffi::{NPY_ARRAY_WRITEABLE, NpyTypes, get_type_object, npy_intp};
-use numpy::{PY_ARRAY_API, PyArray1, PyArrayDescrMethods};
+use numpy::{PY_ARRAY_API, PyArray1, PyArrayDescr, PyArrayDescrMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
@@ -44,7 +44,8 @@ pub(crate) fn into_python_recycling(
     let array = if tensor.dtype() == DType::String {
         strings(py, &tensor)
     } else {
-        numbers(py, tensor, recycler)
+        let descr = with_dtype!(tensor.dtype(), T in scalars => anyhow::Ok(numpy::dtype::<T>(py)))?;
+        numbers(descr, tensor, recycler)
     }?;
     if levels.is_empty() {
         return Ok(array);
@@ -60,12 +61,14 @@ fn strings<'py>(py: Python<'py>, tensor: &Tensor) -> Result<Bound<'py, PyAny>> {
     Ok(array.call_method1("reshape", (tensor.shape(),))?)
 }
 
-fn numbers(
-    py: Python<'_>,
+/// An array that takes over the memory of `tensor`. `descr` must have the size of its elements.
+pub(crate) fn numbers(
+    descr: Bound<'_, PyArrayDescr>,
     mut tensor: Tensor,
     recycler: Weak<Recycler>,
 ) -> Result<Bound<'_, PyAny>> {
-    let descr = with_dtype!(tensor.dtype(), T in scalars => anyhow::Ok(numpy::dtype::<T>(py)))?;
+    let py = descr.py();
+    assert!(descr.itemsize() == tensor.dtype().size() && !descr.has_object());
     let rank = c_int::try_from(tensor.rank())?;
     let data = tensor.bytes_mut().context("expected numbers on the host")?.as_mut_ptr();
     // SAFETY: the type and shape describe the tensor's memory, which stays where it is when the

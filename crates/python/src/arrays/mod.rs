@@ -14,10 +14,11 @@ use numpy::{PyArrayDescr, PyArrayDescrMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
-pub(crate) use export::{into_python, into_python_recycling};
+pub(crate) use export::{into_python, into_python_recycling, numbers};
 pub(crate) use recycler::Recycler;
 pub(crate) use sequence::Sequence;
-pub(crate) use source::ArraySource;
+pub(crate) use source::{ArraySource, as_array};
+pub(crate) use strided::borrow_contiguous;
 
 /// The type of the tensor that an array of NumPy's type `descr` becomes, in either byte order.
 pub(crate) fn dtype_of(descr: &Bound<PyArrayDescr>) -> PyResult<DType> {

@@ -1,5 +1,7 @@
 //! Reading an array's memory, whatever its strides and alignment.
 
+use std::sync::Arc;
+
 use numpy::npyffi::_PyArray_GET_ITEM_DATA;
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
@@ -18,6 +20,28 @@ pub(super) struct Strided {
 unsafe impl Send for Strided {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Strided {}
+
+/// The memory of an array whose elements lie in row-major order.
+struct Contiguous(Strided);
+
+impl AsRef<[u8]> for Contiguous {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the one run is all of the array's memory, which NumPy keeps while the array is
+        // referenced. As with NumPy's own functions, no thread may write the array meanwhile.
+        unsafe { std::slice::from_raw_parts(self.0.start, self.0.run) }
+    }
+}
+
+/// The memory of an array of numbers in row-major order, for a tensor to read where it lies.
+pub(crate) fn borrow_contiguous(
+    array: Bound<PyUntypedArray>,
+) -> Option<Arc<dyn AsRef<[u8]> + Send + Sync>> {
+    if array.is_empty() {
+        return Some(Arc::new([]));
+    }
+    let memory = Strided::new(array);
+    memory.axes.is_empty().then(|| Arc::new(Contiguous(memory)) as _)
+}
 
 impl Strided {
     pub(super) fn new(array: Bound<PyUntypedArray>) -> Self {
