@@ -30,6 +30,8 @@ def test_made_up_names_never_repeat():
 def test_an_unknown_operator_suggests_a_known_one():
     with pytest.raises(AttributeError, match="did you mean Softmax"):
         core.Net("typo").Sofmax("x", "y")
+    with pytest.raises(AttributeError, match=r"`ZeroInit`$"):
+        core.Net("other").ZeroInit("x", "y")
 
 
 @pytest.mark.parametrize(

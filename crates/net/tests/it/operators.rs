@@ -100,3 +100,11 @@ fn definitions_that_cannot_be_created_say_why() {
         assert_fails(workspace.run_operator_once(&op(line)), expected);
     }
 }
+
+#[test]
+fn only_a_likely_operator_is_suggested() {
+    let error = |name| doppio_net::find_operator(name).unwrap_err().to_string();
+    assert_eq!(error("Duoble"), "unknown operator `Duoble`; the nearest name is `Double`");
+    assert_eq!(error("DoubleInit"), "unknown operator `DoubleInit`");
+    assert_eq!(error("Max"), "unknown operator `Max`");
+}

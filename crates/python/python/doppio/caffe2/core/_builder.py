@@ -213,7 +213,10 @@ class NetBuilder:
         if op_type.startswith("_"):
             raise AttributeError(op_type)
         if not IsOperator(op_type):
-            near = difflib.get_close_matches(op_type, _REGISTERED_OPERATORS)
+            known = {name.lower(): name for name in _REGISTERED_OPERATORS}
+            # A name that is less alike than this is no misspelling, but some other operator's.
+            alike = difflib.get_close_matches(op_type.lower(), known, cutoff=0.85)
+            near = [known[name] for name in alike]
             hint = f"; did you mean {' or '.join(near)}?" if near else ""
             raise AttributeError(f"doppio has no operator or method `{op_type}`{hint}")
         return functools.partial(self._add_operator, op_type)
