@@ -1,13 +1,14 @@
 //! Test cases that check all that a function and its operator declare.
 
+use doppio_arity::Role;
 pub(crate) use doppio_function_registry::__private::converted;
 use doppio_function_registry::__private::reference;
 use doppio_function_registry::find_function;
 pub(crate) use doppio_function_registry::register_cases;
-pub(crate) use doppio_function_registry::testing::distinct;
 use doppio_function_registry::testing::{Case, uniform_in};
-use doppio_tensor::ndarray::ArrayD;
-use doppio_tensor::{DType, Tensor};
+pub(crate) use doppio_function_registry::testing::{distinct, uniform};
+use doppio_tensor::ndarray::{ArrayD, Axis, arr0};
+use doppio_tensor::{DType, Element, Tensor};
 
 use crate::declarations;
 
@@ -18,14 +19,43 @@ pub(crate) fn case(
     inputs: &[Tensor],
     formula: impl Fn(&[ArrayD<f64>]) -> ArrayD<f64> + 'static,
 ) -> Case {
+    declared(name, inputs, Case::new(name, inputs, reference(formula)))
+}
+
+/// A [`case`] whose output is a scalar.
+pub(crate) fn scalar(
+    name: &str,
+    inputs: &[Tensor],
+    formula: impl Fn(&[ArrayD<f64>]) -> f64 + 'static,
+) -> Case {
+    case(name, inputs, move |inputs| number(formula(inputs)))
+}
+
+/// A [`case`] with several outputs.
+pub(crate) fn several<const N: usize>(
+    name: &str,
+    inputs: &[Tensor],
+    formula: impl Fn(&[ArrayD<f64>]) -> [ArrayD<f64>; N] + 'static,
+) -> Case {
+    let each = move |inputs: &[Tensor], outputs: &mut [Tensor]| {
+        (0..N).try_for_each(|output| {
+            reference(|inputs| formula(inputs)[output].clone())(inputs, &mut outputs[output..])
+        })
+    };
+    declared(name, inputs, Case::new(name, inputs, each).outputs(N))
+}
+
+/// Adds the checks that follow from what the function and its operator declare.
+fn declared(name: &str, inputs: &[Tensor], mut case: Case) -> Case {
     let function = find_function(name).expect("a case names a function");
-    let mut case = Case::new(name, inputs, reference(formula));
     for input in (0..inputs.len()).filter(|&input| function.works_in_place(input, 0)) {
         case = case.in_place(input, 0);
     }
     match declarations().find(|operator| operator.name == name).and_then(|found| found.gradient) {
         Some((roles, of)) if inputs[0].dtype() == DType::F32 => {
-            case.backward(&format!("{name}Gradient"), roles, of)
+            let mut roles = roles.to_vec();
+            roles.retain(|&role| !matches!(role, Role::Input(input) if input >= inputs.len()));
+            case.backward(&format!("{name}Gradient"), &roles, of)
         }
         _ => case,
     }
@@ -50,4 +80,22 @@ pub(crate) fn whole_numbers(dtype: DType) -> Tensor {
 /// Floats of which about half are NaN, and none is negative.
 pub(crate) fn some_nans(dtype: DType) -> Tensor {
     converted(&distinct(&[9]), dtype, f64::sqrt)
+}
+
+pub(crate) fn tensor<T: Element>(shape: &[usize], values: &[T]) -> Tensor {
+    Tensor::from_slice(shape, values).expect("the values fill the shape")
+}
+
+pub(crate) fn number(value: f64) -> ArrayD<f64> {
+    arr0(value).into_dyn()
+}
+
+/// The softmax over each group of so many neighbouring channels.
+pub(crate) fn grouped_softmax(x: &ArrayD<f64>, classes: usize) -> ArrayD<f64> {
+    let mut p = x.mapv(f64::exp);
+    for mut group in p.axis_chunks_iter_mut(Axis(1), classes) {
+        let sums = group.sum_axis(Axis(1)).insert_axis(Axis(1));
+        group /= &sums;
+    }
+    p
 }

@@ -9,7 +9,10 @@
 
 #[cfg(feature = "testing")]
 mod cases;
+mod class_maps;
 mod declaration;
+mod keys;
+mod loss;
 mod operators;
 mod pointwise;
 

@@ -9,6 +9,7 @@ mod proposals;
 mod pyramid;
 mod ranking;
 mod regions;
+mod sampling;
 mod suppression;
 #[cfg(test)]
 mod tests;

@@ -11,7 +11,10 @@ register_function_operator! {
     RoIAlign | RoIAlignRotated, gradient: calls([Input(0), Input(1), OutputGrad(0)], [0]);
     RoIPool, call: pool, gradient: calls([Input(0), Input(1), Output(1), OutputGrad(0)], [0]),
         args: [("is_test", "Whether there is no `argmax`. Default: 0.")];
+    RoIPoolF = RoIPool, outputs: 2,
+        gradient: calls([Input(0), Input(1), Output(1), OutputGrad(0)], [0]);
     RoIAlignGradient | RoIAlignRotatedGradient | RoIPoolGradient;
+    RoIPoolFGradient = RoIPoolGradient;
 }
 
 fn pool(def: &OperatorDef) -> Result<Option<FunctionCall>> {

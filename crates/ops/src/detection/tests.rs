@@ -140,6 +140,7 @@ fn gradients_match_finite_differences() {
     pooled("RoIAlign").arg("aligned", 1).check_gradient(&[0]);
     pooled("RoIAlignRotated").check_gradient(&[0]);
     pooled("RoIPool").writing(&["y", "argmax"]).check_gradient(&[0]);
+    pooled("RoIPoolF").writing(&["y", "argmax"]).check_gradient(&[0]);
     Run::new("BatchPermutation", [uniform(&[3, 2]), tensor(&[3], [2, 0, 0])]).check_gradient(&[0]);
 }
 
@@ -157,4 +158,58 @@ fn bad_regions_are_refused() {
         let error = run.arg("aligned", 1).error();
         assert!(error.contains("`x1`") && error.contains(expected), "{error}");
     }
+}
+
+#[test]
+fn a_sample_keeps_the_rows_with_positive_labels() {
+    let x = || floats(&[3, 2], [1., 2., 3., 4., 5., 6.]);
+    let sample = Run::new("SampleAs", [x(), tensor(&[3], [2, -1, 1])]);
+    assert_eq!(sample.output(), floats(&[2, 2], [1., 2., 5., 6.]));
+    sample.check_gradient(&[0]);
+    assert_eq!(Run::new("SampleAs", [x(), tensor(&[3], [0; 3])]).output().shape(), [0, 2]);
+}
+
+#[test]
+fn bad_labels_locations_and_regions_are_errors() {
+    let x = || zeros(&[1, 4, 1, 1]);
+    let one = || floats(&[1], [1.]);
+    let select =
+        |at| Run::new("SelectSmoothL1Loss", [x(), zeros(&[1, 4]), floats(&[1, 4], at), one()]);
+    let focal = |name, label: i32| {
+        Run::new(name, [x(), tensor(&[1, 1, 1, 1], [label]), one()]).arg("num_classes", 4)
+    };
+    let pool = |roi| Run::new("PSRoIPool", [x(), floats(&[1, 5], roi)]).arg("group_size", 2);
+    let both = |run: Run| run.writing(&["y0", "y1"]);
+    let cases = [
+        (select([0., 1., 0., 0.]), "which is no box"),
+        (select([0., 0., -1., 0.]), "which is no box"),
+        (select([f32::NAN, 0., 0., 0.]), "which is no box"),
+        (focal("SigmoidFocalLoss", 5), "element 0 is 5"),
+        (both(focal("SoftmaxFocalLoss", 4)), "element 0 is 4"),
+        (both(Run::new("SpatialSoftmaxWithLoss", [x(), tensor(&[1, 1, 1], [-2])])), "is -2"),
+        (Run::new("SigmoidCrossEntropyLoss", [one(), tensor(&[1], [2])]), "element 0 is 2"),
+        (both(pool([1., 0., 0., 1., 1.])), "one of 1 images"),
+        (both(pool([0., 0., 0., f32::INFINITY, 1.])), "must be finite"),
+        (Run::new("SpatialNarrowAs", [x(), zeros(&[1, 2, 1])]), "at most 1 by 1 pixels"),
+        (Run::new("SampleAs", [x(), tensor(&[2], [1, 1])]), "`x1`"),
+    ];
+    for (run, expected) in cases {
+        let error = run.error();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn losses_stay_finite_for_confident_predictions() {
+    let logits = || floats(&[1, 2, 1, 2], [200., 200., -200., -200.]);
+    let inputs = || [logits(), tensor(&[1, 1, 1, 2], [0, 1]), floats(&[1], [1.])];
+    let focal = |run: Run| run.arg("num_classes", 2).arg("gamma", 0.5);
+    let softmax = focal(Run::new("SoftmaxFocalLoss", inputs())).writing(&["loss", "p"]).outputs();
+    let backward =
+        |name, rest: &[Tensor]| focal(Run::new(name, [&inputs(), rest].concat())).output();
+    let dloss = || floats(&[], [1.]);
+    assert_near(&focal(Run::new("SigmoidFocalLoss", inputs())).output(), &[150.]);
+    assert_near(&backward("SigmoidFocalLossGradient", &[dloss()]), &[0.75, 0., 0., 0.]);
+    let dx = backward("SoftmaxFocalLossGradient", &[softmax[1].clone(), dloss()]);
+    assert_near(&dx, &[0., 0.25, 0., -0.25]);
 }

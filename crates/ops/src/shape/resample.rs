@@ -1,13 +1,15 @@
 //! Padding and resizing batches of `float32` images.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use doppio_function_registry::FuncConfig;
 use doppio_net::OpContext;
 use doppio_net::gradient::Role::{Input, OutputGrad};
-use doppio_net::gradient::calls;
+use doppio_net::gradient::{calls, from_input};
+use doppio_proto::OperatorDef;
 use doppio_tensor::Device;
 
 use super::MovementOp;
-use crate::register_function_operator;
+use crate::{FunctionCall, register_function_operator};
 
 register_function_operator! {
     PadImage, gradient: calls([OutputGrad(0)], [0]);
@@ -24,6 +26,18 @@ register_function_operator! {
     /// `dy, x, scales? → dx` of the operator that it is named after.
     ResizeNearestGradient | UpsampleBilinearGradient, inputs: 2..=3,
         otherwise: |cx| scaled_by_input(cx, 2);
+
+    /// `x → y`: repeats each pixel of NCHW images, both across and down.
+    UpsampleNearest = ResizeNearest, call: upsample, gradient: from_input,
+        supplies: ["height_scale", "width_scale", "order"],
+        args: [("scale", "The whole factor on the height and the width. Default: 2.")];
+}
+
+fn upsample(def: &OperatorDef) -> Result<Option<FunctionCall>> {
+    let scale: i32 = def.get_arg("scale")?.unwrap_or(2);
+    ensure!(scale > 0, "`scale` must be positive, found {scale}");
+    let keys = FuncConfig::new().with("height_scale", scale)?.with("width_scale", scale)?;
+    Ok(Some(("ResizeNearest", keys)))
 }
 
 fn scaled_by_input(cx: &OpContext, input: usize) -> Result<MovementOp> {

@@ -26,6 +26,12 @@ register_operator! {
     /// Removes axes of size 1.
     Squeeze = squeeze, pure: true, in_place: [(0, 0)], gradient: undone_by("ExpandDims"),
         args: [("dims", "The axes to remove.")];
+    /// Joins the first two axes into one.
+    MergeDim = |_| Ok(reshaping(merge_dim)), pure: true, in_place: [(0, 0)],
+        gradient: flatten_gradient;
+    /// Divides the first axis into two.
+    PrependDim = prepend_dim, pure: true, in_place: [(0, 0)], gradient: prepend_dim_gradient,
+        args: [("dim_size", "The size of the new first axis, which must divide that of the old.")];
     /// `x, like → y`: gives `x` the shape of `like`.
     ResizeLike = |_| Ok(resize_like), inputs: 2, pure: true, in_place: [(0, 0)];
     /// The dimensions of a tensor, as an `int64` vector on the host.
@@ -165,6 +171,31 @@ fn squeeze(cx: &OpContext) -> Result<impl Operator + use<>> {
         }
         Ok(shape)
     }))
+}
+
+fn merge_dim(x: Input) -> Result<Shape> {
+    let [outer, inner, rest @ ..] = x.shape() else {
+        return Err(x.mismatch("at least two dimensions"));
+    };
+    Ok([outer * inner].iter().chain(rest).copied().collect())
+}
+
+fn prepend_dim(cx: &OpContext) -> Result<impl Operator + use<>> {
+    let outer: usize = cx.required_arg("dim_size")?;
+    ensure!(outer > 0, "`dim_size` must be positive");
+    Ok(reshaping(move |x| match x.shape() {
+        [rows, rest @ ..] if rows % outer == 0 => {
+            Ok([outer, rows / outer].iter().chain(rest).copied().collect())
+        }
+        _ => Err(x.mismatch(format_args!("a first dimension that is a multiple of {outer}"))),
+    }))
+}
+
+fn prepend_dim_gradient(backward: &mut Backward) -> Result<()> {
+    let dy = backward.output_grad(0)?;
+    let dx = backward.input_grad(0);
+    backward.call_without_args("MergeDim", &[dy], &[&dx]);
+    Ok(())
 }
 
 fn resize_like(io: &mut Io) -> Result<()> {

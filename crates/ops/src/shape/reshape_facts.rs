@@ -14,6 +14,8 @@ register_meaning! {
     FlattenToVec = |_| Ok(Meaning::view(|inputs| Some(reshaped(inputs[0], vec![len(inputs[0])]))));
     ExpandDims = expand_dims;
     Squeeze = squeeze;
+    MergeDim = |_| Ok(Meaning::view(|inputs| merge_dim(inputs[0])));
+    PrependDim = prepend_dim;
     ResizeLike = |_| Ok(Meaning::view(|inputs| Some(inputs[1].retyped(inputs[0].dtype))));
     Shape = shape;
     Size = |_| Ok(Meaning::shaped(|inputs| {
@@ -89,6 +91,21 @@ fn squeeze(def: &OperatorDef) -> Result<Meaning> {
             dims.get(axis)?.number().is_none_or(|size| size == 1).then(|| dims.remove(axis))?;
         }
         Some(reshaped(inputs[0], dims))
+    }))
+}
+
+fn merge_dim(x: &Fact) -> Option<Fact> {
+    let (merged, rest) = x.ranked()?.split_at_checked(2)?;
+    Some(reshaped(x, [&[Dim::product(merged)], rest].concat()))
+}
+
+fn prepend_dim(def: &OperatorDef) -> Result<Meaning> {
+    let outer: usize = def.get_arg("dim_size")?.unwrap_or(0);
+    Ok(Meaning::view(move |inputs| {
+        let (rows, rest) = inputs[0].ranked()?.split_first()?;
+        let divides = outer > 0 && rows.number().is_none_or(|rows| rows % outer as i64 == 0);
+        let leading = divides.then(|| [outer.into(), rows.floor_div(outer as i64)])?;
+        Some(reshaped(inputs[0], [&leading, rest].concat()))
     }))
 }
 

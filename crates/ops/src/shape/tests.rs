@@ -151,3 +151,24 @@ fn bad_input_is_explained() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+#[test]
+fn the_first_axes_merge_and_divide() {
+    let values = [1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0];
+    let merge = Run::new("MergeDim", [tensor(&[2, 3, 1], values)]);
+    assert_eq!(merge.output(), tensor(&[6, 1], values));
+    merge.check_gradient(&[0]);
+    let prepend = |size: i32| Run::new("PrependDim", [merge.output()]).arg("dim_size", size);
+    assert_eq!(prepend(3).output(), tensor(&[3, 2, 1], values));
+    prepend(3).check_gradient(&[0]);
+    assert!(prepend(4).error().contains("a multiple of 4"));
+    assert!(Run::new("MergeDim", [tensor(&[6], values)]).error().contains("two dimensions"));
+}
+
+#[test]
+fn upsampling_repeats_pixels() {
+    let upsample = Run::new("UpsampleNearest", [tensor(&[1, 1, 1, 2], [1.0f32, 2.0])]);
+    assert_eq!(upsample.output(), tensor(&[1, 1, 2, 4], [1.0f32, 1.0, 2.0, 2.0].repeat(2)));
+    upsample.clone().arg("scale", 3).check_gradient(&[0]);
+    assert!(upsample.arg("scale", 0).error().contains("must be positive"));
+}

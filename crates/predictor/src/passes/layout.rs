@@ -115,6 +115,7 @@ mod tests {
         model.op("PRelu", ["y", "w6"], "y");
         model.op("PadImage", ["y"], "y").set_arg("pad", 1);
         model.op("ResizeNearest", ["y"], "y").set_arg("width_scale", 2.0);
+        model.op("UpsampleNearest", ["y"], "y");
         model.op("MaxPool", ["y"], "y").set_arg("kernel", 2);
         let filter = model.weight(&[6, 6, 2, 2]);
         model.op("ConvTranspose", ["y", &filter, "w6"], "y").set_arg("kernel", 2);
