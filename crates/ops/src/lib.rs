@@ -9,6 +9,7 @@
 #![warn(missing_debug_implementations)]
 
 mod any_function;
+mod aten;
 mod config;
 mod control;
 mod convolution;

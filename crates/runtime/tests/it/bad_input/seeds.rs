@@ -62,6 +62,22 @@ const WRITTEN: &str = "
     Reshape | float32[2,3] int64[2]3,2 | 2 |
     Squeeze | float32[2,1,3] | 1 | dims=[1]
     ExpandDims | float32[2,3] | 1 | dims=[0,3]
+    PrependDim | float32[4,3] | 1 | dim_size=2
+    SampleAs | float32[3,2] int32[3]1,0 | 1 |
+    ATen | float32[2,3] int64[2]1,0 int64[2,1]2,-1 | 1 | operator=index
+    ATen | float32[4,3] int64[3]1,0 int64[2]0,2 | 4 | operator=embedding_bag mode=2
+    ATen | float32[2,3] uint8[2]1,0 float32[3] | 1 | operator=index_put accumulate=1
+    ATen | float32[2,3] int64[2]1,0 float32[2,2] | 1 | operator=index_copy dim=1
+    ATen | float32[2,3] int64[2,2]1,0 float32[2,3] | 1 | operator=scatter dim=1
+    ATen | float32[4,2,3] float32[2,3,2] float32[2] | 1 | operator=conv_tbc pad=1
+    ATen | float32[2,5] | 1 | operator=unfold dimension=1 size=2 step=2
+    ATen | float32[2,3] | 2 | operator=max dim=1 keepdim=0
+    ATen | int32[2,3] | 2 | operator=sort dim=0
+    ATen | int32[2,3] | 1 | operator=sum dim=[0]
+    ATen | int32[2,3] int64[3] | 1 | operator=pow
+    ATen | float32[2,3] float32[3] float32[3] | 1 | operator=layer_norm normalized_shape=[3]
+    ATen | float32[2,4,3] float32[4] float32[4] | 1 | operator=group_norm num_groups=2
+    ATen | float32[2,3] float32[3] | 1 | operator=cosine_similarity dim=1
     Split | float32[2,3] int32[2]1,2 | 2 | axis=1
     Slice | float32[4,3] int32[2]1,0 int32[2]3,-1 | 1 |
     Tile | float32[2,3] int32[1]2 int32[1]1 | 1 |

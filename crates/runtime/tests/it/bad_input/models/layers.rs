@@ -47,6 +47,9 @@ pub(super) const LAYERS: &str = "
     ChannelShuffle | | group=C
     PadImage | | pad=1 mode=edge
     ResizeNearest | | width_scale=2.0 height_scale=1.0
+    UpsampleNearest | |
+    MergeDim | |
+    PrependDim | | dim_size=1
     FC | M,W M | axis=-1
     FC | 17,W 17 | axis=-1
     FCTransposed | W,16 16 | axis=-1
