@@ -1,5 +1,7 @@
 //! What an operator is created from.
 
+use std::env;
+
 use anyhow::{Context, Result, bail};
 use doppio_blob::BlobHandle;
 use doppio_proto::{DeviceOption, DeviceTypeProto, FromArgument, OperatorDef};
@@ -71,7 +73,8 @@ impl<'a> OpContext<'a> {
     }
 }
 
-/// The device that an option names. Caffe2's MKL-DNN and IDEEP devices are the CPU.
+/// The device that an option names. Caffe2's MKL-DNN and IDEEP devices are the CPU, and so are its
+/// GPUs if the environment variable `DOPPIO_CUDA_ON_CPU` is 1.
 pub fn device_of(option: Option<&DeviceOption>) -> Result<Device> {
     use DeviceTypeProto::{ProtoCpu, ProtoCuda, ProtoIdeep, ProtoMkldnn};
     let Some(option) = option else { return Ok(Device::Cpu) };
@@ -79,6 +82,9 @@ pub fn device_of(option: Option<&DeviceOption>) -> Result<Device> {
     let number = option.device_id();
     match DeviceTypeProto::try_from(kind) {
         Ok(ProtoCpu | ProtoMkldnn | ProtoIdeep) => Ok(Device::Cpu),
+        Ok(ProtoCuda) if env::var_os("DOPPIO_CUDA_ON_CPU").is_some_and(|flag| flag == "1") => {
+            Ok(Device::Cpu)
+        }
         Ok(ProtoCuda) => number
             .try_into()
             .map(Device::Cuda)

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import os
+import sys
 
 __all__ = ["GetImportedOpsLibraries", "InitOpsLibrary"]
 
 _imported: set[str] = set()
+
+# Detectron refuses to start unless it finds its library's file in a folder `lib` on the path.
+sys.path.append(os.path.join(os.path.dirname(__file__), "_libraries"))
 
 
 def InitOpsLibrary(name: str | os.PathLike[str], trigger_lazy: bool = True) -> None:

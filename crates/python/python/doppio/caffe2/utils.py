@@ -37,6 +37,7 @@ __all__ = [
     "EnumClassKeyVals",
     "GetContentFromProto",
     "GetContentFromProtoString",
+    "GetGPUMemoryUsageStats",
     "MakeArgument",
     "NumpyArrayToCaffe2Tensor",
     "OpAlmostEqual",
@@ -251,3 +252,13 @@ def BuildUniqueMutexIter(
     mutex = init_net.CreateMutex([], iter_mutex or ITERATION_MUTEX_NAME, device_option=cpu)
     net.AtomicIter([mutex, counter], [counter], device_option=cpu)
     return counter
+
+
+def GetGPUMemoryUsageStats() -> dict[str, Any]:
+    """Zeros for each of the 16 GPUs that Caffe2 allows, as doppio does not track their memory."""
+    return {
+        "total_by_gpu": np.zeros(16, np.int64),
+        "max_by_gpu": np.zeros(16, np.int64),
+        "total": 0,
+        "max_total": 0,
+    }
