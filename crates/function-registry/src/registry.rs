@@ -61,12 +61,13 @@ pub fn functions() -> impl Iterator<Item = &'static FunctionSchema> {
     REGISTRY.values()
 }
 
-/// The function called `name`, without a device, or an error that suggests the nearest names.
+/// The function called `name`, without a device, or an error that suggests a likely name.
 pub fn find_function(name: &str) -> Result<&'static FunctionSchema> {
     let Some(function) = REGISTRY.get(name) else {
-        let mut names: Vec<_> = REGISTRY.keys().copied().collect();
-        names.sort_by_cached_key(|known| strsim::levenshtein(name, known));
-        bail!("there is no function `{name}`; these exist, nearest first: {}", names.join(", "));
+        match doppio_spelling::likely_name(name, REGISTRY.keys().copied()) {
+            Some(likely) => bail!("there is no function `{name}`; the nearest name is `{likely}`"),
+            None => bail!("there is no function `{name}`"),
+        }
     };
     if let [first, second, ..] = function.modules[..] {
         bail!("function `{name}` is registered twice, in `{first}` and in `{second}`");

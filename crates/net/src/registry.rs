@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use doppio_process::sync::LazyLock;
+use doppio_spelling::likely_name;
 
 use crate::{OperatorOptions, OperatorSchema};
 
@@ -38,7 +39,7 @@ pub fn operators() -> impl Iterator<Item = &'static OperatorSchema> {
     REGISTRY.values().map(|registrations| &registrations[0].1)
 }
 
-/// The operator type called `name`, or an error that suggests a likely one, if there is any.
+/// The operator type called `name`, or an error that suggests a likely one.
 ///
 /// A type that is registered twice is an error too, which names both modules.
 pub fn find_operator(name: &str) -> Result<&'static OperatorSchema> {
@@ -50,23 +51,12 @@ pub fn find_operator(name: &str) -> Result<&'static OperatorSchema> {
         [] if REGISTRY.is_empty() => {
             bail!("unknown operator `{name}`: no operator is linked in; add `use doppio_ops as _;`")
         }
-        [] => match likely_meant(name) {
-            Some(nearest) => bail!("unknown operator `{name}`; the nearest name is `{nearest}`"),
-            None => bail!("unknown operator `{name}`"),
-        },
+        [] => {
+            let public = operators().filter(|schema| !schema.is_internal());
+            match likely_name(name, public.map(OperatorSchema::name)) {
+                Some(likely) => bail!("unknown operator `{name}`; the nearest name is `{likely}`"),
+                None => bail!("unknown operator `{name}`"),
+            }
+        }
     }
-}
-
-/// The operator of which `name` may be a misspelling. Case is free, and so is one slip of the
-/// keyboard, or two in a long name. A name that differs more is that of some other operator.
-fn likely_meant(name: &str) -> Option<&'static str> {
-    let lowercase = name.to_lowercase();
-    let slips = match name.len() {
-        ..4 => 0,
-        4..10 => 1,
-        10.. => 2,
-    };
-    let distance = |known: &str| strsim::osa_distance(&lowercase, &known.to_lowercase());
-    let nearest = REGISTRY.keys().copied().min_by_key(|known| distance(known))?;
-    (distance(nearest) <= slips).then_some(nearest)
 }

@@ -76,7 +76,7 @@ def out_of_range():
         ("MulOp", {}, [sparse(4, 5), sparse(5, 1)], "at most one"),
         ("MulOp", {"aTrans": "yes"}, [], "`aTrans`: expected true or false"),
         ("MulOp", {"aTrans": None}, [], "key `aTrans`"),
-        ("Mulop", {}, [], "nearest first: MulOp"),
+        ("Mulop", {}, [], "nearest name is `MulOp`"),
         ("CosSimForward", {}, [], "`scale` is missing"),
         ("CosSimForward", {"scale": 1}, [sparse(4, 5), dense(1, 5)], "expected a dense array"),
         ("CosSimForward", {"scale": 1}, [dense(4, 5), 0 * dense(1, 5)], "row 0 is all zeros"),

@@ -158,8 +158,7 @@ impl Parser<'_> {
 fn unknown_field(schema: &Schema, name: &[u8]) -> String {
     let name = String::from_utf8_lossy(&name[..name.len().min(40)]);
     let names = schema.fields.iter().map(|field| field.name);
-    let distance = |known: &&str| strsim::damerau_levenshtein(&name.to_lowercase(), known);
-    let nearest = names.clone().min_by_key(distance).filter(|known| distance(known) <= 2);
+    let nearest = doppio_spelling::likely_name(&name, names.clone());
     let hint = match (schema.name, &*name, nearest) {
         ("NetDef", "network" | "execution_step", _) => "this looks like a plan, not a net".into(),
         ("PlanDef", "op" | "external_input", _) => "this looks like a net, not a plan".into(),
