@@ -18,7 +18,7 @@ from doppio import core, workspace
 from doppio.proto import caffe2_pb2
 
 Mode = workspace.C.Mode
-both_formats = pytest.mark.parametrize("db_type", workspace.C.registered_dbs())
+every_format = pytest.mark.parametrize("db_type", workspace.C.registered_dbs())
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
 
@@ -111,7 +111,7 @@ def whole_commits(records):
     return names
 
 
-@both_formats
+@every_format
 def test_writers_that_fork_and_are_killed_lose_no_acknowledged_record(tmp_path, db_type):
     path = tmp_path / "db"
     chance = random.Random(15)
@@ -189,7 +189,7 @@ def test_a_commit_that_waited_for_an_opener_that_died_loses_nothing(tmp_path):
     assert list(rest_of(cursor_on("lmdb", tmp_path))) == [b"a", b"b", b"c"]
 
 
-@both_formats
+@every_format
 def test_open_transactions_all_arrive(tmp_path, db_type):
     db = workspace.C.create_db(db_type, tmp_path / "db", Mode.new)
     transactions = {key: db.new_transaction() for key in [b"x", b"y", b"z"]}
@@ -199,13 +199,13 @@ def test_open_transactions_all_arrive(tmp_path, db_type):
     assert rest_of(db.new_cursor()) == {key: key for key in transactions}
 
 
-@both_formats
+@every_format
 def test_a_new_database_is_empty_at_once(tmp_path, db_type):
     commit(db_type, tmp_path / "db", {"old": b"1"})
     assert not workspace.C.create_db(db_type, tmp_path / "db", Mode.new).new_cursor().valid()
 
 
-@both_formats
+@every_format
 @pytest.mark.skipif(not os.path.exists("/proc/self/io"), reason="needs Linux's I/O counters")
 def test_a_small_commit_does_not_touch_a_large_database(tmp_path, db_type):
     def traffic():
@@ -222,16 +222,16 @@ def test_a_small_commit_does_not_touch_a_large_database(tmp_path, db_type):
     assert traffic() - before < 200_000
 
 
-@both_formats
+@every_format
 def test_a_full_disk_loses_nothing_and_leaves_nothing(tmp_path, db_type):
-    old = {b"old": bytes(60_000)}
+    old = {b"old": os.urandom(60_000)}
     commit(db_type, tmp_path / "db", old)
     workspace.FeedBlob("big", np.ones(100_000, np.float32))
 
     def fail_to_write():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
         with pytest.raises(RuntimeError, match="cannot write database"):
-            commit(db_type, tmp_path / "db", {"new": bytes(60_000)})
+            commit(db_type, tmp_path / "db", {"new": os.urandom(60_000)})
         with pytest.raises(RuntimeError, match="too large"):
             run("Save", "big", [], db=str(tmp_path / "first"), db_type=db_type, absolute_path=True)
 
@@ -240,7 +240,7 @@ def test_a_full_disk_loses_nothing_and_leaves_nothing(tmp_path, db_type):
     assert rest_of(cursor_on(db_type, tmp_path / "db")) == old
 
 
-@both_formats
+@every_format
 def test_a_child_can_neither_commit_nor_spoil_its_parents_transaction(tmp_path, db_type):
     db = workspace.C.create_db(db_type, tmp_path / "db", Mode.new)
     transactions = [db.new_transaction(), db.new_transaction()]
@@ -264,7 +264,7 @@ def numbered(fill):
     return {b"%04d" % i: b"%04d" % i + fill * 900 for i in range(300)}
 
 
-@both_formats
+@every_format
 def test_parent_and_child_each_read_all_of_an_inherited_cursor(tmp_path, db_type):
     commit(db_type, tmp_path / "db", numbered(b"a"))
     cursors = [cursor_on(db_type, tmp_path / "db")]
@@ -298,7 +298,7 @@ def test_a_childs_lmdb_cursor_names_fork_when_it_loses_its_version(tmp_path):
     os.close(sending)
 
 
-@both_formats
+@every_format
 def test_a_child_gets_the_batches_that_its_parent_will(tmp_path, db_type):
     def label(number):
         tensor = caffe2_pb2.TensorProto(data_type=caffe2_pb2.TensorProto.INT32, int32_data=[number])

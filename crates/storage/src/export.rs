@@ -82,7 +82,7 @@ fn unread_results(net: &NetDef) -> Vec<String> {
     results
 }
 
-fn fills(name: &str, blob: &Blob) -> Result<Vec<OperatorDef>> {
+pub(crate) fn fills(name: &str, blob: &Blob) -> Result<Vec<OperatorDef>> {
     match serialize_blob(name, blob)? {
         BlobProto { qtensor: Some(tensor), .. } => Ok(vec![quantized_fill(name, tensor)]),
         BlobProto { tensor: Some(tensor), .. } if blob.tensor().is_ok() => {

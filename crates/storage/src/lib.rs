@@ -13,12 +13,14 @@ mod reader;
 #[cfg(feature = "safetensors")]
 pub mod safetensors;
 mod storable;
+mod stored_model;
 
 pub use checkpoint::{load, save};
 pub use db::{DbCursor, DbType, DbWriter, Record};
 pub use export::{export, init_net};
 pub use reader::DbReader;
 pub use storable::{Storable, deserialize_blob, serialize_blob};
+pub use stored_model::StoredModel;
 
 /// For doppio's other crates and this crate's macro only. It may change in any release.
 #[doc(hidden)]

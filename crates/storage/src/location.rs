@@ -41,6 +41,13 @@ impl Location {
         let db_type = self.db_type.unwrap_or_else(|| DbType::of(&path));
         // A folder inside the root may hold a link that leads out.
         confine(&db_type.data_file(&path))?;
+        if db_type == DbType::LevelDb {
+            for entry in path.read_dir().into_iter().flatten().flatten() {
+                if entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
+                    confine(&entry.path())?;
+                }
+            }
+        }
         Ok((path, db_type))
     }
 

@@ -119,7 +119,7 @@ impl PartialEq for DbReader {
     }
 }
 
-/// The format keeps the position only in an LMDB, whose keys are sorted, and never the shard.
+/// The format keeps the position only where the keys are sorted, and never the shard.
 impl Storable for DbReader {
     const TYPE_NAME: &'static str = "DBReader";
 
@@ -127,7 +127,7 @@ impl Storable for DbReader {
         let mut reader = DbReaderProto::default();
         reader.source = Some(self.0.path.to_string_lossy().into_owned());
         reader.db_type = Some(self.0.db_type.to_string());
-        reader.key = if self.0.db_type == DbType::Lmdb { self.next_key() } else { None };
+        reader.key = if self.0.db_type == DbType::MiniDb { None } else { self.next_key() };
         Ok(BlobProto::from_content(reader.to_binary()))
     }
 

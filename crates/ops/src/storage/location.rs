@@ -8,7 +8,7 @@ use doppio_storage::__private::Location;
 pub(super) const ARGS: [(&str, &str); 2] = [
     (
         "db_type",
-        "`minidb` or `lmdb`. Default: `lmdb` for a folder or an LMDB's file, else `minidb`.",
+        "`minidb`, `lmdb` or `leveldb`. Default: that of the database there, or else `lmdb` for a folder and `minidb` for a file.",
     ),
     ("absolute_path", "Use the path as it is, and not under the workspace's root folder."),
 ];

@@ -30,6 +30,6 @@ mod tests;
 
 #[doc(inline)]
 pub use doppio_storage::{
-    DbCursor, DbReader, DbType, DbWriter, Record, Storable, deserialize_blob, export, init_net,
-    load, save, serialize_blob,
+    DbCursor, DbReader, DbType, DbWriter, Record, Storable, StoredModel, deserialize_blob, export,
+    init_net, load, save, serialize_blob,
 };

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{DbType, Record, Source, cannot, files, lmdb, minidb};
+use super::{DbType, Record, Source, cannot, files, leveldb, lmdb, minidb};
 
 /// Reads the records of a database in order. As an iterator, it ends after the first error.
 ///
@@ -60,6 +60,7 @@ fn open_source(path: &Path, db_type: DbType) -> Result<Box<dyn Source>> {
     Ok(match db_type {
         DbType::MiniDb => Box::new(minidb::Reader::open(&data_file)?),
         DbType::Lmdb => Box::new(lmdb::Reader::open(&data_file)?),
+        DbType::LevelDb => Box::new(leveldb::Reader::open(path)?),
     })
 }
 

@@ -1,15 +1,16 @@
-//! What both formats need of files.
+//! What all formats need of files.
 //!
 //! Every read names its offset, because a forked child shares an open file's own offset with its parent.
 
-use std::fs::{File, Metadata};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use doppio_file::sync_parent;
 
-use super::{DbType, lmdb};
+use super::{DbType, leveldb, lmdb};
 
 /// What makes a file the same file, under whatever name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,17 +67,40 @@ pub(super) fn first_bytes(path: &Path) -> io::Result<Vec<u8>> {
     Ok(start)
 }
 
+/// Makes a folder, unless it is there, so that it survives a power cut.
+pub(super) fn create_folder(folder: &Path) -> io::Result<()> {
+    if !folder.is_dir() {
+        match fs::create_dir(folder) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+            _ => sync_parent(folder),
+        }
+    }
+    Ok(())
+}
+
+const IS_LMDB: &str = "it is an LMDB; give `lmdb` as its type";
+
+/// Says so if `path` is the folder of another type of database.
+pub(super) fn check_folder_type(path: &Path, db_type: DbType) -> Result<()> {
+    ensure!(!path.join("IDENTITY").exists(), "it is a RocksDB, which is not supported");
+    if !db_type.data_file(path).is_file() {
+        let is_leveldb = path.join(leveldb::CURRENT).is_file();
+        ensure!(
+            db_type == DbType::LevelDb || !is_leveldb,
+            "it is a LevelDB; give `leveldb` as its type"
+        );
+        ensure!(db_type == DbType::Lmdb || !path.join(lmdb::DATA_FILE).is_file(), IS_LMDB);
+    }
+    Ok(())
+}
+
 /// Says what is at `path`, if it is plainly not a database of this type.
 pub(super) fn check_type(path: &Path, db_type: DbType) -> Result<()> {
-    const IS_LMDB: &str = "it is an LMDB; give `lmdb` as its type";
     path.metadata()?;
+    check_folder_type(path, db_type)?;
     let data_file = db_type.data_file(path);
     // Opening a pipe could wait for ever.
-    if !data_file.is_file() {
-        ensure!(!path.join("CURRENT").exists(), "it is a LevelDB, which is not supported");
-        ensure!(!path.join(lmdb::DATA_FILE).is_file(), IS_LMDB);
-        bail!("there is no file {}", data_file.display());
-    }
+    ensure!(data_file.is_file(), "there is no file {}", data_file.display());
     let start = first_bytes(&data_file)?;
     if let Some(what) = doppio_proto::__private::foreign_format(&start) {
         bail!("it is {what}");

@@ -1,14 +1,15 @@
 //! Databases: files of keyed records.
 //!
-//! Both formats work alike. A reader sees the database as it was when the reader opened it. A writer
-//! collects its records in a temporary file, which is a complete database of the same format, and
-//! takes no lock until it commits. It then either renames that file into place or, holding the
-//! database's write lock, copies the records over. So any number of writers may be open at once, on
-//! any threads, and one that is dropped or killed before it commits has changed nothing.
+//! All formats work alike. A reader sees the database as it was when the reader opened it. A writer
+//! collects its records in a temporary file, and takes no lock until it commits. It then either
+//! renames that file into place or, holding the database's write lock, copies the records over. So any
+//! number of writers may be open at once, on any threads, and one that is dropped or killed before it
+//! commits has changed nothing.
 
 mod cursor;
 mod db_type;
 mod files;
+mod leveldb;
 mod lmdb;
 mod minidb;
 #[cfg(test)]

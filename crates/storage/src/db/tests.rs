@@ -1,4 +1,4 @@
-//! Both formats, on real files.
+//! All formats, on real files.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -8,7 +8,7 @@ use rand::prelude::*;
 
 use super::*;
 
-const TYPES: [DbType; 2] = [DbType::MiniDb, DbType::Lmdb];
+const TYPES: [DbType; 3] = [DbType::MiniDb, DbType::Lmdb, DbType::LevelDb];
 
 /// Sorted records whose values lie on both sides of LMDB's page size.
 fn records(count: usize, key_length: usize) -> Vec<Record> {
@@ -61,7 +61,7 @@ fn appending_keeps_the_order_of_a_minidb_and_sorts_an_lmdb() -> Result<()> {
 fn damage_gives_an_error_or_records_and_truncation_is_named() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let mut random = StdRng::seed_from_u64(1);
-    for db_type in TYPES {
+    for db_type in [DbType::MiniDb, DbType::Lmdb] {
         let path = folder.path().join(db_type.to_string());
         write(DbWriter::create(&path, db_type)?, &records(16, 400))?;
         let file = db_type.data_file(&path);
@@ -110,7 +110,11 @@ fn filled(count: usize, fill: u8) -> Vec<Record> {
 }
 
 #[test]
-fn an_lmdb_agrees_with_a_map_after_any_series_of_commits() -> Result<()> {
+fn a_sorted_database_agrees_with_a_map_after_any_series_of_commits() -> Result<()> {
+    [DbType::Lmdb, DbType::LevelDb].into_iter().try_for_each(compare_with_a_map)
+}
+
+fn compare_with_a_map(db_type: DbType) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("db");
     let mut random = StdRng::seed_from_u64(2);
@@ -118,14 +122,14 @@ fn an_lmdb_agrees_with_a_map_after_any_series_of_commits() -> Result<()> {
     let as_records = |map: &BTreeMap<Vec<u8>, Vec<u8>>| -> Vec<_> {
         map.clone().into_iter().map(|(key, value)| Record { key, value }).collect()
     };
-    // An open cursor makes a replacement go through the library, and the free list grow.
+    // An open cursor makes an LMDB's replacement go through the library, and the free list grow.
     let mut earlier: Option<(DbCursor, Vec<Record>)> = None;
     for round in 0..120_u8 {
         let mut writer = if random.random_ratio(1, 15) {
             expected.clear();
-            DbWriter::create(&path, DbType::Lmdb)?
+            DbWriter::create(&path, db_type)?
         } else {
-            DbWriter::append(&path, DbType::Lmdb)?
+            DbWriter::append(&path, db_type)?
         };
         for _ in 0..random.random_range(0..60) {
             let number = random.random_range(0..1500);
@@ -135,13 +139,11 @@ fn an_lmdb_agrees_with_a_map_after_any_series_of_commits() -> Result<()> {
             expected.insert(key, value);
         }
         writer.commit()?;
-        assert!(read(&path, DbType::Lmdb)? == as_records(&expected), "round {round}");
+        assert!(read(&path, db_type)? == as_records(&expected), "round {round}");
         if random.random_ratio(1, 10) {
             match earlier.take() {
                 Some((cursor, then)) => assert!(cursor.collect::<Result<Vec<_>>>()? == then),
-                None => {
-                    earlier = Some((DbCursor::open(&path, DbType::Lmdb)?, as_records(&expected)))
-                }
+                None => earlier = Some((DbCursor::open(&path, db_type)?, as_records(&expected))),
             }
         }
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use doppio_process::Origin;
 
-use super::{DbType, Sink, WriteMode, cannot, files, lmdb, minidb};
+use super::{DbType, Sink, WriteMode, cannot, files, leveldb, lmdb, minidb};
 
 /// Writes records, which appear all at once on [`commit`](Self::commit).
 ///
@@ -38,7 +38,7 @@ impl DbWriter {
         Ok(Self { sink: Some(sink), mode, path: path.to_owned(), origin: Origin::current() })
     }
 
-    /// Adds a record. In an LMDB it replaces an earlier one with the same key.
+    /// Adds a record. In an LMDB or a LevelDB it replaces an earlier one with the same key.
     ///
     /// After an error, nothing more can be written.
     pub fn put(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<()> {
@@ -64,11 +64,13 @@ fn open_sink(path: &Path, db_type: DbType, mode: WriteMode) -> Result<Box<dyn Si
     if mode == WriteMode::Append && db_type.data_file(path).exists() {
         files::check_type(path, db_type)?;
     }
+    files::check_folder_type(path, db_type)?;
     // The working folder may change before the commit.
     let path = std::path::absolute(path)?;
     Ok(match db_type {
         DbType::MiniDb => Box::new(minidb::Writer::new(path)?),
         DbType::Lmdb => Box::new(lmdb::Writer::new(&path)?),
+        DbType::LevelDb => Box::new(leveldb::Writer::new(path)?),
     })
 }
 

@@ -114,10 +114,10 @@ class Db:
 
 
 def create_db(db_type: str, path: str | os.PathLike[str], mode: Mode) -> Db:
-    """Opens a `minidb` or `lmdb` database."""
+    """Opens a `minidb`, `lmdb` or `leveldb` database."""
     return Db(db_type, path, mode)
 
 
 def registered_dbs() -> list[str]:
     """The types of database."""
-    return ["lmdb", "minidb"]
+    return ["leveldb", "lmdb", "minidb"]

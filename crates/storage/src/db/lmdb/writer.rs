@@ -4,12 +4,11 @@
 //! its records are to stay, that file simply takes the place of the old one. Otherwise the records are
 //! copied over in one of the library's write transactions.
 
-use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use doppio_file::{AtomicFile, sync_parent};
+use doppio_file::AtomicFile;
 
 use super::builder::Builder;
 use super::check::{Touched, check_pages};
@@ -55,7 +54,7 @@ impl Sink for Writer {
             // This is the slow part of a replacement, and nobody should wait at the gate for it.
             staged.contents()?.sync_all()?;
         }
-        create_folder_of(&data_file)?;
+        data_file.parent().map_or(Ok(()), files::create_folder)?;
 
         let environment = Environment::of(&data_file)?;
         let gate = match environment.gate() {
@@ -105,15 +104,6 @@ fn copy(records: &mut Reader, mut transaction: WriteTransaction, mode: WriteMode
         transaction.put(&record.key, &record.value)?;
     }
     transaction.commit()
-}
-
-fn create_folder_of(data_file: &Path) -> io::Result<()> {
-    let Some(folder) = data_file.parent().filter(|folder| !folder.is_dir()) else { return Ok(()) };
-    match fs::create_dir(folder) {
-        Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
-        _ => sync_parent(folder),
-    }
-    Ok(())
 }
 
 fn lacks_locks(error: &anyhow::Error) -> bool {
