@@ -9,6 +9,7 @@ mod model;
 mod outputs;
 mod progress;
 mod ranks;
+mod scripts;
 mod terminal;
 
 use std::io::{self, Write};

@@ -1,6 +1,6 @@
 //! The options that say which model to load, and how.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use doppio::ops::storage;
@@ -12,7 +12,7 @@ use crate::files::{self, File, Kind};
 
 #[derive(clap::Args)]
 pub(crate) struct ModelFiles {
-    /// The definition, in binary or text
+    /// The definition, in binary or text, or a database that holds a whole model
     #[arg(required_unless_present = "net", value_name = "FILE")]
     file: Option<PathBuf>,
     /// Another way to give FILE
@@ -24,19 +24,29 @@ pub(crate) struct ModelFiles {
 }
 
 impl ModelFiles {
+    pub(crate) fn path(&self) -> Result<&Path> {
+        self.file.as_deref().or(self.net.as_deref()).context("no file was given")
+    }
+
     pub(crate) fn definition(&self) -> Result<File> {
-        File::read(self.file.as_ref().or(self.net.as_ref()).context("no file was given")?)
+        File::read(self.path()?)
     }
 
     /// The init net. Weights in another format get one made for them.
     pub(crate) fn init_net(&self) -> Result<Option<NetDef>> {
-        self.init.as_deref().map(|path| init_net_of(&File::read(path)?)).transpose()
+        match &self.init {
+            Some(path) => init_net_of(&File::read(path)?).map(Some),
+            None => files::stored_model(self.path()?)?.map(|model| model.init_net()).transpose(),
+        }
     }
 }
 
 pub(crate) fn init_net_of(file: &File) -> Result<NetDef> {
     if matches!(file.kind(), Kind::Other | Kind::Image) {
         return file.net();
+    }
+    if let Some(model) = file.stored_model()? {
+        return model.init_net();
     }
     let weights = files::workspace_of(file.named_tensors()?);
     storage::init_net(&weights, weights.blob_names())

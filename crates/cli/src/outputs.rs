@@ -14,8 +14,8 @@ use crate::inputs::split_name;
 
 #[derive(clap::Args)]
 pub(crate) struct OutputFiles {
-    /// Write all results, or the one named, to an .npz, .npy, .png, .safetensors, .minidb or
-    /// .lmdb file
+    /// Write all results, or the one named, to an .npz, .npy, .png, .safetensors, .minidb,
+    /// .lmdb or .leveldb file
     #[arg(short, long = "output", value_name = "[NAME=]FILE")]
     outputs: Vec<String>,
 }

@@ -33,6 +33,12 @@ fn registered_operators() -> Vec<&'static str> {
         .collect()
 }
 
+/// The known name that a slip in typing would turn into `unknown`, if there is one.
+#[pyfunction]
+fn likely_name(unknown: &str, known: Vec<String>) -> Option<String> {
+    doppio_spelling::likely_name(unknown, known.iter().map(String::as_str)).map(str::to_owned)
+}
+
 /// How many threads the CPU kernels use.
 #[pyfunction]
 fn num_threads() -> usize {
@@ -61,6 +67,7 @@ fn _doppio(module: &Bound<PyModule>) -> PyResult<()> {
         .map_err(|error| pyo3::exceptions::PyValueError::new_err(error.to_string()))?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(registered_operators, module)?)?;
+    module.add_function(wrap_pyfunction!(likely_name, module)?)?;
     module.add("has_cuda", cfg!(feature = "cuda"))?;
     module.add_function(wrap_pyfunction!(cuda_device_count, module)?)?;
     module.add_function(wrap_pyfunction!(num_threads, module)?)?;
@@ -72,6 +79,7 @@ fn _doppio(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(storage::decode_tensor, module)?)?;
     module.add_function(wrap_pyfunction!(storage::encode_tensor, module)?)?;
     module.add_function(wrap_pyfunction!(storage::read_safetensors, module)?)?;
+    module.add_function(wrap_pyfunction!(storage::read_stored_model, module)?)?;
     module.add_function(wrap_pyfunction!(storage::write_safetensors, module)?)?;
     module.add_class::<arrays::Sequence>()?;
     module.add_class::<blob::PyBlob>()?;

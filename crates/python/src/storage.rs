@@ -49,6 +49,15 @@ pub(crate) fn read_safetensors(
     tensors.into_iter().map(|(name, tensor)| Ok((name, into_python(py, tensor)?))).collect()
 }
 
+/// The serialized init and predict nets of a model that `predictor_exporter` saved.
+#[pyfunction]
+pub(crate) fn read_stored_model(py: Python, path: PathBuf) -> Result<(Vec<u8>, Vec<u8>)> {
+    py.detach(|| {
+        let model = storage::StoredModel::open(path)?;
+        Ok((model.init_net()?.to_binary(), model.predict_net().to_binary()))
+    })
+}
+
 /// An iterator over the keys and values of a database.
 #[pyclass(module = "doppio._doppio", frozen)]
 pub(crate) struct DbCursor(Mutex<storage::DbCursor>);

@@ -1,6 +1,8 @@
 """Models as one database."""
 
+import json
 import pickle
+import subprocess
 
 import numpy as np
 import pytest
@@ -36,6 +38,50 @@ def test_a_model_runs_again_whatever_the_name_scope(net, db_type, tmp_path):
     workspace.FeedBlob("x", np.float32([[1, 3]]))
     workspace.RunNet(loaded)
     assert workspace.FetchBlob("y").tolist() == [[0, 7]]
+
+
+@pytest.mark.parametrize("db_type", workspace.C.registered_dbs())
+@pytest.mark.parametrize("name", ["", "named"])
+def test_a_predictor_loads_the_database_itself(net, db_type, name, tmp_path):
+    extra = core.Net("extra")
+    extra.ConstantFill([], "bonus", shape=[1], value=100.0)
+    net.Add(["y", "bonus"], "y")
+    exporter.save_to_db(db_type, tmp_path / "model", export(net, name=name, extra_init_net=extra))
+    predictor = workspace.Predictor.from_db(tmp_path / "model")
+    assert (predictor.inputs, predictor.outputs) == (["x"], ["y"])
+    assert predictor.run([np.float32([[1, 3]] * 3)])[0].tolist() == [[100, 107]] * 3
+
+
+def test_an_output_that_the_net_reads_first_starts_as_zeros(tmp_path):
+    net = core.Net("accumulate")
+    net.Add(["y", "x"], "y")
+    model = exporter.PredictorExportMeta(net, [], ["x"], ["y"], {"x": [2], "y": [2]})
+    exporter.save_to_db("minidb", tmp_path / "model", model)
+    predictor = workspace.Predictor.from_db(tmp_path / "model")
+    assert predictor.run([np.float32([1, 2])])[0].tolist() == [1, 2]
+
+
+def test_a_plain_checkpoint_is_no_model(net, tmp_path):
+    path = str(tmp_path / "weights")
+    workspace.RunOperatorOnce(core.CreateOperator("Save", "w", [], db=path, absolute_path=True))
+    with pytest.raises(RuntimeError, match="holds no model"):
+        workspace.Predictor.from_db(path)
+
+
+@pytest.mark.parametrize("db_type", workspace.C.registered_dbs())
+def test_every_command_takes_the_database_as_a_model(net, db_type, tmp_path, program):
+    def doppio(command, *options):
+        line = [program, command, tmp_path / "model.mdl", *options]
+        return subprocess.run(line, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    exporter.save_to_db(db_type, tmp_path / "model.mdl", export(net))
+    doppio("run", "-i", "[[1, 3]]", "-o", tmp_path / "y.npy")
+    assert np.load(tmp_path / "y.npy").tolist() == [[0, 7]]
+    summary = json.loads(doppio("inspect", "--json"))
+    assert summary["inputs"] == ["x"]
+    assert sorted(parameter["name"] for parameter in summary["parameters"]) == ["b", "w"]
+    assert "FC" in doppio("profile", "-i", "[[1, 3]]", "--runs", "1", "--no-optimize")
+    assert "Relu" in doppio("graph", "--format", "dot")
 
 
 def test_a_relative_path_means_the_same_file_in_both_directions(net, tmp_path, monkeypatch):

@@ -17,8 +17,8 @@ use crate::{Global, terminal};
 pub(crate) struct Convert {
     /// A definition, a checkpoint, or a safetensors, .npz or .npy file
     input: PathBuf,
-    /// Text for .pbtxt or .prototxt; weights for .safetensors, .npz, .npy, .minidb or .lmdb; else
-    /// binary [default: text on standard output]
+    /// Text for .pbtxt or .prototxt; weights for .safetensors, .npz, .npy, .minidb, .lmdb or
+    /// .leveldb; else binary [default: text on standard output]
     output: Option<PathBuf>,
     /// The format of a definition, whatever the extension
     #[arg(long)]

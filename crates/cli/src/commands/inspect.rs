@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use doppio::net::find_operator;
@@ -11,9 +12,9 @@ use serde_json::{Value, json};
 
 use crate::files::{Kind, NetOrPlan};
 use crate::model::{FileAccess, ModelFiles};
-use crate::{Global, outputs, terminal};
+use crate::{Global, outputs, scripts, terminal};
 
-/// Describe a model, a plan or a file of tensors, and name every operator that doppio lacks
+/// Describe a model, a plan, a file of tensors or a Python program, and name all that doppio lacks
 #[derive(clap::Args)]
 pub(crate) struct Inspect {
     #[command(flatten)]
@@ -24,14 +25,20 @@ pub(crate) struct Inspect {
     /// Load the model, and list its operators as they run after optimisation
     #[arg(long)]
     optimized: bool,
+    /// The interpreter, with doppio installed, that reads a script, a notebook or a folder of them
+    #[arg(long, default_value = "python3", value_name = "PROGRAM")]
+    python: PathBuf,
     #[command(flatten)]
     access: FileAccess,
 }
 
 impl Inspect {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
+        if scripts::is_python(self.model.path()?) {
+            return Err(scripts::inspect(&self.python, self.model.path()?, global));
+        }
         let file = self.model.definition()?;
-        if !matches!(file.kind(), Kind::Other | Kind::Image) {
+        if !matches!(file.kind(), Kind::Other | Kind::Image) && file.stored_model()?.is_none() {
             return print_tensors(&file.named_tensors()?, global);
         }
         let missing = match file.net_or_plan()? {

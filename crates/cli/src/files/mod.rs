@@ -7,10 +7,12 @@ pub(crate) mod labels;
 mod npy;
 mod npz;
 
+use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use doppio::ops::storage::{self, DbType};
+use doppio::ops::storage::{self, DbType, StoredModel};
 use doppio::prelude::*;
 use doppio::proto::__private::read_file;
 use doppio_file::write_atomically;
@@ -42,9 +44,7 @@ pub(crate) enum NetOrPlan {
 
 impl File {
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let is_lmdb =
-            path.join("data.mdb").is_file() || path.is_file() && DbType::of(path) == DbType::Lmdb;
-        let (bytes, kind) = if is_lmdb {
+        let (bytes, kind) = if is_sorted_database(path) {
             (Vec::new(), Kind::Checkpoint)
         } else {
             let bytes = read_file(path).with_context(|| cannot_read(path))?;
@@ -95,11 +95,18 @@ impl File {
         Ok(workspace)
     }
 
+    pub(crate) fn stored_model(&self) -> Result<Option<StoredModel>> {
+        stored_model(&self.path)
+    }
+
     pub(crate) fn net_or_plan(&self) -> Result<NetOrPlan> {
+        if let Some(model) = self.stored_model()? {
+            return Ok(NetOrPlan::Net(model.predict_net().clone()));
+        }
         self.parse(|bytes| {
             match self.kind {
                 Kind::Checkpoint => {
-                    bail!("it is a database; `doppio convert` makes an init net of a checkpoint")
+                    bail!("it is a database with no net; `doppio convert` makes an init net of a checkpoint")
                 }
                 Kind::Safetensors => {
                     bail!("it holds only weights; `doppio convert` makes an init net of them")
@@ -135,6 +142,25 @@ impl File {
             }
         }
     }
+}
+
+/// Whether there is an LMDB or a LevelDB at `path`.
+pub(crate) fn is_sorted_database(path: &Path) -> bool {
+    match DbType::of(path) {
+        DbType::Lmdb => path.is_file() || path.join("data.mdb").is_file(),
+        other => other == DbType::LevelDb,
+    }
+}
+
+/// The model at `path`, if that is a database that `predictor_exporter` saved.
+pub(crate) fn stored_model(path: &Path) -> Result<Option<StoredModel>> {
+    let mut start = Vec::new();
+    // Reading a pipe would take its contents.
+    if path.is_file() {
+        fs::File::open(path)?.take(16).read_to_end(&mut start)?;
+    }
+    let is_database = is_sorted_database(path) || kind_of(&start) == Kind::Checkpoint;
+    if is_database { StoredModel::find(path) } else { Ok(None) }
 }
 
 fn cannot_read(path: &Path) -> String {
@@ -181,7 +207,7 @@ pub(crate) enum TensorFormat {
 }
 
 impl TensorFormat {
-    pub(crate) const EXTENSIONS: &str = ".npy, .npz, .safetensors, .minidb or .lmdb";
+    pub(crate) const EXTENSIONS: &str = ".npy, .npz, .safetensors, .minidb, .lmdb or .leveldb";
 
     pub(crate) fn of(path: &Path) -> Option<Self> {
         match extension(path).as_str() {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import runpy
 import sys
@@ -11,8 +12,10 @@ from doppio import compat
 _USAGE = """\
 usage: python -m doppio SCRIPT [ARGUMENT ...]
        python -m doppio -m MODULE [ARGUMENT ...]
+       python -m doppio --inspect [--json] PATH ...
 
-Runs Python code with `caffe2.python` and `caffe2.proto` standing for doppio's modules."""
+Runs Python code with `caffe2.python` and `caffe2.proto` standing for doppio's modules.
+With --inspect it runs nothing, and lists what the code needs and doppio lacks."""
 
 
 def _pass_alias_to_children() -> None:
@@ -31,6 +34,8 @@ def _main(arguments: list[str]) -> None:
         return
     if arguments in ([], ["-m"]):
         sys.exit(_USAGE)
+    if arguments[0] == "--inspect":
+        sys.exit(importlib.import_module("doppio._inspect").main(arguments[1:]))
     compat.install()
     _pass_alias_to_children()
     if arguments[0] == "-m":

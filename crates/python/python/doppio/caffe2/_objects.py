@@ -225,6 +225,11 @@ class Predictor(_doppio.Predictor):
             cls, init, predict, device, optimize, weights, (root_folder, allow_any_path)
         )
 
+    @classmethod
+    def from_db(cls, path: str | os.PathLike[str], **options: Any) -> Predictor:
+        """Loads a model that `predictor_exporter` saved. The options are the constructor's."""
+        return cls(*_doppio.read_stored_model(path), **options)
+
 
 def serialized_plan(plan_or_step: object) -> bytes:
     """A plan as bytes. A lone step becomes a plan that holds its nets."""

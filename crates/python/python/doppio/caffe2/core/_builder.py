@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import functools
 import itertools
 import os
@@ -11,6 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, cast
 
 import doppio
+from doppio import _doppio
 from doppio.caffe2 import context
 from doppio.caffe2.core._blobs import BlobName, BlobReference, Blobs, ScopedName, references
 from doppio.caffe2.core._operators import _REGISTERED_OPERATORS, CreateOperator, IsOperator
@@ -213,11 +213,8 @@ class NetBuilder:
         if op_type.startswith("_"):
             raise AttributeError(op_type)
         if not IsOperator(op_type):
-            known = {name.lower(): name for name in _REGISTERED_OPERATORS}
-            # A name that is less alike than this is no misspelling, but some other operator's.
-            alike = difflib.get_close_matches(op_type.lower(), known, cutoff=0.85)
-            near = [known[name] for name in alike]
-            hint = f"; did you mean {' or '.join(near)}?" if near else ""
+            likely = _doppio.likely_name(op_type, [*_REGISTERED_OPERATORS, *dir(type(self))])
+            hint = f"; did you mean {likely}?" if likely else ""
             raise AttributeError(f"doppio has no operator or method `{op_type}`{hint}")
         return functools.partial(self._add_operator, op_type)
 
