@@ -101,7 +101,7 @@ pub(crate) fn store_narrowed(values: &[f64], rules: Narrowing, y: &mut Tensor) -
         DType::Bool => fill(y.data_mut()?, values, |value| value != 0.0),
         DType::F8E8M0 => fill(bytes_mut(y)?, values, |value| encode_power(value, powers, saturate)),
         dtype if is_integer(dtype) => {
-            store_integers(&collect(values.iter().map(|&value| value as i128))?, y)
+            store_integers(&collect(values.iter().map(|&value| truncate(value, dtype)))?, y)
         }
         dtype => {
             let format =
@@ -109,6 +109,15 @@ pub(crate) fn store_narrowed(values: &[f64], rules: Narrowing, y: &mut Tensor) -
             fill(bytes_mut(y)?, values, |value| format.encode(value, saturate))
         }
     }
+}
+
+/// The standard leaves open what a float becomes that an integer type cannot hold. For those of fewer
+/// than eight bits that is 0, as in `ml_dtypes`. The others wrap.
+fn truncate(value: f64, dtype: DType) -> i128 {
+    let whole = value as i128;
+    let Some(bits) = packed_bits(dtype) else { return whole };
+    let least = if matches!(dtype, DType::I4 | DType::I2) { -1 << (bits - 1) } else { 0 };
+    if (least..least + (1 << bits)).contains(&whole) { whole } else { 0 }
 }
 
 /// Gives an output its type and shape, and returns it to be filled.

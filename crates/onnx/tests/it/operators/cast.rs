@@ -29,3 +29,10 @@ fn text_keeps_all_the_digits_of_an_integer_and_no_more_than_a_float_has() {
             .contains("\"one\" is no number")
     );
 }
+
+#[test]
+fn a_float_that_four_bits_cannot_hold_becomes_zero() {
+    let nodes = [node("narrow = Cast(x)").with("to", DType::I4), node("y = CastLike(narrow, x)")];
+    let x = vector(&[-9.0f32, -8.0, 6.9, 8.0, f32::NAN]);
+    check(&model(21, graph("x", nodes, "y")), &[&x], &[&vector(&[0.0f32, -8.0, 6.0, 0.0, 0.0])]);
+}
