@@ -202,6 +202,10 @@ impl Builder<'_> {
         let image = self.workspace.fetch(&first).ok()?;
         let (mut op, fills) = self.define(layer, &first, image.shape());
         make_odd(self.rng, &mut op);
+        // Its mask is random, so no two runs would agree.
+        if op.r#type() == "Dropout" && matches!(op.get_arg("is_test"), Ok(Some(false))) {
+            return None;
+        }
 
         let workspace = &self.workspace;
         op.output.iter().for_each(|name| _ = workspace.remove_blob(name));
