@@ -79,7 +79,7 @@ pub mod __private {
     pub use crate::executor::ChainHook;
     pub use crate::gradient::maker::differentiate;
     pub use crate::observer::StepLabel;
-    pub use crate::op_context::device_of;
+    pub use crate::op_context::{device_of, later_operators};
     pub use crate::panics::catching_panics;
     pub use crate::registry::{OperatorEntry, OperatorFamily};
 }

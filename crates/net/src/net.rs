@@ -38,7 +38,13 @@ impl Net {
             let build = executor::find(def.r#type())?;
             check_externals(def)?;
             let nodes = def.op.iter().enumerate().map(|(position, op)| {
-                Node::new(workspace, op, position, def.device_option.as_ref())
+                Node::new(
+                    workspace,
+                    op,
+                    position,
+                    def.device_option.as_ref(),
+                    &def.op[position + 1..],
+                )
             });
             build(workspace, def, nodes.collect::<Result<_>>()?)
         };

@@ -49,12 +49,14 @@ struct Cost {
 }
 
 impl Node {
-    /// Creates the operator at `position` of a net whose device option is `inherited`.
+    /// Creates the operator at `position` of a net whose device option is `inherited`, and which
+    /// goes on with the operators `later`.
     pub(crate) fn new(
         workspace: &Workspace,
         def: &OperatorDef,
         position: usize,
         inherited: Option<&DeviceOption>,
+        later: &[OperatorDef],
     ) -> Result<Self> {
         let mut label = Label {
             position,
@@ -80,6 +82,7 @@ impl Node {
                 workspace,
                 inputs: &inputs,
                 outputs: &outputs,
+                later,
             };
             let body = if device.is_host() {
                 (schema.create)(&cx)?

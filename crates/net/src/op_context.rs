@@ -19,6 +19,7 @@ pub struct OpContext<'a> {
     pub(crate) workspace: &'a Workspace,
     pub(crate) inputs: &'a [BlobHandle],
     pub(crate) outputs: &'a [BlobHandle],
+    pub(crate) later: &'a [OperatorDef],
 }
 
 impl<'a> OpContext<'a> {
@@ -71,6 +72,11 @@ impl<'a> OpContext<'a> {
     pub fn outputs(&self) -> &'a [BlobHandle] {
         self.outputs
     }
+}
+
+/// The operators that follow this one in its net.
+pub fn later_operators<'a>(cx: &OpContext<'a>) -> &'a [OperatorDef] {
+    cx.later
 }
 
 /// The device that an option names. Caffe2's MKL-DNN and IDEEP devices are the CPU, and so are its

@@ -93,7 +93,7 @@ impl RunContext {
 
     /// Creates an operator in this run's workspace, runs it once and drops it.
     pub fn run_operator_once(&self, def: &OperatorDef) -> Result<()> {
-        let mut node = Node::new(self.workspace(), def, 0, None)?;
+        let mut node = Node::new(self.workspace(), def, 0, None, &[])?;
         let _fork = (!node.may_wait()).then(doppio_process::delay_fork);
         node.run(self)
     }

@@ -94,7 +94,9 @@ impl Waiting {
         let idle = self.others.lock().pop();
         let mut node = match idle {
             Some(node) => node,
-            None => Node::new(cx.workspace(), &self.def, self.position, self.net_device.as_ref())?,
+            None => {
+                Node::new(cx.workspace(), &self.def, self.position, self.net_device.as_ref(), &[])?
+            }
         };
         let outcome = node.run(cx);
         self.others.lock().push(node);

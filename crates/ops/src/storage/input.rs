@@ -4,6 +4,7 @@ use std::mem;
 
 use anyhow::Result;
 use doppio_blob::BlobHandle;
+use doppio_net::__private::later_operators;
 use doppio_net::gradient::none;
 use doppio_net::{ControlOperator, Io, OpContext, Operator, RunContext, register_operator};
 use doppio_storage::__private::Location;
@@ -19,10 +20,26 @@ fn create_db(cx: &OpContext) -> Result<impl Operator + use<>> {
     let location = Location::as_given(&cx.arg_or("db_type", String::new())?)?;
     let shard = cx.arg_or("shard_id", 0)?;
     let shards = cx.arg_or("num_shards", 1)?;
+    // Opening the database anew would give such a net its first batch in every run.
+    let keeps_reader = has_input_in_its_net(cx);
+    let mut kept: Option<DbReader> = None;
     Ok(move |io: &mut Io| {
-        let (path, db_type) = location.resolve(&name, io.context().workspace())?;
-        io.output_blob(0).set(DbReader::open_shard(path, db_type, shard, shards)?);
+        let reader = if let Some(reader) = kept.take() {
+            reader
+        } else {
+            let (path, db_type) = location.resolve(&name, io.context().workspace())?;
+            DbReader::open_shard(path, db_type, shard, shards)?
+        };
+        kept = keeps_reader.then(|| reader.clone());
+        io.output_blob(0).set(reader);
         Ok(())
+    })
+}
+
+/// Whether the net that makes a reader also takes batches from it.
+fn has_input_in_its_net(cx: &OpContext) -> bool {
+    later_operators(cx).iter().any(|op| {
+        matches!(op.r#type(), "ImageInput" | "TensorProtosDBInput") && op.input == cx.def().output
     })
 }
 
@@ -86,7 +103,8 @@ fn deliver(tensor: &mut Tensor, output: &BlobHandle, device: Device) -> Result<(
 }
 
 register_operator! {
-    /// Opens a database, and gives a reader for `TensorProtosDBInput` or `Load`.
+    /// Opens a database, and gives a reader for `TensorProtosDBInput` or `Load`. Each run starts
+    /// at the first record, unless this operator's own net takes batches from the reader.
     CreateDB = create_db, inputs: 0, outputs: 1, gradient: none,
         args: [
             ("db", "The database's path. It does not start from the workspace's root folder."),

@@ -228,6 +228,25 @@ fn batches_follow_their_shard_and_wrap_around() -> Result<()> {
 }
 
 #[test]
+fn only_a_net_that_takes_batches_keeps_the_reader_that_it_opens() -> Result<()> {
+    let (workspace, folder) = workspace();
+    let create = training_data(&folder.path().join("db"), DbType::MiniDb, 6)?;
+    workspace.create_net(&NetDef::new("both").with_op(create.clone()).with_op(input_op(2)))?;
+    for labels in [[0, 1], [2, 3], [4, 5], [0, 1]] {
+        workspace.run_net("both")?;
+        assert_eq!(workspace.fetch("label")?, tensor(&[2], labels));
+    }
+
+    workspace.create_net(&NetDef::new("open").with_op(create))?;
+    for _ in 0..2 {
+        workspace.run_net("open")?;
+        workspace.run_operator_once(&input_op(2))?;
+        assert_eq!(workspace.fetch("label")?, tensor(&[2], [0, 1]));
+    }
+    Ok(())
+}
+
+#[test]
 fn a_saved_lmdb_reader_resumes_where_it_was() -> Result<()> {
     let (workspace, folder) = workspace();
     workspace.run_operator_once(&training_data(&folder.path().join("db"), DbType::Lmdb, 5)?)?;
