@@ -46,7 +46,7 @@ def FillRandomNetworkInputs(
     ops = message_of(net).op
     counts = [len(op.input) for op in ops]
     if not counts == [*map(len, input_dims)] == [*map(len, input_types)]:
-        raise ValueError(f"the operators have {counts} inputs; give a shape and a type for each")
+        raise RuntimeError(f"the operators have {counts} inputs; give a shape and a type for each")
     known: set[str] = set()
     random = np.random.default_rng()
     for op, shapes, types in zip(ops, input_dims, input_types):

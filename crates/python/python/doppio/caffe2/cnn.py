@@ -63,7 +63,6 @@ class CNNModelHelper(ModelHelper):
     FC_Decomp = brew.fc_decomp
     GroupConv = brew.group_conv
     GroupConv_Deprecated = brew.group_conv_deprecated
-    ImageInput = brew.image_input
     InstanceNorm = brew.instance_norm
     Iter = brew.iter
     LRN = brew.lrn
@@ -77,6 +76,12 @@ class CNNModelHelper(ModelHelper):
     SpatialGN = brew.spatial_gn
     Sum = brew.sum
     Transpose = brew.transpose
+
+    def ImageInput(
+        self, blob_in: Any, blob_out: Any, use_gpu_transform: bool = False, **kwargs: Any
+    ) -> Any:
+        """See `brew.image_input`."""
+        return brew.image_input(self, blob_in, blob_out, **kwargs)
 
     @property
     def XavierInit(self) -> tuple[str, dict[str, Any]]:

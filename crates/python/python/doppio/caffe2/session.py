@@ -39,6 +39,10 @@ class LocalSession:
         """Refuses further runs. The outputs can still be fetched."""
         self._is_open = False
 
+    def fetch_output(self, output: TaskOutput) -> Any:
+        """The value of a task's output."""
+        return output.fetch()
+
     @classmethod
     def compile(cls, runnable: Any, workspace_type: str | None = None) -> CompiledRunnable:
         """Prepares a group, a task, a plan, a step or nets. Only a group is private by default."""

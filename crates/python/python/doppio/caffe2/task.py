@@ -273,6 +273,14 @@ class TaskGroup(context.Managed):
         self._reporters.append(core.to_execution_step(step))
         self._reporters[-1].RunEveryMillis(interval_ms)
 
+    def report_net(
+        self, net: Net | None = None, node: object = None, report_interval: int = 5
+    ) -> Net:
+        """Runs a net, by default a new one, as a `report_step` every `report_interval` seconds."""
+        net = net or Net("reporter")
+        self.report_step(net, node, 1000 * report_interval)
+        return net
+
     def _build(self, name: str, default_type: str) -> ExecutionStep:
         steps = list(self._reporters)
         for task in self._tasks:

@@ -184,12 +184,12 @@ def Parallelize(
         device_type = caffe2_pb2.IDEEP if ideep else caffe2_pb2.CPU
     elif shared_model:
         raise ValueError("only replicas on the CPU can share their parameters")
-    trains = bool(param_update_builder_fun or optimizer_builder_fun)
-    if not trains and model.init_params:
-        _log.warning("model `%s` does not train, but its init net fills the parameters", model.name)
 
     replicas = place(model, device_type, devices, rendezvous, net_type, num_threads_per_device)
     replicas.shares_parameters = shared_model
+    trains = bool(param_update_builder_fun or optimizer_builder_fun)
+    if not trains and model.init_params:
+        _log.warning("model `%s` does not train, but its init net fills the parameters", model.name)
     losses = add_forward(replicas, input_builder_fun, forward_pass_builder_fun)
     if pre_grad_net_transformer_fun:
         pre_grad_net_transformer_fun(model)
