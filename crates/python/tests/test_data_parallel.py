@@ -86,6 +86,19 @@ def test_replicas_train_as_one_model(devices, shared_model, normalise, order):
 
 
 @pytest.mark.parametrize("shared_model", [False, True])
+@pytest.mark.parametrize("option", ["optimize_gradient_memory", "dynamic_memory_management"])
+def test_saving_memory_changes_no_result(option, shared_model):
+    def memory():
+        return sum(map(workspace.GetBlobSizeBytes, workspace.Blobs()))
+
+    expected = trained(train([0, 1], True, shared_model=shared_model))
+    before = memory()
+    found = trained(train([0, 1], True, shared_model=shared_model, **{option: True}))
+    np.testing.assert_equal(found, expected)
+    assert memory() < before
+
+
+@pytest.mark.parametrize("shared_model", [False, True])
 def test_training_resumes_from_the_checkpoint_blobs(shared_model):
     model = train([0, 1], True, shared_model=shared_model)
     saved = {blob: workspace.FetchBlob(blob) for blob in parallel.GetCheckpointParams(model)}

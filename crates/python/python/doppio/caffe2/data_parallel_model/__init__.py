@@ -4,6 +4,7 @@ from functools import partial
 
 from doppio.caffe2.data_parallel_model._blockwise import Parallelize_BMUF
 from doppio.caffe2.data_parallel_model._build import Parallelize
+from doppio.caffe2.data_parallel_model._memory import OptimizeGradientMemory
 from doppio.caffe2.data_parallel_model._replicas import stripBlobName
 from doppio.caffe2.data_parallel_model._use import (
     AddBlobSync,
@@ -14,7 +15,6 @@ from doppio.caffe2.data_parallel_model._use import (
     FinalizeAfterCheckpoint,
     GetCheckpointParams,
     GetLearningRateBlobNames,
-    OptimizeGradientMemory,
     RunInitNet,
     RunNet,
     RunWarmup,

@@ -11,7 +11,7 @@ from typing import Any
 
 from doppio.caffe2 import core, scope, workspace
 from doppio.caffe2.core import BlobReference, Net
-from doppio.caffe2.data_parallel_model import _build
+from doppio.caffe2.data_parallel_model import _build, _memory
 from doppio.caffe2.model_helper import ModelHelper
 from doppio.caffe2.proto import caffe2_pb2
 
@@ -67,9 +67,11 @@ def Parallelize_BMUF(
     replicas = _build.place(
         model, device_type, devices, rendezvous, net_type, num_threads_per_device
     )
-    losses = _build.add_forward(replicas, input_builder_fun, forward_pass_builder_fun)
-    _build.add_backward(replicas, losses)
+    _build.add_forward(replicas, input_builder_fun, forward_pass_builder_fun)
+    _build.add_backward(replicas)
     _build.on_each(replicas, param_update_builder_fun)
+    if optimize_gradient_memory:
+        _memory.OptimizeGradientMemory(model, None, [], False)
 
     names = replicas.names(model.params)
     momentum = 1 - 1 / replicas.count if block_momentum is None else block_momentum

@@ -9,7 +9,7 @@ from typing import Any
 
 from doppio.caffe2 import core, scope, workspace
 from doppio.caffe2.core import BlobReference, GradientSlice, Net
-from doppio.caffe2.data_parallel_model import _batch_norm
+from doppio.caffe2.data_parallel_model import _batch_norm, _memory
 from doppio.caffe2.data_parallel_model._replicas import Replicas, stripBlobName
 from doppio.caffe2.model_helper import ModelHelper
 from doppio.caffe2.proto import caffe2_pb2
@@ -43,22 +43,19 @@ def place(
     return replicas
 
 
-def add_forward(replicas: Replicas, inputs: Builder, forward: ForwardBuilder) -> dict[int, Any]:
-    """Builds every replica, and returns each one's losses."""
-    losses = {}
+def add_forward(replicas: Replicas, inputs: Builder, forward: ForwardBuilder) -> None:
+    """Builds every replica, and notes each one's losses."""
     for device in replicas.devices:
         with replicas.inside(device):
             inputs(replicas.model)
-            losses[device] = forward(replicas.model, 1 / replicas.count)
+            replicas.losses[device] = forward(replicas.model, 1 / replicas.count)
     replicas.model.Validate()
-    vars(replicas.model)["_losses_by_gpu"] = losses
-    return losses
 
 
-def add_backward(replicas: Replicas, losses: Mapping[int, Any]) -> None:
+def add_backward(replicas: Replicas) -> None:
     """Adds the gradients of every replica's losses."""
     seeds = {}
-    for device, blobs in losses.items():
+    for device, blobs in replicas.losses.items():
         if not isinstance(blobs, (list, tuple)) or not all(
             isinstance(blob, BlobReference) for blob in blobs
         ):
@@ -174,7 +171,9 @@ def Parallelize(
 
     `shared_model` keeps one copy of the parameters for all CPU replicas. `combine_spatial_bn`
     normalises over all the batches of a machine. `rendezvous` has the `num_shards` and `shard_id`
-    of an MPI job. The options for memory, NCCL, concurrent exchanges and timeouts change nothing.
+    of an MPI job. `optimize_gradient_memory` makes gradients share blobs, and
+    `dynamic_memory_management` frees all but `blobs_to_keep` after use. The options for NCCL,
+    concurrent exchanges and timeouts change nothing.
     """
     model = model_helper_obj
     if param_update_builder_fun and optimizer_builder_fun:
@@ -190,11 +189,11 @@ def Parallelize(
     trains = bool(param_update_builder_fun or optimizer_builder_fun)
     if not trains and model.init_params:
         _log.warning("model `%s` does not train, but its init net fills the parameters", model.name)
-    losses = add_forward(replicas, input_builder_fun, forward_pass_builder_fun)
+    add_forward(replicas, input_builder_fun, forward_pass_builder_fun)
     if pre_grad_net_transformer_fun:
         pre_grad_net_transformer_fun(model)
     if trains:
-        add_backward(replicas, losses)
+        add_backward(replicas)
     if net_transformer_fun:
         net_transformer_fun(model, len(replicas.devices), replicas.prefix, device_type)
     if trains:
@@ -217,3 +216,7 @@ def Parallelize(
     replicas.synchronize(model.param_init_net, initial)
     if post_sync_builder_fun:
         on_each(replicas, post_sync_builder_fun)
+    if optimize_gradient_memory:
+        _memory.OptimizeGradientMemory(model, None, [], False)
+    if dynamic_memory_management:
+        _memory.free_when_used(replicas, blobs_to_keep or [])

@@ -68,6 +68,7 @@ class Replicas:
         self.world = None
         if rendezvous and self.machines > 1:
             self.world = _join_job(model.param_init_net, rendezvous)
+        self.losses: dict[int, Any] = {}
         self.init_nets: list[Net] = []
         """What `RunInitNet` runs after the model's own init net."""
         self.block_net: Net | None = None
@@ -75,6 +76,7 @@ class Replicas:
         # Scripts read all but the first of these.
         vars(model).update(
             _replicas=self,
+            _losses_by_gpu=self.losses,
             _devices=self.devices,
             _device_type=device_type,
             _device_prefix=self.prefix,

@@ -64,12 +64,6 @@ def AddDistributedBlobSync(model: ModelHelper, blobs: Iterable[object]) -> None:
         Replicas.of(model).sum_across_machines(model.net, BlobReference(blob))
 
 
-def OptimizeGradientMemory(
-    model: ModelHelper, input_shapes: object, excluded_blobs: object, recycle_activations: bool
-) -> None:
-    """Leaves the net as it is, so every gradient keeps a blob of its own."""
-
-
 def ConvertNetForDevice(net: Net, device: DeviceOption | None = None) -> Net:
     """A copy of a net on a device, by default the current one, and in that device's name scope."""
     device = device or scope.CurrentDeviceScope()
