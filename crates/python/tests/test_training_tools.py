@@ -12,6 +12,7 @@ import pytest
 from doppio import brew, cnn, core, experiment_util, net_drawer, visualize, workspace
 from doppio.model_helper import ModelHelper
 from doppio.models import resnet, shufflenet
+from doppio.proto.caffe2_pb2 import TensorProto, TensorProtos
 
 
 @pytest.mark.parametrize(
@@ -124,3 +125,22 @@ with CompleteInTimeOrDie(0.01):
     assert done.stdout == "left\n"
     assert "is not done after 0.01 s" in done.stderr
     assert "KeyboardInterrupt" in done.stderr
+
+
+@pytest.mark.parametrize("transforms", [False, True])
+@pytest.mark.parametrize("order", ["NCHW", "NHWC"])
+def test_pictures_arrive_in_the_order_of_the_model(tmp_path, order, transforms):
+    picture = np.arange(12, dtype=np.uint8).reshape(2, 2, 3)
+    pixels = TensorProto(dims=picture.shape, data_type=TensorProto.BYTE, byte_data=bytes(picture))
+    label = TensorProto(data_type=TensorProto.INT32, int32_data=[7])
+    database = core.C.create_db("minidb", tmp_path / "db", core.C.Mode.new)
+    database.new_transaction().put("key", TensorProtos(protos=[pixels, label]).SerializeToString())
+    model = cnn.CNNModelHelper(order)
+    reader = model.CreateDB("reader", str(tmp_path / "db"), "minidb")
+    blobs = model.ImageInput(
+        reader, ["data", "label"], transforms, batch_size=1, scale=2, crop=2, is_test=1
+    )
+    run(model, IMAGES)
+    data, labels = workspace.FetchBlobs(blobs)
+    np.testing.assert_equal(data[0], picture if order == "NHWC" else picture.transpose(2, 0, 1))
+    assert labels.tolist() == [7]

@@ -81,7 +81,9 @@ class CNNModelHelper(ModelHelper):
         self, blob_in: Any, blob_out: Any, use_gpu_transform: bool = False, **kwargs: Any
     ) -> Any:
         """See `brew.image_input`."""
-        return brew.image_input(self, blob_in, blob_out, **kwargs)
+        return brew.image_input(
+            self, blob_in, blob_out, use_gpu_transform=use_gpu_transform, **kwargs
+        )
 
     @property
     def XavierInit(self) -> tuple[str, dict[str, Any]]:

@@ -98,7 +98,9 @@ def image_input(
 ) -> Any:
     """Decodes a batch from the reader `blob_in`. `blob_out` names the images, then the labels."""
     images, *others = blob_out
-    if order != "NCHW":
+    if order == "NCHW" and use_gpu_transform:
+        kwargs["use_gpu_transform"] = 1
+    if order != "NCHW" or use_gpu_transform:
         return model.net.ImageInput(blob_in, blob_out, is_test=is_test, **kwargs)
     decoded, *rest = model.net.ImageInput(
         blob_in, [images + "_nhwc", *others], is_test=is_test, **kwargs
