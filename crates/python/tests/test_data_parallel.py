@@ -113,6 +113,20 @@ def test_training_resumes_from_the_checkpoint_blobs(shared_model):
     assert workspace.FetchBlob(parallel.GetLearningRateBlobNames(model)[0]) == pytest.approx(0.1)
 
 
+@pytest.mark.parametrize("shared_model", [False, True])
+def test_a_test_model_reads_the_trained_parameters(shared_model):
+    def scores(model, loss_scale):
+        brew.fc(model, "tanh", "fc", 18, 2)
+
+    train([0, 1], shared_model=shared_model)
+    model = ModelHelper(init_params=False)
+    parallel.Parallelize_CPU(model, lambda model: None, scores, devices=[0, 1])
+    workspace.RunNetOnce(model.net)
+    x, weight, bias = workspace.FetchBlobs(["cpu_1/tanh", "cpu_0/fc_w", "cpu_0/fc_b"])
+    expected = x.reshape(6, 18) @ weight.T + bias
+    np.testing.assert_allclose(workspace.FetchBlob("cpu_1/fc"), expected, atol=1e-5)
+
+
 @pytest.mark.parametrize(("nesterov", "expected"), [(False, [2, 5]), (True, [1, 3.5])])
 def test_blocks_are_filtered_with_momentum(nesterov, expected):
     def forward(model, loss_scale):

@@ -111,6 +111,14 @@ def _sum_gradients(replicas: Replicas) -> None:
             replicas.spread(model.net, gradients)
 
 
+def _borrows_shared_parameters(replicas: Replicas) -> bool:
+    """Whether the parameters come from another model, which has given only the first its own."""
+    model = replicas.model
+    owners = {replicas.owner(param) for param in model.params if workspace.HasBlob(param)}
+    on_cpu = not core.IsGPUDeviceType(replicas.device_type)
+    return on_cpu and not model.init_params and owners - {None} == {replicas.first}
+
+
 def _share_parameters(replicas: Replicas) -> None:
     """Makes every replica read the first one's parameters, and drops the others."""
     model = replicas.model
@@ -204,7 +212,7 @@ def Parallelize(
             replicas.spread(model.net, replicas.copies(name))
         if replicas.count > 1:
             _sum_gradients(replicas)
-    if shared_model:
+    if shared_model or (not trains and _borrows_shared_parameters(replicas)):
         _share_parameters(replicas)
     if not trains:
         return
