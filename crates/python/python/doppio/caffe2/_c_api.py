@@ -7,21 +7,15 @@ from typing import Any
 from doppio._doppio import cuda_device_count, has_cuda, registered_operators
 from doppio.caffe2._definitions import name_of
 from doppio.caffe2._objects import Blob, Predictor, Workspace
-from doppio.caffe2._objects import CreatedNet as Net
 from doppio.caffe2._objects import Tensor as TensorCPU
-from doppio.caffe2._storage import Cursor, Mode, Transaction, create_db, registered_dbs
-from doppio.caffe2._storage import Db as DB
+from doppio.caffe2._storage import Mode, create_db, registered_dbs
 from doppio.caffe2.build import build_options
 
 __all__ = [
-    "DB",
     "Blob",
-    "Cursor",
     "Mode",
-    "Net",
     "Predictor",
     "TensorCPU",
-    "Transaction",
     "Workspace",
     "create_db",
     "delete_net",

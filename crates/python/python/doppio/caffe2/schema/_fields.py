@@ -151,6 +151,8 @@ def _as_column(values: Any, dtype: np.dtype[Any]) -> Any:
 class Scalar(Field):
     """One column. Calling it gives what it holds."""
 
+    dtype: np.dtype[Any]
+
     def __init__(
         self, dtype: Any = None, blob: Any = None, metadata: Metadata | None = None
     ) -> None:
