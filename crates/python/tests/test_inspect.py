@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -31,6 +32,12 @@ core.CreateOperator("ZeroFill", [], [])
 ws.FeedBlob("x", np.ones(1), device_opton=None)
 ws.C.no_such_call(TensorProto.FLOAT, TensorProto.FLOOT)
 np.random.RandomState().Shuffle()
+
+from caffe2.python import device_checker
+from caffe2.python.net_builder import ops
+
+device_checker = device_checker.DeviceChecker(0.1, [])
+device_checker.CheckSimple(ops.Const(1), ops.Frobnicate())
 """
 
 
@@ -66,6 +73,12 @@ def test_everything_that_is_missing_is_listed_at_once(tmp_path):
         "ZeroFill": None,
     }
     assert report["missing_operators"][2]["places"] == ["main.py:20", "main.py:22"]
+
+
+def test_the_examples_lack_at_most_an_optional_build():
+    _, report = inspect("docs/examples", cwd=Path(__file__).parents[3])
+    assert report["files"] > 3 and set(missing(report, "modules")) <= {"doppio.mpi"}
+    assert not any(missing(report, kind) for kind in ["names", "parameters", "operators"])
 
 
 def test_a_folder_is_one_program_with_its_notebooks(tmp_path):

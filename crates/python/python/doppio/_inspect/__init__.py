@@ -47,7 +47,7 @@ def _as_text(files: int, gaps: dict[Gap, list[str]], unreadable: dict[str, str])
     for kind in KINDS:
         if found := [_describe(gap, places) for gap, places in gaps.items() if gap.kind == kind]:
             lines += [f"missing {kind}:", *found]
-    if not gaps:
+    if files and not gaps:
         lines.append("missing:       none")
     return "\n".join(map(_printable, lines))
 

@@ -141,8 +141,12 @@ class _Checker:
         imports |= {name: path for node in nodes for name, path, _ in _imported(node)}
         scope = _Scope(imports, outer.builders - local)
         for node in nodes:
-            if isinstance(node, ast.Assign) and self._makes_builder(node.value, scope):
-                scope.builders.update(filter(None, map(_last_name, node.targets)))
+            if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call):
+                if self._makes_builder(node.value, scope):
+                    scope.builders.update(filter(None, map(_last_name, node.targets)))
+                # A result may take the name of the module that made it.
+                for target in node.targets:
+                    imports.pop(getattr(target, "id", ""), None)
         return scope
 
     def _is_builder(self, node: ast.AST, scope: _Scope) -> bool:
@@ -156,9 +160,7 @@ class _Checker:
             name in scope.builders or bool(_NET_LIKE.search(name))
         )
 
-    def _makes_builder(self, node: ast.AST, scope: _Scope) -> bool:
-        if not isinstance(node, ast.Call):
-            return False
+    def _makes_builder(self, node: ast.Call, scope: _Scope) -> bool:
         path = _path_of(node.func, scope) or ""
         if _is_ours(path):
             return path.endswith((".Net", "ModelHelper")) or ".brew." in path
@@ -197,7 +199,11 @@ class _Checker:
         found: object = importlib.import_module(here)
         for word in words:
             here = f"{here}.{word}"
-            found = self._member(found, word, here)
+            try:
+                found = self._member(found, word, here)
+            except ImportError as error:
+                # doppio has the module, but that needs another package or another build.
+                return None if error.name else Gap("modules", here)
             if found is None or isinstance(found, Gap):
                 break
         return found
@@ -205,7 +211,7 @@ class _Checker:
     def _member(self, owner: object, word: str, path: str) -> object:
         if not isinstance(owner, (ModuleType, type)) and hasattr(type(owner), "__getattr__"):
             # Such an object, like `net_builder.ops`, has a method for each operator.
-            is_operator = _CAPITALISED.match(word) and word not in dir(owner)
+            is_operator = _CAPITALISED.match(word) and word not in {*dir(owner), *self._methods}
             return _check_operator(word) if is_operator else None
         if hasattr(owner, word):
             return getattr(owner, word)
@@ -216,8 +222,7 @@ class _Checker:
                 return importlib.import_module(path)
             except ModuleNotFoundError as error:
                 if error.name and not _is_ours(error.name):
-                    # doppio has the module, which needs a package that is not installed.
-                    return None
+                    raise
             if not hasattr(owner, "__all__"):
                 return _gap("modules", path, word, _submodules(path.rpartition(".")[0]))
         return _gap("names", path, word, (name for name in dir(owner) if name[0] != "_"))
