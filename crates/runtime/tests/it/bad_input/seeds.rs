@@ -117,6 +117,7 @@ const WRITTEN: &str = "
     Int8Reshape | quantized[2,3] | 2 | shape=[-1,2]
     Int8Slice | quantized[2,3] | 1 | dim=1 start_idx=1
     Int8Relu | quantized[2,3] | 1 |
+    Int8LeakyRelu | quantized[2,3] | 1 | alpha=0.25
     Int8Sigmoid | quantized[2,3] | 1 |
     Int8Softmax | quantized[2,3] | 1 |
     Int8Tanh | quantized[2,3] | 1 |
