@@ -13,12 +13,19 @@ mod arithmetic;
 mod cast;
 mod constant;
 mod control;
+mod geometry;
+mod ml;
 mod movement;
+mod optimizers;
 mod optional;
+#[cfg(feature = "images")]
+mod picture;
 mod search;
 mod sequence;
 mod shape;
+mod signal;
 mod support;
+mod text;
 mod view;
 
 /// What nearly every family needs.

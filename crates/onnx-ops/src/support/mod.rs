@@ -1,7 +1,9 @@
 //! What several families share.
 
 pub(crate) mod axes;
+pub(crate) mod choice;
 pub(crate) mod elementwise;
 pub(crate) mod minifloat;
 pub(crate) mod numbers;
 pub(crate) mod strings;
+pub(crate) mod vocabulary;

@@ -72,6 +72,7 @@ settings! {
     DType => i = |dtype| Some(dtype_code(dtype).into());
     Vec<i64> => ints = Vec::from;
     Vec<f32> => floats = Vec::from;
+    Vec<&str> => strings = |texts: Vec<&str>| texts.into_iter().map(Into::into).collect();
     Tensor => t = |tensor| Some(stored("", &tensor));
     GraphProto => g = Some;
 }

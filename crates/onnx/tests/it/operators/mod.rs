@@ -2,5 +2,9 @@
 
 mod arithmetic;
 mod cast;
+mod geometry;
+mod ml;
 mod movement;
+mod signal;
+mod text;
 mod view;
