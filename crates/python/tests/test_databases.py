@@ -14,7 +14,7 @@ import lmdb
 import numpy as np
 import pytest
 
-from doppio import core, workspace
+from doppio import brew, core, model_helper, utils, workspace
 from doppio.proto import caffe2_pb2
 
 Mode = workspace.C.Mode
@@ -326,6 +326,29 @@ def test_a_child_gets_the_batches_that_its_parent_will(tmp_path, db_type):
         # The fork finds the next batch half filled.
         check_batch(index)
         assert status_of(fork(in_child)) == 0
+
+
+def test_a_child_gets_the_pictures_that_its_parent_will(tmp_path):
+    def record(number):
+        fields = [np.full((40, 50, 3), number, np.uint8), np.int32([number])]
+        protos = map(utils.NumpyArrayToCaffe2Tensor, fields)
+        return caffe2_pb2.TensorProtos(protos=protos).SerializeToString()
+
+    commit("lmdb", tmp_path, {f"{i:02}": record(i) for i in range(23)})
+    run("CreateDB", [], "reader", db=str(tmp_path))
+    model = model_helper.ModelHelper()
+    brew.image_input(model, "reader", ["x", "label"], batch_size=30, scale=32, crop=24, is_test=0)
+    workspace.CreateNet(model.net)
+
+    def check_batch(index):
+        workspace.RunNet(model.net)
+        expected = (np.arange(30) + 30 * index) % 23
+        np.testing.assert_array_equal(workspace.blobs["label"], expected)
+        np.testing.assert_array_equal(workspace.blobs["x"].mean(axis=(1, 2, 3)), expected)
+
+    for index in range(4):
+        check_batch(index)
+        assert status_of(fork(lambda later=index + 1: check_batch(later))) == 0
 
 
 def test_py_lmdb_in_the_same_process_keeps_its_locks_and_its_snapshot(tmp_path):
