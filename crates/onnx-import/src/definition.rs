@@ -56,7 +56,7 @@ pub struct GraphDef {
     /// Each shares its memory, so a clone is cheap.
     pub initializers: BTreeMap<String, Tensor>,
     /// Each comes after those that it reads.
-    pub(crate) nodes: Vec<NodeDef>,
+    pub nodes: Vec<NodeDef>,
     /// The names that it reads from the graphs around it.
     pub(crate) captures: Vec<String>,
 }
@@ -70,15 +70,18 @@ pub(crate) struct OperatorId {
     pub(crate) overload: String,
 }
 
+/// One call of an operator, or of one of the model's own functions.
 #[derive(Clone, Debug)]
-pub(crate) struct NodeDef {
+pub struct NodeDef {
     pub(crate) operator: OperatorId,
     /// Its name, or else its first output's.
     pub(crate) label: String,
     /// An empty name stands for one that is left out, which the last never is.
-    pub(crate) inputs: Vec<String>,
-    pub(crate) outputs: Vec<String>,
-    pub(crate) attributes: Vec<(String, Attribute)>,
+    pub inputs: Vec<String>,
+    /// The names that it assigns.
+    pub outputs: Vec<String>,
+    /// By name.
+    pub attributes: Vec<(String, Attribute)>,
     /// In a function: the attributes that the call gives, as (own name, name in the call).
     pub(crate) references: Vec<(String, String)>,
 }
@@ -94,6 +97,11 @@ pub(crate) struct FunctionDef {
 }
 
 impl NodeDef {
+    /// What it calls, without the domain.
+    pub fn operator_name(&self) -> &str {
+        &self.operator.name
+    }
+
     pub(crate) fn subgraphs(&self) -> impl Iterator<Item = &GraphDef> {
         self.attributes.iter().filter_map(|(_, attribute)| attribute.graph())
     }

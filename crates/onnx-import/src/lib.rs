@@ -25,7 +25,7 @@ mod survey;
 pub mod proto;
 
 pub use attribute::{Attribute, FromAttribute};
-pub use definition::{GraphDef, Metadata, ModelDef};
+pub use definition::{GraphDef, Metadata, ModelDef, NodeDef};
 pub use doppio_graph::ValueId as Value;
 pub use import::Initializers;
 #[doc(hidden)]

@@ -33,6 +33,13 @@ impl ModelDef {
 
     /// Fails, listing them all, if it needs operators that are not linked in.
     pub fn check_operators(&self) -> Result<()> {
+        let missing = self.missing_operators()?;
+        ensure!(missing.is_empty(), "unsupported operators: {}", missing.join(", "));
+        Ok(())
+    }
+
+    /// The operators that it needs and that are not linked in, each with its domain and version.
+    pub fn missing_operators(&self) -> Result<Vec<String>> {
         let mut survey = Survey { model: self, extents: HashMap::new(), missing: BTreeSet::new() };
         survey.nodes(&self.graph.nodes, &self.metadata.opsets, 0)?;
         let describe = |&(domain, name, version): &(&str, &str, i64)| match domain {
@@ -42,9 +49,7 @@ impl ModelDef {
             "" => format!("{name} (ai.onnx, version {version})"),
             _ => format!("{name} ({domain}, version {version})"),
         };
-        let missing = Vec::from_iter(survey.missing.iter().map(describe));
-        ensure!(missing.is_empty(), "unsupported operators: {}", missing.join(", "));
-        Ok(())
+        Ok(survey.missing.iter().map(describe).collect())
     }
 }
 

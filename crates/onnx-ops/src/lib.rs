@@ -20,6 +20,7 @@ mod optimizers;
 mod optional;
 #[cfg(feature = "images")]
 mod picture;
+mod random;
 mod search;
 mod sequence;
 mod shape;
@@ -27,6 +28,8 @@ mod signal;
 mod support;
 mod text;
 mod view;
+
+pub use random::set_seed;
 
 /// What nearly every family needs.
 mod prelude {

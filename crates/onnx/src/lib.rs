@@ -11,6 +11,7 @@
 //!
 //! It links the standard's operators and the CPU back end, and none of Caffe2's operators,
 //! databases or queues. Any crate can add an operator with [`register_operator!`].
+//! In a net, the operator `ONNXModel` runs a model.
 //!
 //! A value that is no tensor goes through the blobs of a [`Session`]. A sequence is a `Vec<Tensor>`
 //! or a `Vec<Map>`, and an optional is its value or else an empty blob.
@@ -19,6 +20,8 @@
 #![warn(missing_debug_implementations)]
 
 mod model;
+mod operator;
+mod outline;
 
 use doppio_cpu_backend as _;
 #[doc(inline)]
@@ -28,7 +31,8 @@ pub use doppio_onnx_import::{
     Attribute, FromAttribute, Metadata, Node, OperatorOptions, Value, Values, operators,
     register_operator,
 };
-use doppio_onnx_ops as _;
+#[doc(inline)]
+pub use doppio_onnx_ops::set_seed;
 #[doc(no_inline)]
 pub use doppio_predictor::{Predictor, PredictorOptions, Session};
 pub use model::Model;

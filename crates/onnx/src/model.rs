@@ -5,10 +5,14 @@ use std::path::Path;
 
 use anyhow::Result;
 use doppio_graph::Port;
+use doppio_net::__private::catching_panics;
 use doppio_onnx_import::{Initializers, Metadata, ModelDef};
 use doppio_predictor::__private::{GraphModel, Overrides, load_graph};
 use doppio_predictor::{Predictor, PredictorOptions};
+use doppio_proto::NetDef;
 use doppio_tensor::Tensor;
+
+use crate::outline::outline;
 
 /// An ONNX model, to look at or to serve.
 #[derive(Debug)]
@@ -66,6 +70,19 @@ impl Model {
         self.0.operator_counts()
     }
 
+    /// Its nodes as they are written, to print or to draw. No workspace can run this net.
+    pub fn outline(&self) -> NetDef {
+        outline(&self.metadata().graph_name, &self.0.graph)
+    }
+
+    /// The operators that it needs and this build lacks, as in `Op (com.example, version 1)`.
+    ///
+    /// # Errors
+    /// If its functions call themselves, or it is past a limit on its size.
+    pub fn missing_operators(&self) -> Result<Vec<String>> {
+        self.0.missing_operators()
+    }
+
     /// Fails, listing them all, if it needs operators that this build lacks.
     pub fn check_operators(&self) -> Result<()> {
         self.0.check_operators()
@@ -81,6 +98,11 @@ impl Model {
     /// # Errors
     /// If an operator is missing or refuses its node, or the device is not the CPU.
     pub fn into_predictor_with(self, options: &PredictorOptions) -> Result<Predictor> {
+        // Other crates' operators run in here too.
+        catching_panics(|| self.load(options))
+    }
+
+    fn load(self, options: &PredictorOptions) -> Result<Predictor> {
         let graph = self.0.import(Initializers::Fixed)?;
         let inputs = self.inputs().to_vec();
         let outputs = self.outputs().iter().map(|port| port.name.clone()).collect();

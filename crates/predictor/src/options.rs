@@ -2,16 +2,21 @@
 
 use std::path::PathBuf;
 
+use anyhow::Result;
 use doppio_tensor::Device;
+use doppio_threads::ThreadPool;
 use doppio_workspace::Workspace;
 
-/// How to load a [`Predictor`](crate::Predictor).
+use crate::Predictor;
+
+/// How to load a [`Predictor`].
 #[derive(Clone, Debug)]
 #[must_use]
 #[cfg_attr(not(feature = "caffe2"), expect(dead_code, reason = "only nets use files and parents"))]
 pub struct PredictorOptions {
     pub(crate) optimize: bool,
     pub(crate) device: Device,
+    threads: Option<usize>,
     pub(crate) root_folder: PathBuf,
     pub(crate) confine_files: bool,
     pub(crate) parent: Option<Workspace>,
@@ -22,6 +27,7 @@ impl Default for PredictorOptions {
         Self {
             optimize: true,
             device: Device::Cpu,
+            threads: None,
             root_folder: ".".into(),
             confine_files: true,
             parent: None,
@@ -45,6 +51,12 @@ impl PredictorOptions {
         Self { device, ..self }
     }
 
+    /// Gives the predictor a pool of its own, in which a run uses this many threads, the caller
+    /// included. With 0, the default, it shares the process's pool.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: (threads > 0).then_some(threads), ..self }
+    }
+
     /// The folder that the model's own paths start from. A parent's takes its place.
     pub fn root_folder(self, root_folder: impl Into<PathBuf>) -> Self {
         Self { root_folder: root_folder.into(), ..self }
@@ -59,5 +71,12 @@ impl PredictorOptions {
     /// once a weight there has changed, the model runs without optimisation.
     pub fn parent(self, parent: &Workspace) -> Self {
         Self { parent: Some(parent.clone()), ..self }
+    }
+
+    /// Calls `load` on the threads that the predictor will have, and hands those to it.
+    pub(crate) fn on_threads(&self, load: impl FnOnce() -> Result<Predictor>) -> Result<Predictor> {
+        let Some(pool) = self.threads.map(ThreadPool::new) else { return load() };
+        let predictor = pool.install(load)?;
+        Ok(Predictor { pool: Some(pool), ..predictor })
     }
 }

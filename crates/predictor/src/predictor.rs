@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use doppio_process::sync::Mutex;
 use doppio_proto::NetDef;
 use doppio_tensor::{Device, Tensor};
+use doppio_threads::ThreadPool;
 
 use crate::Session;
 use crate::engine::{Engine, Instance};
@@ -17,6 +18,8 @@ pub struct Predictor {
     pub(crate) interface: Interface,
     pub(crate) engine: Arc<dyn Engine>,
     pub(crate) device: Device,
+    /// Its own threads, unless it shares those of the process.
+    pub(crate) pool: Option<ThreadPool>,
     /// One for each caller that has run it at the same time.
     pub(crate) idle: Mutex<Vec<Box<dyn Instance>>>,
 }
@@ -27,7 +30,7 @@ impl Predictor {
         engine: Arc<dyn Engine>,
         device: Device,
     ) -> Result<Self> {
-        let predictor = Self { interface, engine, device, idle: Mutex::default() };
+        let predictor = Self { interface, engine, device, pool: None, idle: Mutex::default() };
         drop(predictor.session()?);
         Ok(predictor)
     }

@@ -78,7 +78,11 @@ impl<'a> Session<'a> {
     /// Runs the net, with whatever cancellation token and observers `configure` adds.
     pub fn run_with(&mut self, configure: impl FnOnce(RunContext) -> RunContext) -> Result<()> {
         let mut configure = Some(configure);
-        self.instance().run(&mut |cx| configure.take().expect("a run has one context")(cx))
+        let mut configure = |cx| configure.take().expect("a run has one context")(cx);
+        match &self.predictor.pool {
+            Some(pool) => pool.install(|| self.instance().run(&mut configure)),
+            None => self.instance().run(&mut configure),
+        }
     }
 
     /// The blobs that hold the outputs, in order, until the next run or the end of the session.

@@ -48,6 +48,10 @@ impl ModelDef {
 fn read(bytes: impl prost::bytes::Buf, mut files: Files) -> Result<ModelDef> {
     ensure!(bytes.has_remaining(), "it is empty");
     refuse_pointer(bytes.chunk())?;
+    ensure!(
+        bytes.chunk().get(4..8) != Some(b"ORTM"),
+        "it is in ONNX Runtime's own format; give the .onnx file that it was made from"
+    );
     let model =
         ModelProto::decode(bytes).context("it is truncated, damaged or of another format")?;
     let graph = model.graph.context("it has no graph, so it is truncated or of another format")?;

@@ -4,6 +4,8 @@ mod control;
 mod extension;
 mod files;
 mod functions;
+mod in_net;
+mod mutation;
 mod operators;
 mod serving;
 mod support;

@@ -31,7 +31,11 @@ impl PredictorOptions {
     /// # Errors
     /// If the nets are swapped or use an operator that this build lacks, `init` fails, an operator of
     /// `predict` refuses its definition, or there is no such device.
-    pub fn load(&self, init: NetDef, mut predict: NetDef) -> Result<Predictor> {
+    pub fn load(&self, init: NetDef, predict: NetDef) -> Result<Predictor> {
+        self.on_threads(|| self.load_nets(init, predict))
+    }
+
+    fn load_nets(&self, init: NetDef, mut predict: NetDef) -> Result<Predictor> {
         check_model(&init, &predict)?;
         let weights = self
             .parent

@@ -67,10 +67,12 @@ pub fn load_graph(model: GraphModel, options: &PredictorOptions) -> Result<Predi
     };
 
     let optimize = options.optimize;
-    let plan = Plan::new(graph, optimize)?;
-    let planned =
-        Planned { ports, positions, plan, overrides, general: Mutex::default(), optimize };
-    Predictor::from_engine(interface, Arc::new(planned), Device::Cpu)
+    options.on_threads(|| {
+        let plan = Plan::new(graph, optimize)?;
+        let planned =
+            Planned { ports, positions, plan, overrides, general: Mutex::default(), optimize };
+        Predictor::from_engine(interface, Arc::new(planned), Device::Cpu)
+    })
 }
 
 struct Planned {

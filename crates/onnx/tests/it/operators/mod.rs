@@ -5,6 +5,7 @@ mod cast;
 mod geometry;
 mod ml;
 mod movement;
+mod random;
 mod signal;
 mod text;
 mod view;

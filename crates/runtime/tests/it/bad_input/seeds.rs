@@ -48,6 +48,7 @@ const WRITTEN: &str = "
     DBExists | | 1 | db_name=records db_type=minidb
     TensorProtosDBInput | CreateDB[] | 1 | batch_size=2
     ImageInput | | 2 | db=pictures batch_size=2 scale=3 crop=2 mirror=1 color_jitter=1
+    ONNXModel | float32[3,2] | 1 | path=xor.onnx
     ConstantFill | int64[2]2,3 | 1 | input_as_shape=1 value=1.0
     GaussianFill | | 1 | shape=[2,3]
     MSRAFill | | 1 | shape=[2,3]
@@ -141,6 +142,8 @@ pub(super) fn write_database(workspace: &Workspace) {
     writer.put(b"0", TensorProtos::new([record]).to_binary()).unwrap();
     writer.commit().unwrap();
     write_pictures(workspace);
+    let model = include_bytes!("../../../../../docs/examples/xor.onnx");
+    std::fs::write(workspace.root_folder().join("xor.onnx"), model).unwrap();
     workspace.feed("y0", Tensor::scalar(1.0f32));
     let save = OperatorDef::new("Save", ["y0"], OperatorDef::NO_BLOBS);
     workspace
