@@ -91,6 +91,8 @@ fn _doppio(module: &Bound<PyModule>) -> PyResult<()> {
     #[cfg(feature = "mpi")]
     module.add_class::<mpi::PyCheckpoint>().and_then(|()| module.add_class::<mpi::PyJob>())?;
     module.add_class::<onnx::OnnxSession>()?;
+    module.add_class::<onnx::StopFlag>()?;
+    module.add_function(wrap_pyfunction!(onnx::set_onnx_seed, module)?)?;
     module.add_class::<predictor::PyPredictor>()?;
     module.add_class::<storage::DbCursor>()?;
     module.add_class::<storage::DbWriter>()?;

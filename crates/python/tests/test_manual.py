@@ -22,6 +22,7 @@ NOT_RUN = {
     "sh needs-build",  # It installs or compiles, as `cargo xtask install-check` and CI itself do.
     "sh needs-cluster",
     "sh needs-gpu",
+    "sh needs-network",  # It downloads a model.
     "sh needs-peers",  # It times doppio beside other engines.
     "text",  # Output or a picture.
 }

@@ -1,4 +1,4 @@
-"""`python -m doppio`: runs a Caffe2 script or module on doppio."""
+"""`python -m doppio`: runs a script or module that was written for Caffe2 or ONNX Runtime."""
 
 from __future__ import annotations
 
@@ -10,17 +10,20 @@ import sys
 from doppio import compat
 
 _USAGE = """\
-usage: python -m doppio SCRIPT [ARGUMENT ...]
-       python -m doppio -m MODULE [ARGUMENT ...]
+usage: python -m doppio [--onnxruntime] SCRIPT [ARGUMENT ...]
+       python -m doppio [--onnxruntime] -m MODULE [ARGUMENT ...]
        python -m doppio --inspect [--json] PATH ...
 
 Runs Python code with `caffe2.python` and `caffe2.proto` standing for doppio's modules.
+With --onnxruntime, `onnxruntime` stands for `doppio.onnx` too.
 With --inspect it runs nothing, and lists what the code needs and doppio lacks."""
 
 
-def _pass_alias_to_children() -> None:
-    """Puts a `caffe2` package that stands for doppio on the path of the processes to come."""
-    folder = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_inherited")
+_INHERITED = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_inherited")
+
+
+def _pass_to_children(folder: str) -> None:
+    """Puts a folder of packages that stand for doppio on the path of the processes to come."""
     inherited = os.environ.get("PYTHONPATH")
     os.environ["PYTHONPATH"] = folder + os.pathsep + inherited if inherited else folder
     # `multiprocessing` replaces the path of its workers with this one.
@@ -32,12 +35,16 @@ def _main(arguments: list[str]) -> None:
     if arguments[:1] in (["-h"], ["--help"]):
         print(_USAGE)
         return
+    if arguments[:1] == ["--onnxruntime"]:
+        arguments = arguments[1:]
+        importlib.import_module("doppio.onnx").install()
+        _pass_to_children(os.path.join(_INHERITED, "on_request"))
     if arguments in ([], ["-m"]):
         sys.exit(_USAGE)
     if arguments[0] == "--inspect":
         sys.exit(importlib.import_module("doppio._inspect").main(arguments[1:]))
     compat.install()
-    _pass_alias_to_children()
+    _pass_to_children(_INHERITED)
     if arguments[0] == "-m":
         sys.argv = arguments[1:]
         runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)

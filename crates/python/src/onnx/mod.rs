@@ -1,21 +1,28 @@
 //! The native half of `doppio.onnx`.
 
+mod errors;
+mod ports;
 mod values;
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use doppio::blob::Blob;
-use doppio::net::CancelToken;
-use doppio::onnx::{Metadata, Model, Port, Predictor, PredictorOptions, Size, ValueType};
-use doppio::tensor::DType;
-use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::PyValueError;
+use doppio::net::{CancelToken, RunContext};
+use doppio::onnx::{Metadata, Model, Port, Predictor, PredictorOptions};
+use doppio::profile::Profiler;
+use doppio_process::sync::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
+use self::errors::{InvalidArgument, InvalidGraph, failed, raised, unreadable};
+use self::ports::{PyPort, ports};
 use crate::arrays::Recycler;
 use crate::error::Result;
 use crate::interrupt::run_interruptibly;
@@ -23,8 +30,40 @@ use crate::interrupt::run_interruptibly;
 /// A caller usually still holds one run's output while it makes the next.
 const SPARES_PER_OUTPUT: usize = 2;
 
-/// A name, a type as ONNX spells it, and the dimensions.
-type PyPort = (String, String, Vec<Py<PyAny>>);
+/// Seeds the random operators of the ONNX models that are loaded next.
+#[pyfunction]
+pub(crate) fn set_onnx_seed(seed: i64) {
+    doppio::onnx::set_seed(seed.cast_unsigned());
+}
+
+/// Ends the runs that were given it, for as long as it is set.
+#[pyclass(module = "doppio._doppio", frozen)]
+pub(crate) struct StopFlag(Arc<AtomicBool>);
+
+#[pymethods]
+impl StopFlag {
+    #[new]
+    fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    fn get(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+
+    fn set(&self, is_set: bool) {
+        self.0.store(is_set, Relaxed);
+    }
+}
+
+impl StopFlag {
+    /// A token that this flag cancels, as does `other`.
+    fn or(&self, other: CancelToken) -> anyhow::Result<CancelToken> {
+        ensure!(!self.get(), "the run was cancelled, as `terminate` is set");
+        let flag = Arc::clone(&self.0);
+        Ok(CancelToken::polling(move || flag.load(Relaxed) || other.check().is_err()))
+    }
+}
 
 /// An ONNX model, which any number of threads may run at once.
 #[pyclass(module = "doppio._doppio", frozen)]
@@ -34,24 +73,36 @@ pub(crate) struct OnnxSession {
     optional_inputs: Vec<Port>,
     outputs: Vec<Port>,
     metadata: Metadata,
-    input_types: HashMap<String, ValueType>,
+    input_ports: HashMap<String, Port>,
     output_positions: HashMap<String, usize>,
     /// For each output, the memory of the arrays that Python has finished with.
     recyclers: Vec<Arc<Recycler>>,
+    profiler: Mutex<Option<Arc<Profiler>>>,
 }
 
 #[pymethods]
 impl OnnxSession {
+    /// `folder` holds the external data of a model that is given as bytes.
     #[new]
-    fn new(model: &Bound<PyAny>, optimize: bool) -> Result<Self> {
-        let options = PredictorOptions::new().optimize(optimize);
+    fn new(
+        model: &Bound<PyAny>,
+        folder: Option<PathBuf>,
+        optimize: bool,
+        threads: usize,
+    ) -> PyResult<Self> {
         let py = model.py();
-        Ok(if let Ok(bytes) = model.cast::<PyBytes>().map(|bytes| bytes.as_bytes()) {
-            py.detach(|| Self::load(Model::from_bytes(bytes)?, &options))?
+        let model = if let Ok(bytes) = model.cast::<PyBytes>().map(|bytes| bytes.as_bytes()) {
+            py.detach(|| match folder {
+                Some(folder) => Model::from_bytes_in(bytes, folder),
+                None => Model::from_bytes(bytes),
+            })
         } else {
             let path: PathBuf = model.extract()?;
-            py.detach(|| Self::load(Model::open(path)?, &options))?
-        })
+            py.detach(|| Model::open(path))
+        };
+        let model = model.map_err(unreadable)?;
+        let options = PredictorOptions::new().optimize(optimize).threads(threads);
+        py.detach(|| Self::load(model, &options)).map_err(raised::<InvalidGraph>)
     }
 
     #[getter]
@@ -89,6 +140,7 @@ impl OnnxSession {
         &self,
         names: Vec<String>,
         feed: &Bound<'py, PyDict>,
+        stop: Option<&StopFlag>,
     ) -> Result<Vec<Bound<'py, PyAny>>> {
         let py = feed.py();
         let wanted = match names.is_empty() {
@@ -97,9 +149,12 @@ impl OnnxSession {
                 names.iter().map(|name| self.output_position(name)).collect::<PyResult<_>>()?
             }
         };
-        let read = |(name, value): (Bound<PyAny>, Bound<PyAny>)| self.read_input(&name, &value);
-        let mut inputs = feed.iter().map(read).collect::<Result<Vec<_>>>()?;
-        let mut outputs = run_interruptibly(py, |cancel| self.compute(&mut inputs, cancel))?;
+        let mut inputs = self.read_inputs(feed).map_err(raised::<InvalidArgument>)?;
+        let outputs = run_interruptibly(py, |cancel| match stop {
+            Some(stop) => self.compute(&mut inputs, stop.or(cancel)?),
+            None => self.compute(&mut inputs, cancel),
+        });
+        let mut outputs = outputs.map_err(failed)?;
 
         let mut made = vec![None; outputs.len()];
         let convert = |position: usize| {
@@ -112,6 +167,20 @@ impl OnnxSession {
         };
         wanted.into_iter().map(convert).collect()
     }
+
+    /// Times the operators of all runs from now on.
+    fn start_profiling(&self) {
+        *self.profiler.lock() = Some(Arc::new(Profiler::new()));
+    }
+
+    /// Writes their timeline, and says whether there was one.
+    fn end_profiling(&self, path: PathBuf) -> Result<bool> {
+        let Some(profiler) = self.profiler.lock().take() else { return Ok(false) };
+        let mut file = BufWriter::new(File::create(path).map_err(PyErr::from)?);
+        profiler.write_trace(&mut file)?;
+        file.flush()?;
+        Ok(true)
+    }
 }
 
 impl OnnxSession {
@@ -119,13 +188,14 @@ impl OnnxSession {
         let inputs = model.inputs().to_vec();
         let optional_inputs = model.optional_inputs().to_vec();
         let outputs = model.outputs().to_vec();
-        let typed = |port: &Port| (port.name.clone(), port.value_type.clone());
+        let named = |port: &Port| (port.name.clone(), port.clone());
         Ok(Self {
             metadata: model.metadata().clone(),
             predictor: model.into_predictor_with(options)?,
-            input_types: inputs.iter().chain(&optional_inputs).map(typed).collect(),
+            input_ports: inputs.iter().chain(&optional_inputs).map(named).collect(),
             output_positions: outputs.iter().map(|port| port.name.clone()).zip(0..).collect(),
             recyclers: outputs.iter().map(|_| Arc::new(Recycler::new(SPARES_PER_OUTPUT))).collect(),
+            profiler: Mutex::default(),
             inputs,
             optional_inputs,
             outputs,
@@ -135,22 +205,36 @@ impl OnnxSession {
     fn output_position(&self, name: &str) -> PyResult<usize> {
         self.output_positions.get(name).copied().ok_or_else(|| {
             let all = self.predictor.outputs();
-            PyValueError::new_err(format!(
+            InvalidArgument::new_err(format!(
                 "the model has no output `{name}`; its outputs are {all:?}"
             ))
         })
     }
 
-    fn read_input(&self, name: &Bound<PyAny>, value: &Bound<PyAny>) -> Result<(&str, Blob)> {
-        let name: String = name.extract()?;
-        let (name, value_type) = self.input_types.get_key_value(&name).ok_or_else(|| {
-            let all = self.predictor.inputs();
-            PyValueError::new_err(format!(
-                "the model has no input `{name}`; its inputs are {all:?}"
-            ))
+    fn read_inputs(&self, feed: &Bound<PyDict>) -> anyhow::Result<Vec<(&str, Blob)>> {
+        for port in &self.inputs {
+            if !feed.contains(&port.name)? {
+                port.check_input(&Blob::default())?;
+            }
+        }
+        feed.iter().map(|(name, value)| self.read_input(name.extract()?, &value)).collect()
+    }
+
+    fn read_input(&self, name: String, value: &Bound<PyAny>) -> anyhow::Result<(&str, Blob)> {
+        let port = self.input_ports.get(&name).with_context(|| {
+            format!("the model has no input `{name}`; its inputs are {:?}", self.predictor.inputs())
         })?;
-        let blob = values::from_python(value, value_type);
-        Ok((name, blob.with_context(|| format!("input `{name}`"))?))
+        let blob = values::from_python(value, &port.value_type);
+        let blob = blob.with_context(|| format!("input `{name}`"))?;
+        port.check_input(&blob)?;
+        Ok((&port.name, blob))
+    }
+
+    fn observed(&self, cx: RunContext) -> RunContext {
+        match self.profiler.lock().clone() {
+            Some(profiler) => cx.with_observer(profiler),
+            None => cx,
+        }
     }
 
     /// The inputs borrow Python's arrays, so they are handed back to be dropped with the GIL.
@@ -171,7 +255,7 @@ impl OnnxSession {
             output.write().set(recycler.take());
         }
         exchange();
-        let outcome = session.run_with(|cx| cx.with_cancel_token(cancel));
+        let outcome = session.run_with(|cx| self.observed(cx).with_cancel_token(cancel));
         exchange();
         outcome?;
         Ok(session
@@ -179,40 +263,5 @@ impl OnnxSession {
             .iter()
             .map(|output| std::mem::take(&mut *output.write()))
             .collect())
-    }
-}
-
-fn ports(py: Python, ports: &[Port]) -> PyResult<Vec<PyPort>> {
-    let size = |size: &Size| match size {
-        Size::Fixed(size) => size.into_py_any(py),
-        Size::Named(name) => name.into_py_any(py),
-        _ => Ok(py.None()),
-    };
-    let port = |Port { name, value_type, .. }: &Port| {
-        let sizes = match value_type {
-            ValueType::Tensor(_, Some(sizes)) => &sizes[..],
-            _ => &[],
-        };
-        Ok((name.clone(), type_name(value_type), sizes.iter().map(size).collect::<PyResult<_>>()?))
-    };
-    ports.iter().map(port).collect()
-}
-
-/// As in `seq(tensor(float))`.
-fn type_name(value_type: &ValueType) -> String {
-    let element = |dtype: &DType| match dtype {
-        DType::F32 => "float".into(),
-        DType::F64 => "double".into(),
-        DType::F8E8M0 | DType::F6E2M3 | DType::F6E3M2 | DType::F4E2M1 => {
-            dtype.name().trim_end_matches(['f', 'n', 'u']).replace('_', "")
-        }
-        _ => dtype.name().replace('_', ""),
-    };
-    match value_type {
-        ValueType::Tensor(dtype, _) => format!("tensor({})", element(dtype)),
-        ValueType::Sequence(inner) => format!("seq({})", type_name(inner)),
-        ValueType::Optional(inner) => format!("optional({})", type_name(inner)),
-        ValueType::Map(key, value) => format!("map({},tensor({}))", element(key), element(value)),
-        _ => String::new(),
     }
 }

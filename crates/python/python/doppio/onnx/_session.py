@@ -3,11 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+import shutil
+import threading
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Union
 
 from doppio import _doppio
+from doppio.onnx._environment import CPU_PROVIDER
+from doppio.onnx._errors import InvalidArgument
+from doppio.onnx._options import GraphOptimizationLevel, RunOptions, SessionOptions
+from doppio.onnx._values import IOBinding, OrtValue, unwrapped
+
+_Providers = Sequence[Union[str, tuple[str, Mapping[str, Any]]]]
+
+_EXTERNAL_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 @dataclass(frozen=True)
@@ -32,15 +45,110 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
+def _warn_of_others(providers: _Providers | None) -> None:
+    for provider in [providers] if isinstance(providers, str) else providers or ():
+        name = provider if isinstance(provider, str) else provider[0]
+        if name != CPU_PROVIDER:
+            warnings.warn(f"doppio has no {name}, so the model runs on the CPU", stacklevel=3)
+
+
+def _save_copy(model: str | bytes, path: Path) -> None:
+    if isinstance(model, bytes):
+        path.write_bytes(model)
+    elif not (path.exists() and path.samefile(model)):
+        shutil.copyfile(model, path)
+
+
 class InferenceSession:
     """A model from a file or its contents, which any number of threads may run at once."""
 
-    def __init__(self, path_or_bytes: str | os.PathLike[str] | bytes) -> None:
-        self._session = _doppio.OnnxSession(path_or_bytes, True)
+    def __init__(
+        self,
+        path_or_bytes: str | os.PathLike[str] | bytes,
+        sess_options: SessionOptions | None = None,
+        providers: _Providers | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Loads and optimises a model. Other keywords only tune, and are ignored."""
+        model = os.fspath(path_or_bytes)
+        options = sess_options or SessionOptions()
+        _warn_of_others(providers)
+        self._session = _doppio.OnnxSession(
+            model,
+            options._entries.get(_EXTERNAL_FOLDER),
+            options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
+            max(options.intra_op_num_threads, 0),
+        )
+        # Libraries read these three.
+        self._model_path = model if isinstance(model, str) else None
+        self._sess_options = options
+        self._providers = [CPU_PROVIDER]
+        if options.enable_profiling:
+            self._session.start_profiling()
+        if options.optimized_model_filepath:
+            _save_copy(model, Path(options.optimized_model_filepath))
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
         """The named outputs, or all of them. It reads arrays in place, and releases the GIL."""
-        return self._session.run(output_names or (), dict(input_feed))
+        stop = run_options._stop if run_options else None
+        return self._session.run(output_names or (), dict(input_feed), stop)
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Runs on a new thread, which calls `callback(outputs, user_data, error)` at the end."""
+        feed = dict(input_feed)
+
+        def run() -> None:
+            try:
+                outputs = self.run(output_names, feed, run_options)
+            except Exception as error:
+                callback([], user_data, str(error))
+            else:
+                callback(outputs, user_data, "")
+
+        threading.Thread(target=run).start()
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """Like `run`, with each value in an `OrtValue`."""
+        outputs = self.run(output_names, unwrapped(input_dict_ort_values), run_options)
+        return [OrtValue(output) for output in outputs]
+
+    def io_binding(self) -> IOBinding:
+        """An empty set of inputs and outputs for `run_with_iobinding`."""
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        """Runs on the inputs that are bound, and leaves the outputs in the binding."""
+        names = list(iobinding._outputs)
+        if not names:
+            raise InvalidArgument("no output is bound")
+        iobinding._store(self.run_with_ort_values(names, iobinding._inputs, run_options))
+
+    def end_profiling(self) -> str:
+        """Writes the timeline that `enable_profiling` asked for. Returns its path, or else `""`."""
+        path = (
+            f"{self._sess_options.profile_file_prefix}_{datetime.now():%Y-%m-%d_%H-%M-%S_%f}.json"
+        )
+        return path if self._session.end_profiling(path) else ""
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a run must give."""
@@ -57,3 +165,29 @@ class InferenceSession:
     def get_modelmeta(self) -> ModelMetadata:
         """What the model says about itself."""
         return ModelMetadata(**self._session.metadata)
+
+    def get_session_options(self) -> SessionOptions:
+        """The options that it was made with."""
+        return self._sess_options
+
+    def get_providers(self) -> list[str]:
+        """Where it runs, which is always the CPU."""
+        return list(self._providers)
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """The options of each provider, of which there are none."""
+        return {provider: {} for provider in self._providers}
+
+    def set_providers(
+        self,
+        providers: _Providers | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        """Warns of any provider but the CPU's."""
+        _warn_of_others(providers)
+
+    def enable_fallback(self) -> None:
+        """Does nothing, as there is only one provider."""
+
+    def disable_fallback(self) -> None:
+        """Does nothing, as there is only one provider."""

@@ -1,0 +1,30 @@
+//! Errors as the exceptions that ONNX Runtime's callers catch.
+
+use pyo3::PyTypeInfo;
+use pyo3::prelude::*;
+
+use crate::error::Error;
+
+pyo3::import_exception!(doppio.onnx._errors, Fail);
+pyo3::import_exception!(doppio.onnx._errors, InvalidArgument);
+pyo3::import_exception!(doppio.onnx._errors, InvalidGraph);
+pyo3::import_exception!(doppio.onnx._errors, InvalidProtobuf);
+pyo3::import_exception!(doppio.onnx._errors, NoSuchFile);
+
+/// An exception of type `E` that shows the whole chain.
+pub(super) fn raised<E: PyTypeInfo>(error: anyhow::Error) -> PyErr {
+    PyErr::new::<E, _>(format!("{error:#}"))
+}
+
+/// The exception for a model that could not be read.
+pub(super) fn unreadable(error: anyhow::Error) -> PyErr {
+    match error.downcast_ref().map(std::io::Error::kind) {
+        Some(std::io::ErrorKind::NotFound) => raised::<NoSuchFile>(error),
+        _ => raised::<InvalidProtobuf>(error),
+    }
+}
+
+/// The exception for a run that failed. One from a signal handler stays itself.
+pub(super) fn failed(Error(error): Error) -> PyErr {
+    error.downcast().unwrap_or_else(raised::<Fail>)
+}
