@@ -4,13 +4,14 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
-use doppio::predictor::Predictor;
+use doppio::onnx::ValueType;
 use doppio::prelude::*;
-use doppio::tensor::Element;
+use doppio::tensor::{Element, f16};
 use serde_json::Value;
 
 use crate::files::image::ImageOptions;
 use crate::files::{File, Kind, NamedTensors};
+use crate::model::Loaded;
 
 #[derive(clap::Args)]
 pub(crate) struct Inputs {
@@ -34,21 +35,16 @@ pub(crate) fn split_name(argument: &str) -> (Option<&str>, &str) {
 enum Pending {
     Tensor(Tensor),
     Picture(File),
+    /// Numbers or lists, and the type that was written before them.
+    Literal(Value, Option<DType>),
 }
 
 impl Inputs {
-    /// Reads the inputs of a model whose [`first_readers`] are given.
-    pub(crate) fn for_model(
-        &self,
-        model: &Predictor,
-        readers: &[OperatorDef],
-    ) -> Result<NamedTensors> {
-        self.read(&[model.inputs(), model.optional_inputs()].concat(), readers)
-    }
-
-    /// Reads the inputs. Those without a name take the free ones among `names`, in order.
-    /// `readers` are the first operators to read each blob.
-    pub(crate) fn read(&self, names: &[String], readers: &[OperatorDef]) -> Result<NamedTensors> {
+    /// Reads the inputs. Those without a name take the model's free ones, in order.
+    pub(crate) fn read(&self, model: Option<&Loaded>) -> Result<NamedTensors> {
+        let predictor = model.map(|model| &model.predictor);
+        let names = predictor.map(|model| [model.inputs(), model.optional_inputs()].concat());
+        let names = &names.unwrap_or_default()[..];
         let mut pending = Vec::new();
         for argument in &self.inputs {
             pending.extend(read_argument(argument)?);
@@ -65,8 +61,16 @@ impl Inputs {
             let tensor = match input {
                 Pending::Tensor(tensor) => tensor,
                 Pending::Picture(file) => {
-                    let reader = readers.iter().find(|op| op.input.contains(&name));
-                    file.parse(|bytes| self.pictures.for_reader(reader).read(bytes))?
+                    let options = model.map(|model| model.picture_options(&self.pictures, &name));
+                    file.parse(|bytes| options.as_ref().unwrap_or(&self.pictures).read(bytes))?
+                }
+                Pending::Literal(value, written) => {
+                    let dtype = match model.and_then(|model| model.declared(&name)) {
+                        Some(&ValueType::Tensor(declared, _)) => declared,
+                        _ => DType::F32,
+                    };
+                    let tensor = from_json(&value, written.unwrap_or(dtype));
+                    tensor.with_context(|| format!("input `{name}`"))?
                 }
             };
             // A later one wins, so that one value of an archive can be replaced.
@@ -92,10 +96,10 @@ fn read_argument(argument: &str) -> Result<Vec<(Option<String>, Pending)>> {
     let (name, value) = split_name(argument);
     let name = name.map(str::to_owned);
     if !Path::new(value).exists()
-        && let Some(tensor) = literal(value)
+        && let Some(literal) = literal(value)
     {
-        let tensor = tensor.with_context(|| format!("--input {argument}"))?;
-        return Ok(vec![(name, Pending::Tensor(tensor))]);
+        let literal = literal.with_context(|| format!("--input {argument}"))?;
+        return Ok(vec![(name, literal)]);
     }
 
     let file = File::read(Path::new(value))?;
@@ -120,11 +124,11 @@ fn read_argument(argument: &str) -> Result<Vec<(Option<String>, Pending)>> {
 }
 
 /// Parses a JSON number or nested list, after an optional type. `None` if it is meant as a path.
-fn literal(text: &str) -> Option<Result<Tensor>> {
+fn literal(text: &str) -> Option<Result<Pending>> {
     let typed = text.split_once(':').and_then(|(name, rest)| Some((DType::from_name(name)?, rest)));
-    let (dtype, json) = typed.unwrap_or((DType::F32, text));
+    let (dtype, json) = typed.map_or((None, text), |(dtype, json)| (Some(dtype), json));
     let is_literal = typed.is_some() || json.starts_with('[') || json.parse::<f64>().is_ok();
-    is_literal.then(|| from_json(&serde_json::from_str(json)?, dtype))
+    is_literal.then(|| Ok(Pending::Literal(serde_json::from_str(json)?, dtype)))
 }
 
 fn from_json(value: &Value, dtype: DType) -> Result<Tensor> {
@@ -149,6 +153,7 @@ fn from_json(value: &Value, dtype: DType) -> Result<Tensor> {
     }
     match dtype {
         DType::F32 => collect(&shape, &level, |value| Some(value.as_f64()? as f32)),
+        DType::F16 => collect(&shape, &level, |value| value.as_f64().map(f16::from_f64)),
         DType::F64 => collect(&shape, &level, Value::as_f64),
         DType::I32 => collect(&shape, &level, |value| i32::try_from(value.as_i64()?).ok()),
         DType::I64 => collect(&shape, &level, Value::as_i64),

@@ -5,6 +5,7 @@ mod commands;
 mod demo;
 mod files;
 mod inputs;
+mod made_up;
 mod model;
 mod outputs;
 mod progress;
@@ -20,7 +21,7 @@ use clap::Parser;
 use doppio::net::Cancelled;
 use doppio::tensor::Device;
 
-/// Runs Caffe2's nets and plans.
+/// Runs ONNX models, and Caffe2's nets and plans.
 #[derive(Parser)]
 #[command(name = "doppio", version)]
 struct Cli {

@@ -4,12 +4,14 @@ use std::fmt::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use doppio::blob::Blob;
+use doppio::onnx::Map;
 use doppio::prelude::*;
 use doppio::tensor::{ByteString, with_dtype};
 use serde_json::{Value, json};
 
 use crate::files::image::ImageOptions;
-use crate::files::{self, TensorFormat};
+use crate::files::{self, NamedTensors, TensorFormat};
 use crate::inputs::split_name;
 
 #[derive(clap::Args)]
@@ -75,6 +77,41 @@ impl OutputFiles {
         }
         Ok(())
     }
+}
+
+/// The tensors in an output. A sequence's are `name.0`, `name.1` and so on, and a map's `name.keys`
+/// and `name.values`. Maps with the same keys, such as a batch's scores by class, give one row each.
+pub(crate) fn results_in(name: &str, output: &Blob) -> Result<NamedTensors> {
+    let parts = |name: &str, Map { keys, values }: Map| {
+        [(format!("{name}.keys"), keys), (format!("{name}.values"), values)]
+    };
+    let numbered = (0..).map(|index: usize| format!("{name}.{index}"));
+    Ok(if let Some(tensors) = output.downcast_ref::<Vec<Tensor>>() {
+        numbered.zip(tensors.iter().cloned()).collect()
+    } else if let Some(map) = output.downcast_ref::<Map>() {
+        parts(name, map.clone()).into()
+    } else if let Some(maps) = output.downcast_ref::<Vec<Map>>() {
+        match stacked(maps)? {
+            Some(table) => parts(name, table).into(),
+            None => numbered.zip(maps).flat_map(|(name, map)| parts(&name, map.clone())).collect(),
+        }
+    } else if output.is_empty() {
+        Vec::new()
+    } else {
+        vec![(name.to_owned(), output.tensor()?.to_device(Device::Cpu)?)]
+    })
+}
+
+/// The keys that all the maps have, with a row of values for each map.
+fn stacked(maps: &[Map]) -> Result<Option<Map>> {
+    let shares_keys = |first: &&Map| maps.iter().all(|map| map.keys == first.keys);
+    let Some(first) = maps.first().filter(shares_keys) else { return Ok(None) };
+    let width = first.keys.len();
+    let mut values = Tensor::zeros(first.values.dtype(), &[maps.len(), width])?;
+    for (row, map) in maps.iter().enumerate() {
+        values.copy_range(row * width, &map.values, 0, width)?;
+    }
+    Ok(Some(Map { keys: first.keys.clone(), values }))
 }
 
 /// `None` stands for a picture.

@@ -58,7 +58,7 @@ impl Codegen {
         // Only now, since the program is built from the bindings.
         let build = Build::run(shell)?;
         let program = &build.program;
-        for subject in ["operators", "functions"] {
+        for subject in ["operators", "functions", "onnx"] {
             let page = cmd!(shell, "{program} reference {subject}").read()?;
             let path = format!("docs/reference/{subject}.md");
             self.update(shell, &path, &format!("<!-- {NOTICE} -->\n\n{page}\n"))?;

@@ -8,10 +8,10 @@ use doppio::graph::Graph as Picture;
 use doppio_file::write_atomically;
 
 use crate::files::{self, NetOrPlan};
-use crate::model::{FileAccess, ModelFiles};
+use crate::model::{FileAccess, ModelFiles, options};
 use crate::{Global, terminal};
 
-/// Draw a net or a plan
+/// Draw a model or a plan
 #[derive(clap::Args)]
 pub(crate) struct Graph {
     #[command(flatten)]
@@ -45,13 +45,7 @@ impl Graph {
                 bail!("a graph is written as .svg or .dot; for another name, give --format")
             }
         };
-        let picture = match self.model.definition()?.net_or_plan()? {
-            NetOrPlan::Net(net) if self.optimized => Picture::of_net(
-                self.access.predictor(self.model.init_net()?, net, true, global)?.net(),
-            ),
-            NetOrPlan::Net(net) => Picture::of_net(&net),
-            NetOrPlan::Plan(plan) => Picture::of_plan(&plan),
-        };
+        let picture = self.picture(global)?;
         let text = match format {
             Format::Svg => picture.to_svg()?,
             Format::Dot => picture.to_dot(),
@@ -60,5 +54,21 @@ impl Graph {
             Some(path) => write_atomically(path, |file| Ok(file.write_all(text.as_bytes())?)),
             None => terminal::print_bytes(text.as_bytes()),
         }
+    }
+
+    fn picture(&self, global: &Global) -> Result<Picture> {
+        Ok(match self.model.onnx()? {
+            Some(model) if self.optimized => {
+                Picture::of_net(model.into_predictor_with(&options(true, global))?.net())
+            }
+            Some(model) => Picture::of_net(&model.outline()),
+            None => match self.model.definition()?.net_or_plan()? {
+                NetOrPlan::Net(net) if self.optimized => Picture::of_net(
+                    self.access.predictor(self.model.init_net()?, net, true, global)?.net(),
+                ),
+                NetOrPlan::Net(net) => Picture::of_net(&net),
+                NetOrPlan::Plan(plan) => Picture::of_plan(&plan),
+            },
+        })
     }
 }

@@ -118,7 +118,7 @@ impl PlanRunner {
         if let Some(device) = global.device {
             plan.network.iter_mut().for_each(|net| retarget(net, device));
         }
-        for (name, tensor) in inputs.read(&[], &[])? {
+        for (name, tensor) in inputs.read(None)? {
             cx.workspace().feed(&name, tensor.to_device(global.device.unwrap_or_default())?);
         }
 

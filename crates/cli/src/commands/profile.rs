@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 
 use super::plan::PlanRunner;
 use crate::files::NetOrPlan;
-use crate::inputs::{Inputs, first_readers};
-use crate::model::{FileAccess, ModelFiles};
+use crate::inputs::Inputs;
+use crate::made_up::MadeUpInputs;
+use crate::model::{FileAccess, Loaded, ModelFiles};
 use crate::{Global, terminal};
 
 /// Show where a model or a plan spends its time
@@ -42,22 +43,14 @@ pub(crate) struct Profile {
     access: FileAccess,
     #[command(flatten)]
     inputs: Inputs,
+    #[command(flatten)]
+    made_up: MadeUpInputs,
 }
 
 impl Profile {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         let profiler = Arc::new(Profiler::new());
-        let definition = self.model.definition()?.net_or_plan()?;
-        let (runs, wall_time) = match definition {
-            NetOrPlan::Net(net) => (self.runs, self.run_model(net, &profiler, global)?),
-            NetOrPlan::Plan(plan) => {
-                let cx = RunContext::new(&self.access.workspace()).with_observer(profiler.clone());
-                if let Some(init) = self.model.init_net()? {
-                    cx.workspace().run_net_once(&init)?;
-                }
-                (1, self.runner.run(plan, &self.inputs, &cx, global)?)
-            }
-        };
+        let (runs, wall_time) = self.measure(&profiler, global)?;
         if let Some(path) = &self.trace {
             write_atomically(path, |file| Ok(profiler.write_trace(file)?))?;
         }
@@ -75,18 +68,39 @@ impl Profile {
         ))
     }
 
-    /// Returns the time of all counted runs.
-    fn run_model(
+    /// Returns the number of counted runs, and the time of them all.
+    fn measure(&self, profiler: &Arc<Profiler>, global: &Global) -> Result<(u64, Duration)> {
+        let optimize = !self.no_optimize;
+        let model = match self.model.onnx()? {
+            Some(model) => Loaded::from_onnx(model, optimize, global)?,
+            None => match self.model.definition()?.net_or_plan()? {
+                NetOrPlan::Net(net) => {
+                    Loaded::from_net(net, &self.model, &self.access, optimize, global)?
+                }
+                NetOrPlan::Plan(plan) => return Ok((1, self.run_plan(plan, profiler, global)?)),
+            },
+        };
+        Ok((self.runs, self.run_model(&model, profiler)?))
+    }
+
+    fn run_plan(
         &self,
-        net: NetDef,
+        plan: PlanDef,
         profiler: &Arc<Profiler>,
         global: &Global,
     ) -> Result<Duration> {
-        let readers = first_readers(&net);
-        let predictor =
-            self.access.predictor(self.model.init_net()?, net, !self.no_optimize, global)?;
-        let inputs = self.inputs.for_model(&predictor, &readers)?;
-        let mut session = predictor.session()?;
+        let cx = RunContext::new(&self.access.workspace()).with_observer(profiler.clone());
+        if let Some(init) = self.model.init_net()? {
+            cx.workspace().run_net_once(&init)?;
+        }
+        self.runner.run(plan, &self.inputs, &cx, global)
+    }
+
+    fn run_model(&self, model: &Loaded, profiler: &Arc<Profiler>) -> Result<Duration> {
+        let mut inputs = self.inputs.read(Some(model))?;
+        let required = model.ports.get(..model.predictor.inputs().len());
+        self.made_up.complete(&mut inputs, required.unwrap_or_default())?;
+        let mut session = model.predictor.session()?;
         let mut run = |profiler: Arc<Profiler>| {
             inputs.iter().try_for_each(|(name, tensor)| session.feed(name, tensor))?;
             let start = Instant::now();

@@ -1,8 +1,9 @@
 //! `doppio reference`, which also makes the pages under docs/reference.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use doppio::function::{FunctionSchema, functions};
 use doppio::net::{OperatorSchema, find_operator, operators};
 use doppio::tensor::Arity;
@@ -24,6 +25,8 @@ pub(crate) struct Reference {
 enum Subject {
     Operators,
     Functions,
+    /// The names of the ONNX operators, by domain
+    Onnx,
 }
 
 struct Entry {
@@ -39,6 +42,7 @@ struct Entry {
 impl Reference {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         let (title, setting, mut entries): (_, _, Vec<_>) = match self.subject {
+            Subject::Onnx => return self.list_onnx(global),
             Subject::Operators => {
                 self.names.iter().try_for_each(|name| find_operator(name).map(drop))?;
                 (
@@ -76,6 +80,28 @@ impl Reference {
         }
         entries.iter().try_for_each(|entry| entry.write(&mut text, setting))?;
         terminal::print(text.trim_end().to_owned() + "\n")
+    }
+
+    fn list_onnx(&self, global: &Global) -> Result<()> {
+        for name in &self.names {
+            let is_known = doppio::onnx::operators().any(|(_, known)| known == name);
+            ensure!(is_known, "there is no ONNX operator `{name}`");
+        }
+        let mut domains = BTreeMap::<_, Vec<_>>::new();
+        for (domain, name) in doppio::onnx::operators() {
+            if self.names.is_empty() || self.names.iter().any(|wanted| wanted == name) {
+                let domain = if domain.is_empty() { "ai.onnx" } else { domain };
+                domains.entry(domain).or_default().push(name);
+            }
+        }
+        if global.json {
+            return terminal::print_json(&json!(domains));
+        }
+        let mut text = "# ONNX operators\n".to_owned();
+        for (domain, names) in domains {
+            writeln!(text, "\n## {domain}\n\nThere are {}:\n\n{}", names.len(), names.join(",\n"))?;
+        }
+        terminal::print(text)
     }
 }
 

@@ -9,8 +9,8 @@ use doppio::prelude::*;
 use serde_json::{Value, json};
 
 use crate::files::{File, NamedTensors, labels};
-use crate::inputs::{Inputs, first_readers};
-use crate::model::{FileAccess, ModelFiles};
+use crate::inputs::Inputs;
+use crate::model::{FileAccess, Loaded, ModelFiles};
 use crate::outputs::{self, OutputFiles};
 use crate::{Global, terminal};
 
@@ -44,30 +44,41 @@ impl Run {
         self.outputs.check(None)?;
         let labels = self.labels.as_deref().map(|path| File::read(path)?.parse(labels::parse));
         let labels = labels.transpose()?;
-        let net = self.model.definition()?.net()?;
-        let readers = first_readers(&net);
-        let predictor =
-            self.access.predictor(self.model.init_net()?, net, !self.no_optimize, global)?;
-        self.outputs.check(Some(predictor.outputs()))?;
+        let model = self.load(global)?;
+        let predictor = &model.predictor;
+        self.outputs.check(model.gives_tensors.then(|| predictor.outputs()))?;
 
         let mut session = predictor.session()?;
-        for (name, tensor) in self.inputs.for_model(&predictor, &readers)? {
+        for (name, tensor) in self.inputs.read(Some(&model))? {
             session.feed(&name, &tensor)?;
         }
         session.run()?;
         let mut results = NamedTensors::new();
         let mut seen = HashSet::new();
-        for (name, tensor) in predictor.outputs().iter().zip(session.outputs()?) {
+        for (name, output) in predictor.outputs().iter().zip(session.output_blobs()) {
             // A net may declare an output twice.
             if seen.insert(name) {
-                results.push((name.clone(), tensor));
+                let parts = outputs::results_in(name, &output.read());
+                results.extend(parts.with_context(|| format!("output `{name}`"))?);
             }
         }
 
-        self.outputs.write(&results, &self.inputs.pictures.for_reader(readers.first()))?;
+        let pictures = match model.ports.first() {
+            Some(port) => self.inputs.pictures.for_declared(&port.value_type),
+            None => self.inputs.pictures.for_reader(model.readers.first()),
+        };
+        self.outputs.write(&results, &pictures)?;
         let classes = labels
             .map(|labels| rank(&results, labels.len(), self.top).map(|ranking| (labels, ranking)));
         self.print(&results, classes.transpose()?, global)
+    }
+
+    fn load(&self, global: &Global) -> Result<Loaded> {
+        if let Some(model) = self.model.onnx()? {
+            return Loaded::from_onnx(model, !self.no_optimize, global);
+        }
+        let net = self.model.definition()?.net()?;
+        Loaded::from_net(net, &self.model, &self.access, !self.no_optimize, global)
     }
 
     fn print(

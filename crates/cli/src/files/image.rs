@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
+use doppio::onnx::{Size, ValueType};
 use doppio::prelude::*;
 use doppio_file::write_atomically;
 use image::imageops::FilterType;
@@ -20,10 +21,10 @@ pub(crate) struct ImageOptions {
     /// Reach --size by cutting off the edges, and not by stretching
     #[arg(long, requires = "size")]
     crop: bool,
-    /// The order of the channels [default: bgr]
+    /// The order of the channels [default: rgb for an ONNX model, and otherwise bgr]
     #[arg(long)]
     channels: Option<Channels>,
-    /// The order of the axes [default: that of the operator that reads the picture]
+    /// The order of the axes [default: that of the model's input]
     #[arg(long)]
     layout: Option<Layout>,
     /// The type of the elements [default: float32]
@@ -122,6 +123,34 @@ impl ImageOptions {
         if takes_packed_bytes || reader.r#type() == "NHWC2NCHW" || order == Some(b"NHWC") {
             options.layout.get_or_insert(Layout::Nhwc);
         }
+        options
+    }
+
+    /// Fills in what was not asked for from the type of an ONNX model's input.
+    pub(crate) fn for_declared(&self, declared: &ValueType) -> Self {
+        let mut options = self.clone();
+        let (dtype, sizes) = match declared {
+            ValueType::Tensor(dtype, Some(sizes)) => (*dtype, &sizes[..]),
+            _ => (DType::F32, &[][..]),
+        };
+        if dtype == DType::U8 {
+            options.pixels.get_or_insert(Pixels::Uint8);
+        }
+        let channels = |size: &Size| Channels::Rgb.with_count(size.fixed()?);
+        if let [_, first, second, last] = sizes {
+            let is_last = channels(first).is_none() && channels(last).is_some();
+            let likely = if is_last { Layout::Nhwc } else { Layout::Nchw };
+            let [count, height, width] = match options.layout.get_or_insert(likely) {
+                Layout::Nchw => [first, second, last],
+                Layout::Nhwc => [last, first, second],
+            };
+            let side = |size: &Size| {
+                u32::try_from(size.fixed()?).ok().filter(|side| (1..=MAX_SIDE).contains(side))
+            };
+            options.size = options.size.or(side(width).zip(side(height)));
+            options.channels = options.channels.or(channels(count));
+        }
+        options.channels.get_or_insert(Channels::Rgb);
         options
     }
 

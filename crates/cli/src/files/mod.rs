@@ -154,13 +154,28 @@ pub(crate) fn is_sorted_database(path: &Path) -> bool {
 
 /// The model at `path`, if that is a database that `predictor_exporter` saved.
 pub(crate) fn stored_model(path: &Path) -> Result<Option<StoredModel>> {
-    let mut start = Vec::new();
-    // Reading a pipe would take its contents.
-    if path.is_file() {
-        fs::File::open(path)?.take(16).read_to_end(&mut start)?;
-    }
-    let is_database = is_sorted_database(path) || kind_of(&start) == Kind::Checkpoint;
+    let is_database = is_sorted_database(path) || kind_of(&start_of(path)?) == Kind::Checkpoint;
     if is_database { StoredModel::find(path) } else { Ok(None) }
+}
+
+/// Whether `path` is meant as an ONNX model. That starts with a number, its version, where a net or
+/// a plan starts with text. The extension counts too, so that a damaged one gets a fitting error.
+pub(crate) fn is_onnx(path: &Path) -> Result<bool> {
+    const NUMBER_IN_FIRST_FIELD: u8 = 8;
+    let start = start_of(path)?;
+    let has_version = start.first() == Some(&NUMBER_IN_FIRST_FIELD);
+    let is_named = matches!(extension(path).as_str(), "onnx" | "ort");
+    Ok(is_named || (has_version && kind_of(&start) == Kind::Other))
+}
+
+/// Enough of a file to tell its kind. It is empty for a pipe, whose contents reading would take.
+fn start_of(path: &Path) -> Result<Vec<u8>> {
+    let mut start = Vec::new();
+    if path.is_file() {
+        let read = fs::File::open(path).and_then(|file| file.take(16).read_to_end(&mut start));
+        read.with_context(|| cannot_read(path))?;
+    }
+    Ok(start)
 }
 
 fn cannot_read(path: &Path) -> String {

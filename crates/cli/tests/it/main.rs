@@ -7,6 +7,7 @@ mod inspect;
 mod limits;
 #[cfg(feature = "mpi")]
 mod mpi;
+mod onnx;
 mod pictures;
 mod plan;
 #[cfg(unix)]
@@ -29,7 +30,7 @@ impl Folder {
     fn new() -> Self {
         let folder = Self(tempfile::tempdir().unwrap());
         let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/examples");
-        for name in ["xor.pbtxt", "xor_init.pbtxt", "sum_plan.pbtxt"] {
+        for name in ["xor.onnx", "xor.pbtxt", "xor_init.pbtxt", "sum_plan.pbtxt"] {
             fs::copy(examples.join(name), folder.path(name)).unwrap();
         }
         folder

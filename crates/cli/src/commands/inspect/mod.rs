@@ -1,5 +1,7 @@
 //! `doppio inspect`
 
+mod onnx;
+
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::PathBuf;
@@ -37,6 +39,9 @@ impl Inspect {
         if scripts::is_python(self.model.path()?) {
             return Err(scripts::inspect(&self.python, self.model.path()?, global));
         }
+        if let Some(model) = self.model.onnx()? {
+            return self.print_onnx(model, global);
+        }
         let file = self.model.definition()?;
         if !matches!(file.kind(), Kind::Other | Kind::Image) && file.stored_model()?.is_none() {
             return print_tensors(&file.named_tensors()?, global);
@@ -63,7 +68,6 @@ impl Inspect {
 
         if global.json {
             let parameter = |p: &Parameter| json!({"name": p.name, "shape": p.shape});
-            let op = |op: &OperatorDef| json!({"type": op.r#type(), "inputs": op.input, "outputs": op.output});
             terminal::print_json(&json!({
                 "name": name,
                 "inputs": summary.inputs,
@@ -73,7 +77,7 @@ impl Inspect {
                 "parameters": summary.parameters.iter().map(parameter).collect::<Value>(),
                 "operators": summary.operators,
                 "missing_operators": summary.missing_operators,
-                "optimized_operators": optimized.map(|ops| ops.iter().map(op).collect::<Value>()),
+                "optimized_operators": optimized.map(|ops| optimized_to_json(ops)),
             }))?;
             return Ok(summary.missing_operators);
         }
@@ -100,20 +104,25 @@ impl Inspect {
         }
         write_operators(&mut text, &summary.operators, &summary.missing_operators)?;
         if let Some(ops) = optimized {
-            field(&mut text, "optimized", &ops.len().to_string())?;
-            for op in ops {
-                writeln!(
-                    text,
-                    "  {} = {}({})",
-                    op.output.join(", "),
-                    op.r#type(),
-                    op.input.join(", ")
-                )?;
-            }
+            write_optimized(&mut text, ops)?;
         }
         terminal::print(text)?;
         Ok(summary.missing_operators)
     }
+}
+
+fn optimized_to_json(ops: &[OperatorDef]) -> Value {
+    let op =
+        |op: &OperatorDef| json!({"type": op.r#type(), "inputs": op.input, "outputs": op.output});
+    ops.iter().map(op).collect()
+}
+
+fn write_optimized(text: &mut String, ops: &[OperatorDef]) -> std::fmt::Result {
+    field(text, "optimized", &ops.len().to_string())?;
+    for op in ops {
+        writeln!(text, "  {} = {}({})", op.output.join(", "), op.r#type(), op.input.join(", "))?;
+    }
+    Ok(())
 }
 
 fn field(text: &mut String, name: &str, value: &str) -> std::fmt::Result {
