@@ -1,7 +1,7 @@
 //! What each fuzz target does with its input: parse it, and check that what loads can be written
 //! and read again.
 //!
-//! The program's readers are compiled from their sources, so that no operator or kernel has to be built.
+//! The program's readers are compiled from their sources, so that no back end has to be built.
 
 extern crate self as doppio;
 
@@ -11,6 +11,8 @@ pub mod seeds;
 use std::io::Cursor;
 use std::sync::LazyLock;
 
+use doppio_onnx_import::{Initializers, ModelDef};
+use doppio_onnx_ops as _;
 use doppio_proto::{BlobProto, Definition, NetDef, PlanDef, TensorProto, TensorProtos};
 use doppio_storage::{DbCursor, DbType, DbWriter, Record};
 use doppio_tensor as tensor;
@@ -109,4 +111,19 @@ pub fn idx(bytes: &[u8]) {
     }
     check::<1>(bytes);
     check::<3>(bytes);
+}
+
+pub fn onnx_read(bytes: &[u8]) {
+    let Ok(model) = ModelDef::from_bytes(bytes, None) else { return };
+    assert!(model.operator_counts().values().sum::<usize>() >= model.graph.nodes.len());
+    _ = model.check_operators();
+}
+
+pub fn onnx_import(bytes: &[u8]) {
+    let Ok(model) = ModelDef::from_bytes(bytes, None) else { return };
+    for initializers in [Initializers::Fixed, Initializers::Overridable] {
+        if let Ok(graph) = model.import(initializers) {
+            graph.check().unwrap();
+        }
+    }
 }

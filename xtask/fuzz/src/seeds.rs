@@ -13,6 +13,8 @@ use doppio_tensor::{DType, Tensor};
 
 use crate::files;
 
+const XOR_ONNX: &[u8] = include_bytes!("../../../docs/examples/xor.onnx");
+
 /// Fills one folder in `corpus` for each target.
 pub fn write(corpus: &Path) -> Result<()> {
     let tensors = DType::ALL.iter().map(|&dtype| Tensor::zeros(dtype, &[2, 3]));
@@ -26,6 +28,8 @@ pub fn write(corpus: &Path) -> Result<()> {
         ("lmdb", databases(DbType::Lmdb, &stored)?),
         ("npy", tensors.iter().flat_map(arrays).collect()),
         ("npz", archives(&tensors[1])?),
+        ("onnx_read", vec![XOR_ONNX.to_vec()]),
+        ("onnx_import", vec![XOR_ONNX.to_vec()]),
         ("idx", vec![idx(&[2]), idx(&[2, 3, 1])]),
     ];
     for (target, files) in seeds {
