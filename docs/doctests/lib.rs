@@ -11,6 +11,7 @@ pages! {
     Readme: "README.md",
     Checkpoints: "docs/checkpoints.md",
     Extending: "docs/extending.md",
+    Onnx: "docs/onnx.md",
     Predictor: "docs/predictor.md",
     QueuesAndPlans: "docs/queues-and-plans.md",
     Training: "docs/training.md",
