@@ -16,6 +16,7 @@
 #![forbid(unsafe_code)]
 
 mod arguments;
+mod attention;
 mod convolution;
 mod detection;
 mod elementwise;

@@ -211,6 +211,21 @@ impl<'a> Node<'a> {
         &self.builder.graph[value].fact
     }
 
+    /// `float32` for a value of 16-bit floats, and otherwise the value itself.
+    ///
+    /// With [`narrow`](Self::narrow), it is `widens_halves` for an operator whose outputs differ in type.
+    pub fn widen(&mut self, value: Value) -> Result<Value> {
+        self.builder.widen(self.label, value)
+    }
+
+    /// Like [`cast`](Self::cast), but an operator that widens the result gets the original.
+    pub fn narrow(&mut self, value: Value, dtype: DType) -> Result<Value> {
+        match (self.dtype(value)?, dtype) {
+            (DType::F32, DType::F16 | DType::BF16) => self.builder.narrow(self.label, value, dtype),
+            _ => self.cast(value, dtype),
+        }
+    }
+
     /// Adds a constant vector of 64-bit integers.
     pub fn integers(&mut self, integers: &[i64]) -> Result<Value> {
         Ok(self.constant(Tensor::from_slice(&[integers.len()], integers)?))

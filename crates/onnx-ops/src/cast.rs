@@ -3,12 +3,14 @@
 use crate::prelude::*;
 use crate::support::minifloat::PowerRounding;
 use crate::support::numbers::{
-    Narrowing, floats, integers, is_integer, resized, store_integers, store_narrowed,
+    Narrowing, bit_width, bytes, bytes_mut, floats, integers, is_integer, resized, store_integers,
+    store_narrowed,
 };
 
 register_operator! {
     Cast = |node| cast(node, node.attr("to")?), since: 6;
     CastLike = |node| cast(node, node.dtype(node.input(1)?)?), inputs: 2;
+    BitCast = |node| node.apply(BitCast { to: node.attr("to")? });
 }
 
 fn cast(node: &mut Node, to: DType) -> Result<Value> {
@@ -57,6 +59,31 @@ impl Routine for Convert {
             (from, to) if is_integer(from) && is_integer(to) => store_integers(&integers(x)?, y),
             _ => store_narrowed(&floats(x)?, self.rules, y),
         }
+    }
+}
+
+/// `x → y`: the same bits, as another type of the same width.
+#[derive(Debug)]
+struct BitCast {
+    to: DType,
+}
+
+impl Routine for BitCast {
+    fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
+        vec![inputs[0].retyped(self.to)]
+    }
+
+    fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {
+        let x = inputs.tensor(0)?;
+        let source = bytes(x)?;
+        let from = x.dtype();
+        ensure!(bit_width(from) == bit_width(self.to), "{from} and {} differ in width", self.to);
+        let target = bytes_mut(resized(&mut outputs[0], self.to, x.shape())?)?;
+        target.copy_from_slice(source);
+        if self.to == DType::Bool {
+            target.iter_mut().for_each(|flag| *flag = (*flag).min(1));
+        }
+        Ok(())
     }
 }
 

@@ -10,23 +10,32 @@
 
 mod activation;
 mod arithmetic;
+mod bitwise;
 mod cast;
+mod comparison;
 mod constant;
 mod control;
+mod cumulative;
 mod geometry;
+mod linear;
 mod ml;
 mod movement;
+mod normalization;
 mod optimizers;
 mod optional;
 #[cfg(feature = "images")]
 mod picture;
 mod random;
+mod reduction;
 mod search;
+mod select;
 mod sequence;
 mod shape;
 mod signal;
+mod softmax;
 mod support;
 mod text;
+mod unary;
 mod view;
 
 pub use random::set_seed;
@@ -41,4 +50,6 @@ mod prelude {
     pub(crate) use doppio_onnx_import::{Node, Value, register_operator};
     pub(crate) use doppio_symbolic::{Dim, Fact};
     pub(crate) use doppio_tensor::{ByteString, DType, Shape, Tensor, resolve_axis};
+
+    pub(crate) use crate::support::checks::Checks as _;
 }

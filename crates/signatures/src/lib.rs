@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "the registrations document the functions")]
 
+pub mod attention;
 pub mod convolution;
 pub mod detection;
 pub mod elementwise;

@@ -62,6 +62,17 @@ impl Dim {
         self.is_known() && self == other
     }
 
+    /// Whether it is surely at least 0, as a sum of products of sizes is.
+    pub fn is_non_negative(&self) -> bool {
+        let is_size = |factor: &Factor| match factor {
+            Factor::Symbol(_) => true,
+            Factor::Quotient { dividend, .. } => dividend.is_non_negative(),
+        };
+        self.0.as_deref().is_some_and(|terms| {
+            terms.iter().all(|(factors, &scale)| scale > 0 && factors.iter().all(is_size))
+        })
+    }
+
     /// Its value for these sizes of the symbols, unless one is missing or the result overflows.
     pub fn evaluate(&self, size_of: &impl Fn(Symbol) -> Option<i64>) -> Option<i64> {
         let value_of = |factor: &Factor| match factor {

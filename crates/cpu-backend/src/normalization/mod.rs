@@ -7,6 +7,7 @@ mod cases;
 mod group;
 mod layer;
 mod response;
+mod rms;
 mod rows;
 
 use doppio_kernels::normalization::Channels;

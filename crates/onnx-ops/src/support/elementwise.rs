@@ -3,12 +3,17 @@
 use std::fmt;
 
 use doppio_function_registry::BufferArg;
+use doppio_kernels::elementwise::Operand;
+use doppio_kernels::threads::{min_task_rows, parallel_chunks};
 use doppio_signatures::elementwise::{Broadcast, Layout};
 
 use super::numbers::{
     collect, floats, integers, is_integer, resized, store_floats, store_integers,
 };
 use crate::prelude::*;
+
+/// The types that the functions of arithmetic take.
+pub(crate) const TUNED: &[DType] = &[DType::F32, DType::F64, DType::I32, DType::I64];
 
 /// `x → y` of one type, computed in `f64`.
 pub(crate) struct Pointwise {
@@ -45,6 +50,11 @@ impl Routine for Pointwise {
 
     fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {
         let x = inputs.tensor(0)?;
+        if let Ok(values) = x.data::<f32>() {
+            let results = outputs[0].tensor_mut().resized::<f32>(x.shape())?.iter_mut();
+            results.zip(values).for_each(|(y, &x)| *y = (self.formula)(x.into()) as f32);
+            return Ok(());
+        }
         let mut values = floats(x)?;
         values.iter_mut().for_each(|value| *value = (self.formula)(*value));
         store_floats(&values, resized(&mut outputs[0], x.dtype(), x.shape())?)
@@ -72,6 +82,23 @@ pub(crate) struct Pairwise {
     pub(crate) output: Option<DType>,
 }
 
+impl Pairwise {
+    /// Imports a node as `function` for these types, and otherwise as this.
+    pub(crate) fn or_function(
+        self,
+        node: &mut Node,
+        function: &str,
+        dtypes: &[DType],
+    ) -> Result<Value> {
+        let inputs = node.inputs()?;
+        if dtypes.contains(&node.dtype(inputs[0])?) {
+            node.call(function, FuncConfig::new(), &inputs)
+        } else {
+            Ok(node.run(self, &inputs))
+        }
+    }
+}
+
 impl Routine for Pairwise {
     fn name(&self) -> &'static str {
         self.name
@@ -97,6 +124,52 @@ impl Routine for Pairwise {
 
     fn properties(&self) -> Properties {
         Properties { elementwise: true, ..Properties::default() }
+    }
+}
+
+/// A [`Pairwise`] that is common enough to have a kernel for `float32`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Vectorized {
+    pub(crate) formula: Pairwise,
+    pub(crate) kernel: fn(&[Operand; 2], &mut [f32]),
+    /// What it makes of the elements of shapes.
+    pub(crate) sizes: fn(&Dim, &Dim) -> Dim,
+}
+
+impl Routine for Vectorized {
+    fn name(&self) -> &'static str {
+        self.formula.name
+    }
+
+    fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
+        let [a, b] = [inputs[0], inputs[1]];
+        vec![Broadcast::NumPy.follow([a, b], broadcast_fact(a, b), self.sizes)]
+    }
+
+    fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {
+        let a = inputs.tensor(0)?;
+        let b = inputs.tensor(1)?;
+        if a.dtype() != DType::F32 || b.dtype() != DType::F32 {
+            return self.formula.run(inputs, outputs);
+        }
+        let layout = broadcast(a, b)?;
+        let values = [a.data::<f32>()?, b.data()?];
+        let operand = |side: usize, at: usize| match layout.repeats_in_run(side) {
+            true => Operand::Scalar(values[side][at]),
+            false => Operand::Slice(&values[side][at..]),
+        };
+        let y = outputs[0].tensor_mut().resized(&layout.shape)?;
+        parallel_chunks(y, 1, min_task_rows(1), |first, y| {
+            layout.for_each_run(first..first + y.len(), |run, [a, b]| {
+                let results = &mut y[run.start - first..run.end - first];
+                (self.kernel)(&[operand(0, a), operand(1, b)], results);
+            });
+        });
+        Ok(())
+    }
+
+    fn properties(&self) -> Properties {
+        self.formula.properties()
     }
 }
 

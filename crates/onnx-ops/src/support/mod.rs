@@ -1,9 +1,12 @@
 //! What several families share.
 
 pub(crate) mod axes;
+pub(crate) mod checks;
 pub(crate) mod choice;
 pub(crate) mod elementwise;
+pub(crate) mod lanes;
 pub(crate) mod minifloat;
 pub(crate) mod numbers;
+pub(crate) mod ring;
 pub(crate) mod strings;
 pub(crate) mod vocabulary;

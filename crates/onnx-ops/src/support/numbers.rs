@@ -37,6 +37,16 @@ fn packed_bits(dtype: DType) -> Option<u32> {
     }
 }
 
+/// The bits that one element takes in a file.
+pub(crate) fn bit_width(dtype: DType) -> usize {
+    match dtype {
+        DType::I2 | DType::U2 => 2,
+        DType::I4 | DType::U4 | DType::F4E2M1 => 4,
+        DType::F6E2M3 | DType::F6E3M2 => 6,
+        _ => 8 * dtype.size(),
+    }
+}
+
 /// The elements of a tensor of integers or flags.
 pub(crate) fn integers(x: &Tensor) -> Result<Vec<i128>> {
     if let Some(bits) = packed_bits(x.dtype()) {

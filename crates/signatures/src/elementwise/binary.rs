@@ -3,7 +3,7 @@
 use anyhow::Result;
 use doppio_function_registry::__private::Properties;
 use doppio_function_registry::{BufferArg, FuncConfig, OutputSpecs, Signature, register_signature};
-use doppio_symbolic::Fact;
+use doppio_symbolic::{Dim, Fact};
 use doppio_tensor::DType;
 
 use super::{Broadcast, FLOAT, FLOATS, NUMBERS, keys};
@@ -169,9 +169,21 @@ impl Signature for Binary {
     }
 
     fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
-        Some(
-            self.broadcast.fact(inputs[0], inputs[1])?.retyped(inputs[0].dtype.or(inputs[1].dtype)),
-        )
+        let [a, b] = [inputs[0], inputs[1]];
+        let result = self.broadcast.fact(a, b).unwrap_or_default().retyped(a.dtype.or(b.dtype));
+        let formula: fn(&Dim, &Dim) -> Dim = match self.op {
+            // A narrower integer may wrap, which a formula does not.
+            _ if result.dtype != Some(DType::I64) => return Some(result),
+            BinaryOp::Add => |a, b| a + b,
+            BinaryOp::Sub => |a, b| a - b,
+            BinaryOp::Mul => |a, b| a * b,
+            BinaryOp::Div => |a, b| match b.number() {
+                Some(divisor) if a.is_non_negative() => a.floor_div(divisor),
+                _ => a.exact_div(b),
+            },
+            _ => return Some(result),
+        };
+        Some(self.broadcast.follow([a, b], result, formula))
     }
 
     fn properties(&self) -> Properties {
@@ -229,7 +241,25 @@ impl Signature for Compare {
     }
 
     fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
-        Some(self.broadcast.fact(inputs[0], inputs[1]).unwrap_or_default().retyped(DType::Bool))
+        let [a, b] = [inputs[0], inputs[1]];
+        let flags = self.broadcast.fact(a, b).unwrap_or_default().retyped(DType::Bool);
+        // Exporters look for the -1 in a shape this way.
+        Some(match self.comparison {
+            Comparison::Equal => self.broadcast.follow([a, b], flags, equality),
+            _ => flags,
+        })
+    }
+}
+
+/// 1 if the two are equal in every run, and 0 if in none.
+fn equality(a: &Dim, b: &Dim) -> Dim {
+    let exceeds = |a: &Dim, b: &Dim| (&(a - b) - &Dim::from(1i64)).is_non_negative();
+    if a.surely_equals(b) {
+        1i64.into()
+    } else if exceeds(a, b) || exceeds(b, a) {
+        0i64.into()
+    } else {
+        Dim::UNKNOWN
     }
 }
 

@@ -97,6 +97,23 @@ impl Broadcast {
         Some(Fact::new(None, dims))
     }
 
+    /// Gives `result` the formula's value for each pair of elements, if those of `a` and `b` are
+    /// followed.
+    pub fn follow(self, [a, b]: [&Fact; 2], result: Fact, formula: fn(&Dim, &Dim) -> Dim) -> Fact {
+        match (self, a.elements.as_deref(), b.elements.as_deref()) {
+            (Self::NumPy, Some([a]), Some(b)) => {
+                result.with_elements(b.iter().map(|b| formula(a, b)))
+            }
+            (Self::NumPy, Some(a), Some([b])) => {
+                result.with_elements(a.iter().map(|a| formula(a, b)))
+            }
+            (Self::NumPy, Some(a), Some(b)) if a.len() == b.len() => {
+                result.with_elements(a.iter().zip(b).map(|(a, b)| formula(a, b)))
+            }
+            _ => result,
+        }
+    }
+
     /// Pairs the elements of `a` and `b`, or says why their shapes do not fit.
     pub fn layout(self, a: &ArgSpec, b: &ArgSpec) -> Result<Layout> {
         let rank = if self == Self::NumPy { a.rank().max(b.rank()) } else { a.rank() };

@@ -8,6 +8,7 @@ use doppio_symbolic::Fact;
 use doppio_tensor::{DType, Shape, element_count};
 
 use super::WeightForm;
+use crate::elementwise::Broadcast;
 use crate::floats::{as_matrix, expect_floats};
 
 register_signature! {
@@ -143,6 +144,8 @@ impl Batches {
 }
 
 impl BatchMatMul {
+    /// NumPy's `matmul`, except that two vectors give a vector of one element.
+    pub const NUMPY: Self = Self { transposed: [false; 2], broadcast: true };
     pub const KEYS: [(&str, &str); 3] = [
         TRANS_A,
         TRANS_B,
@@ -209,5 +212,23 @@ impl Signature for BatchMatMul {
         self.batches(inputs).map_or(0, |Batches { product, shape, .. }| {
             product.flops().saturating_mul(shape.iter().product::<usize>() as u64)
         })
+    }
+
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
+        // An operand's stack, and the side of its matrices that the result keeps.
+        let split = |operand: usize| match inputs[operand].ranked()? {
+            [] => None,
+            [_] => Some((Fact::new(None, Shape::new()), None)),
+            [stack @ .., rows, columns] => {
+                let kept = if self.transposed[operand] == (operand == 1) { rows } else { columns };
+                Some((Fact::new(None, stack.iter().cloned()), Some(kept.clone())))
+            }
+        };
+        let Some(((stack_a, rows), (stack_b, columns))) = split(0).zip(split(1)) else {
+            return Some(Fact::of_type(DType::F32));
+        };
+        let columns = columns.or_else(|| rows.is_none().then(|| 1i64.into()));
+        let stack = Broadcast::NumPy.fact(&stack_a, &stack_b)?;
+        Some(Fact::new(DType::F32, stack.ranked()?.iter().cloned().chain(rows).chain(columns)))
     }
 }

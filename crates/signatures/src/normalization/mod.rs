@@ -6,6 +6,7 @@ mod group;
 mod layer;
 mod planes;
 mod response;
+mod rms;
 mod rows;
 
 pub use affine::{Affine, AffineGradient};
@@ -14,6 +15,7 @@ pub use group::{GroupNorm, GroupNormGradient};
 pub use layer::{LayerNorm, LayerNormGradient};
 pub use planes::{ChannelAxis, Planes};
 pub use response::{ResponseNorm, ResponseNormGradient};
+pub use rms::RmsNorm;
 pub use rows::{Normalize, NormalizeGradient, Softmax, SoftmaxGradient};
 
 use anyhow::{Result, ensure};

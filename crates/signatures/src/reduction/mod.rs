@@ -4,7 +4,8 @@ mod names;
 
 use anyhow::{Result, anyhow, ensure};
 use doppio_function_registry::{ArgSpec, BufferArg, OutputSpecs, Signature};
-use doppio_tensor::{DType, Shape};
+use doppio_symbolic::{Dim, Fact};
+use doppio_tensor::{DType, Shape, resolve_axis};
 use smallvec::{SmallVec, smallvec};
 
 use super::movement::{Axis, Strided};
@@ -187,6 +188,29 @@ impl Signature for Reduce {
     fn flops(&self, inputs: &[BufferArg], _: &OutputSpecs) -> u64 {
         inputs[0].len() as u64
     }
+
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
+        let Over::Axes { ref axes, keep } = self.over else { return None };
+        Some(reduced_fact(inputs[0], axes, keep))
+    }
+}
+
+/// What is left of `x` after reducing these axes, or all if there are none.
+pub fn reduced_fact(x: &Fact, axes: &[i64], keep: bool) -> Fact {
+    let dims = match x.ranked() {
+        _ if axes.is_empty() && !keep => &[],
+        Some(dims) => dims,
+        None => return Fact::of_type(x.dtype),
+    };
+    let is_reduced = |index: usize| {
+        axes.is_empty()
+            || axes.iter().any(|&axis| resolve_axis(axis, dims.len()).ok() == Some(index))
+    };
+    let left = dims.iter().enumerate().filter_map(|(index, dim)| match is_reduced(index) {
+        true => keep.then(|| Dim::from(1i64)),
+        false => Some(dim.clone()),
+    });
+    Fact::new(x.dtype, left)
 }
 
 impl Signature for ReduceGradient {

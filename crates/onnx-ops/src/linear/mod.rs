@@ -1,0 +1,6 @@
+//! Linear algebra.
+
+mod determinant;
+mod einsum;
+mod grouped;
+mod product;
