@@ -7,9 +7,9 @@ use anyhow::Result;
 use doppio_arity::Role::{self, Input, Output, OutputGrad};
 use doppio_function_registry::__private::Properties;
 use doppio_function_registry::{BufferArg, BufferMut, OutputSpecs, Signature, register_function};
-use doppio_kernels::threads::parallel_chunks;
 use doppio_symbolic::Fact;
 use doppio_tensor::{DType, Scalar};
+use doppio_threads::parallel_chunks;
 
 register_function!(Pointwise, Cpu, Pointwise::compute, in_place: true);
 register_function!(PointwiseGradient, Cpu, PointwiseGradient::compute);
