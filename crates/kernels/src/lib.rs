@@ -2,6 +2,7 @@
 //!
 //! The kernels build on three crates, which are re-exported so that a back end needs only this one.
 
+pub mod block_quantized;
 mod channels;
 pub mod conv;
 pub mod conv_backward;
