@@ -66,6 +66,11 @@ impl Axis {
     /// An axis that images of a lower rank lack.
     pub const UNIT: Self =
         Self { input: 1, output: 1, kernel: 1, stride: 1, dilation: 1, pads: [0; 2], skip: 0 };
+
+    /// The inputs from a window's first tap to its last.
+    pub fn span(self) -> usize {
+        (self.kernel - 1) * self.dilation + 1
+    }
 }
 
 /// The sizes of a convolution or a pooling.

@@ -6,7 +6,7 @@ use doppio_symbolic::{Dim, Fact};
 use doppio_tensor::DType;
 
 use super::sizes::{Sizes, find_pads};
-use super::{Axis, Geometry, Order};
+use super::{Axis, Geometry, Order, PadRule};
 
 /// A sliding window, before the shape of the images is known.
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +23,7 @@ pub struct Window {
     padding: Padding,
 }
 
-/// The values of `legacy_pad`.
+/// The values of `legacy_pad` and `pad_rule`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Padding {
     Explicit,
@@ -33,11 +33,12 @@ enum Padding {
     Caffe,
     /// The same, even if the last window then holds only padding.
     Blocks,
+    Rule(PadRule),
 }
 
 impl Window {
     /// The keys that [`new`](Self::new) reads for every operator.
-    pub const KEYS: [(&str, &str); 5] = [
+    pub const KEYS: [(&str, &str); 6] = [
         ("order", "`NCHW` (default) or `NHWC`, for images and filters alike."),
         ("kernel", "The window's size. Also `kernels` (a list), or `kernel_h` with `kernel_w`."),
         ("stride", "The step between windows, spelled like `kernel`. Default: 1."),
@@ -51,6 +52,7 @@ impl Window {
             "0: as given (default). 1: no padding. 2: enough for an output of the input's size \
              over the stride. 3: the output size rounds up, as in Caffe's pooling.",
         ),
+        PadRule::KEY,
     ];
 
     /// Reads Caffe2's arguments.
@@ -62,9 +64,12 @@ impl Window {
             3 => Padding::Caffe,
             other => bail!("`legacy_pad`: expected 0 to 3, found {other}"),
         };
+        let rule = config.find::<String>(PadRule::KEY.0)?;
+        let padding =
+            rule.map_or(Ok(padding), |name| PadRule::from_name(&name).map(Padding::Rule))?;
         let pads = find_pads(config)?;
         ensure!(
-            pads.is_none() || matches!(padding, Padding::Explicit | Padding::Caffe),
+            pads.is_none() || !matches!(padding, Padding::Valid | Padding::Same),
             "`legacy_pad` 1 and 2 choose the padding, so `pad` must not be set"
         );
         let window = Self {
@@ -175,11 +180,11 @@ impl Window {
         if self.global {
             return Some(1usize.into());
         }
-        let [kernel, stride, dilation, before, after] =
-            [self.kernel?, self.stride, self.dilation, self.pads[0], self.pads[1]]
-                .map(|sizes| sizes.values[axis] as i64);
-        let span = (kernel - 1) * dilation + 1;
+        let axis = self.unplaced(self.kernel?, axis, 0);
+        let [span, stride, before, after] =
+            [axis.span(), axis.stride, axis.pads[0], axis.pads[1]].map(|size| size as i64);
         let growth = match self.padding {
+            Padding::Rule(rule) => return Some(rule.output_dim(input, axis)),
             Padding::Explicit | Padding::Valid => before + after - span,
             Padding::Same => -1,
             // Whether the last window is dropped depends on the size itself.
@@ -206,16 +211,7 @@ impl Window {
             }
         }
         for (index, (axis, &size)) in axes[3 - rank..].iter_mut().zip(spatial).enumerate() {
-            let unfinished = Axis {
-                input: size,
-                output: size,
-                kernel: kernel.values[index],
-                stride: self.stride.values[index],
-                dilation: self.dilation.values[index],
-                pads: self.pads.map(|pads| pads.values[index]),
-                skip: 0,
-            };
-            *axis = complete(self, unfinished, index).map_err(|cause| {
+            *axis = complete(self, self.unplaced(kernel, index, size), index).map_err(|cause| {
                 images.error(anyhow!("{cause} on spatial axis {index} of {images}"))
             })?;
         }
@@ -225,13 +221,27 @@ impl Window {
         Ok(Geometry { order: self.order, batch, in_channels, out_channels, groups, rank, axes })
     }
 
+    /// An axis with `size` as both its input and its output, of which one is yet to be worked out.
+    fn unplaced(&self, kernel: Sizes, index: usize, size: usize) -> Axis {
+        Axis {
+            input: size,
+            output: size,
+            kernel: kernel.values[index],
+            stride: self.stride.values[index],
+            dilation: self.dilation.values[index],
+            pads: self.pads.map(|pads| pads.values[index]),
+            skip: 0,
+        }
+    }
+
     fn output_of(&self, axis: Axis, _: usize) -> Result<Axis> {
-        let Axis { input, kernel, stride, dilation, pads: [before, after], .. } = axis;
+        let Axis { input, kernel, stride, pads: [before, after], .. } = axis;
         ensure!(kernel > 0, "there is nothing to pool");
-        let span = (kernel - 1) * dilation + 1;
+        let span = axis.span();
         let too_wide = || anyhow!("a window that spans {span} does not fit");
         let covered = |output: usize| (output - 1) * stride + span;
         match self.padding {
+            Padding::Rule(rule) => rule.place(axis),
             Padding::Same if !self.global => {
                 ensure!(input > 0, too_wide());
                 let output = input.div_ceil(stride);
@@ -261,6 +271,7 @@ impl Window {
         let Axis { output, kernel, stride, dilation, pads: [before, after], .. } = axis;
         let adj = self.adj.values[index];
         ensure!(self.padding != Padding::Caffe, "`legacy_pad` 3 cannot be transposed");
+        ensure!(!matches!(self.padding, Padding::Rule(_)), "`pad_rule` cannot be transposed");
         ensure!(!self.global, "`global_pooling` cannot be transposed");
         ensure!(adj < stride, "`adj` is {adj}, but must be less than the stride of {stride}");
         let steps = output.checked_sub(1).context("there is nothing to spread")?;

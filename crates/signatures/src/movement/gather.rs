@@ -18,6 +18,7 @@ register_signature! {
         keys: [
             ("axis", "The axis. Default: 0."),
             ("wrap_indices", "Negative indices count from the end. Default: true on axis 0."),
+            ("exact_shape", "Even an empty axis gives way to the axes of `indices`. Default: false."),
             MATCH_OUTER,
         ];
     /// `Gather` along axis 1.
@@ -31,6 +32,7 @@ pub struct Gather {
     axis: i64,
     match_outer: bool,
     wraps: bool,
+    exact_shape: bool,
 }
 
 pub struct GatherGradient(pub Gather);
@@ -50,7 +52,8 @@ pub struct Lookup {
 impl Gather {
     fn new(config: &FuncConfig, axis: i64) -> Result<Self> {
         let wraps = config.get_or("wrap_indices", axis == 0)?;
-        Ok(Self { axis, match_outer: config.get_or("match_outer", false)?, wraps })
+        let exact_shape = config.get_or("exact_shape", false)?;
+        Ok(Self { axis, match_outer: config.get_or("match_outer", false)?, wraps, exact_shape })
     }
 
     /// The output's shape, and how to fill it.
@@ -64,7 +67,7 @@ impl Gather {
         let list =
             list.ok_or_else(|| indices.mismatch(format_args!("a shape that starts {outer:?}")))?;
         // An empty batch passes through, whatever the indices.
-        let list = if len == 0 { &[0] } else { list };
+        let list = if len == 0 && !self.exact_shape { &[0] } else { list };
         let picked = list.iter().product();
         let lookup = Lookup {
             len,
@@ -92,7 +95,7 @@ impl Signature for Gather {
         let mut dims = x.ranked().filter(|_| !self.match_outer)?.to_vec();
         let axis = resolve_axis(self.axis, dims.len()).ok()?;
         // An axis that may be empty gives a shape of its own.
-        let len = dims[axis].number().filter(|&len| len > 0)?;
+        let len = dims[axis].number().filter(|&len| len > 0).or(self.exact_shape.then_some(0))?;
         dims.splice(axis..=axis, indices.ranked()?.iter().cloned());
         let picked = Fact::new(x.dtype, dims);
         let element = |index: i64| {

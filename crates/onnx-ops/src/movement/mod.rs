@@ -1,5 +1,13 @@
 //! Operators that move elements of any type to other positions.
 
+mod gather;
+mod indices;
+mod pad;
+mod repeat;
+mod scatter;
+mod slice;
+mod split;
+
 use crate::prelude::*;
 use crate::support::strings::call_mover;
 
@@ -24,5 +32,5 @@ fn concat(node: &mut Node) -> Result<Value> {
 
 fn gather(node: &mut Node) -> Result<Value> {
     let config = FuncConfig::new().with("axis", node.attr_or("axis", 0i64)?)?;
-    moved(node, "Gather", config.with("wrap_indices", true)?)
+    moved(node, "Gather", config.with("wrap_indices", true)?.with("exact_shape", true)?)
 }

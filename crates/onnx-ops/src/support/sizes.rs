@@ -1,0 +1,113 @@
+//! Sizes and positions that an operator is given as an input, in a run and as facts.
+
+use super::axes::resolve_axes;
+use crate::prelude::*;
+
+/// More axes than any real tensor has, which a damaged model may yet ask for.
+const MAX_RANK: usize = 64;
+
+/// The input at `index`, which lists sizes.
+pub(crate) fn sizes(inputs: Inputs, index: usize) -> Result<Shape> {
+    let size = |size: i64| {
+        usize::try_from(size)
+            .ok()
+            .with_context(|| format!("input {index}: the size {size} is negative"))
+    };
+    inputs.integers(index)?.map(size).collect()
+}
+
+/// What is known about such a list, if its length is.
+pub(crate) fn size_dims(list: &Fact) -> Option<Vec<Dim>> {
+    if let Some(elements) = &list.elements {
+        return Some(elements.iter().cloned().map(as_size).collect());
+    }
+    let len = list.shape()?.first().copied().filter(|&len| len <= MAX_RANK)?;
+    Some(vec![Dim::UNKNOWN; len])
+}
+
+/// A negative number is no size. It fails the run, so nothing need be said about it.
+pub(crate) fn as_size(dim: Dim) -> Dim {
+    if dim.number().is_some_and(|size| size < 0) { Dim::UNKNOWN } else { dim }
+}
+
+/// The element of a vector of one integer, or of a scalar.
+pub(crate) fn only_element(fact: &Fact) -> Dim {
+    match fact.elements.as_deref() {
+        Some([element]) => element.clone(),
+        _ => Dim::UNKNOWN,
+    }
+}
+
+/// The fact of an input, unless it is left out.
+pub(crate) fn given<'a>(inputs: &[&'a Fact], index: usize) -> Option<&'a Fact> {
+    inputs.get(index).copied().filter(|fact| fact.dtype.is_some() || fact.rank().is_some())
+}
+
+/// A tensor with these dimensions, if they are known.
+pub(crate) fn shaped(dtype: impl Into<Option<DType>>, dims: Option<Vec<Dim>>) -> Fact {
+    match dims {
+        Some(dims) => Fact::new(dtype, dims),
+        None => Fact::of_type(dtype),
+    }
+}
+
+/// A tensor with the type and rank of `x`.
+pub(crate) fn any_sizes(x: &Fact) -> Fact {
+    shaped(x.dtype, x.rank().map(|rank| vec![Dim::UNKNOWN; rank]))
+}
+
+/// A tensor like `x`, but for its size on one axis.
+pub(crate) fn with_size(x: &Fact, axis: i64, size: impl FnOnce(&Dim) -> Dim) -> Fact {
+    let dims = || {
+        let mut dims = x.ranked()?.to_vec();
+        let axis = resolve_axis(axis, dims.len()).ok()?;
+        dims[axis] = as_size(size(&dims[axis]));
+        Some(dims)
+    };
+    shaped(x.dtype, dims())
+}
+
+/// The axes that the input at `index` lists, or else the first `count`.
+pub(crate) fn axes_or_first(
+    inputs: Inputs,
+    index: usize,
+    count: usize,
+    rank: usize,
+) -> Result<Shape> {
+    match inputs.optional(index)? {
+        Some(_) => resolve_axes(inputs.integers(index)?, rank),
+        None => resolve_axes(0..count as i64, rank),
+    }
+}
+
+/// What [`axes_or_first`] gives in every run.
+pub(crate) fn known_axes(
+    inputs: &[&Fact],
+    index: usize,
+    count: usize,
+    rank: usize,
+) -> Option<Shape> {
+    match given(inputs, index) {
+        Some(axes) => resolve_axes(axes.numbers()?, rank).ok(),
+        None => resolve_axes(0..count as i64, rank).ok(),
+    }
+}
+
+/// Resolves an index that may count from the end.
+pub(crate) fn resolve_index(index: i64, len: usize) -> Result<usize> {
+    let position = usize::try_from(if index < 0 { index + len as i64 } else { index });
+    let position = position.ok().filter(|&position| position < len);
+    position.with_context(|| format!("index {index} is out of range for an axis of {len}"))
+}
+
+/// A shape as `[outer, len, inner]` around one axis.
+pub(crate) fn around(shape: &[usize], axis: usize) -> [usize; 3] {
+    [shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product()]
+}
+
+/// A shape with another size on one axis.
+pub(crate) fn replaced(shape: &[usize], axis: usize, size: usize) -> Shape {
+    let mut shape = Shape::from_slice(shape);
+    shape[axis] = size;
+    shape
+}
