@@ -102,3 +102,42 @@ def test_freeing_lowers_the_peak():
     cpu = caffe2_pb2.DeviceOption()
     total, peak, by_type = memonger.estimate_memory_usage([net], shapes, types, cpu)
     assert (total, peak, by_type["FC"]) == (21 * 48, 4 * 48, 6 * 48)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_group_holds_two_live_blobs(seed):
+    lives = np.random.default_rng(seed).integers([0, 1, 1], [20, 6, 100], (15, 3)).tolist()
+    ranges = {
+        f"b{index}": memonger.LiveRange(born, born + span, size)
+        for index, (born, span, size) in enumerate(sorted(lives))
+    }
+    usages = []
+    for algorithm in memonger.AssignmentAlgorithm:
+        groups = memonger.compute_assignments(ranges, ["b3"], algorithm)
+        memonger.verify_assignments(groups)
+        assert sorted(member for group in groups for member in group) == sorted(ranges.items())
+        assert [("b3", ranges["b3"])] in groups
+        usages.append(memonger.get_memory_usage(groups))
+    assert usages[1] <= usages[0] < sum(life.size for life in ranges.values())
+
+
+def test_a_small_blob_need_not_take_the_place_of_a_large_one():
+    lives = {"large": (0, 1, 50), "small": (2, 4, 3), "later": (3, 4, 40)}
+    members = [(blob, memonger.LiveRange(*life)) for blob, life in lives.items()]
+    assert memonger.get_memory_usage(memonger.compute_assignments_greedy(members)) == 90
+    assert memonger.get_memory_usage(memonger.compute_assignments_dp(members, [])) == 53
+    with pytest.raises(AssertionError, match="`small` is still needed"):
+        memonger.verify_assignments([members])
+
+
+def test_the_deepest_input_is_computed_first():
+    pytest.importorskip("networkx")
+    net = core.Net("branches")
+    net.Sum([net.Relu("x", "short"), net.Relu("x", "start").Tanh([], "long")], "y")
+    graph = memonger.compute_interference_graph(net.Proto().op)
+    assert list(graph.edges(data="deps")) == [
+        (0, 3, {"short"}),
+        (1, 2, {"start"}),
+        (2, 3, {"long"}),
+    ]
+    assert memonger.topological_sort_traversal_longest_path(graph) == [1, 2, 0, 3]

@@ -1,97 +1,38 @@
-"""Rewrites nets so that blobs which are never needed at the same time share one name.
-
-A blob lives from the operator that first writes it to the last one that names it. Blobs are taken
-in the order of their births, and each moves into the best-fitting blob of its device that is dead
-by then. Operators keep their order, and every type of net orders the uses of one name, so the
-results do not change. A predictor plans its own memory, and needs none of this.
-"""
+"""Deciding which blobs of a net may be shared or freed, and rewriting it so."""
 
 from __future__ import annotations
 
 import copy
-import enum
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Union
 
-import numpy as np
-
-from doppio.caffe2 import core, workspace
-from doppio.caffe2.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef, TensorProto
-
-__all__ = [
-    "AssignmentAlgorithm",
-    "LiveRange",
-    "Optimization",
-    "Statistics",
-    "apply_assignments",
-    "blob_nbytes",
-    "collect_blob_sizes",
-    "compute_blob_assignments",
-    "compute_ranges",
-    "compute_statistics",
-    "estimate_memory_usage",
-    "optimize_inference_fast",
-    "optimize_inference_for_dag",
-    "optimize_interference",
-    "release_blobs_when_used",
-    "share_grad_blobs",
-    "verify_graph_equality",
-    "verify_inplace_blobs",
-]
+from doppio.caffe2 import core
+from doppio.caffe2.memonger._grouping import (
+    ASSIGNERS,
+    Assigner,
+    AssignmentAlgorithm,
+    Group,
+    Member,
+    compute_assignments_greedy,
+    compute_blob_assignments,
+    compute_ranges,
+)
+from doppio.caffe2.proto.caffe2_pb2 import NetDef, OperatorDef
 
 _Blob = Union[str, core.BlobReference]
 
 # These use the names of their blobs, their memory, or what their outputs held in the last run.
 _OPERATORS_THAT_PIN = frozenset({"Accumulate", "Alias", "Checkpoint", "Load", "Print", "Save"})
 
-_ELEMENT_BYTES: dict[int, int] = {
-    TensorProto.BOOL: 1,
-    TensorProto.INT8: 1,
-    TensorProto.UINT8: 1,
-    TensorProto.FLOAT16: 2,
-    TensorProto.INT16: 2,
-    TensorProto.UINT16: 2,
-    TensorProto.FLOAT: 4,
-    TensorProto.INT32: 4,
-    TensorProto.DOUBLE: 8,
-    TensorProto.INT64: 8,
-}
-
-
-class LiveRange(NamedTuple):
-    """The first operator that writes a blob, the last that reads it, and its size in bytes."""
-
-    defined: int | None
-    used: int | None
-    size: int | None
-
-
-# The blobs that share one name, in the order in which they hold it.
-_Group = list[tuple[str, LiveRange]]
-
 
 class Optimization(NamedTuple):
     """A rewritten net, its groups of blobs, and the name that each grouped blob now has."""
 
     net: NetDef
-    assignments: list[_Group]
+    assignments: list[Group]
     blob_assignments: dict[str, str]
-
-
-class Statistics(NamedTuple):
-    """The bytes that some blobs take, without sharing and with it."""
-
-    baseline_nbytes: int
-    optimized_nbytes: int
-
-
-class AssignmentAlgorithm(enum.Enum):
-    """Caffe2's ways to form groups. Here both mean the best fit."""
-
-    GREEDY = 0
-    DYNAMIC_PROGRAMMING = 1
 
 
 def _names(blobs: Iterable[_Blob] | None) -> set[str]:
@@ -124,54 +65,27 @@ def _temporaries(net: NetDef) -> set[str]:
     return written - pinned - unread
 
 
-def compute_ranges(
-    linearized_ops: Iterable[OperatorDef], blob_sizes: Mapping[str, int] | None = None
-) -> dict[str, LiveRange]:
-    """The range of each blob of the operators, in the order in which they are first named."""
-    ranges: dict[str, LiveRange] = {}
-    for index, op in enumerate(linearized_ops):
-        for blob in (*op.input, *op.output):
-            defined, used, size = ranges.get(blob, (None, None, (blob_sizes or {}).get(blob)))
-            if defined is None and blob in op.output:
-                defined = index
-            ranges[blob] = LiveRange(defined, index if blob in op.input else used, size)
-    return ranges
-
-
 def _groups(
     net: NetDef,
     shared: Collection[str],
     sizes: Mapping[str, int] | None = None,
-    unmoved: Collection[str] = (),
-) -> list[_Group]:
-    """Puts each blob in a group. Only `shared` ones get company, and `unmoved` ones come first."""
+    hosts: Collection[str] = (),
+    assign: Assigner = compute_assignments_greedy,
+) -> list[Group]:
+    """Puts each blob in a group. Only `shared` ones get company, and `hosts` each start a group."""
     temporaries = _temporaries(net)
-    groups: list[_Group] = []
-    open_groups: defaultdict[tuple[int, int], list[_Group]] = defaultdict(list)
-
-    def misfit(group: _Group, size: int | None) -> int:
-        return abs(max(member.size or 0 for _, member in group) - (size or 0))
-
+    groups: list[Group] = []
+    by_device: defaultdict[tuple[int, int], list[Member]] = defaultdict(list)
     for blob, life in compute_ranges(net.op, sizes).items():
-        group: _Group = []
         if blob in shared and blob in temporaries and life.defined is not None:
             op = net.op[life.defined]
             device = op.device_option if op.HasField("device_option") else net.device_option
-            candidates = open_groups[device.device_type, device.device_id]
-            dead = [each for each in candidates if (each[-1][1].used or 0) < life.defined]
-            if dead and blob not in unmoved:
-                group = min(dead, key=lambda each: misfit(each, life.size))
-            else:
-                candidates.append(group)
-        if not group:
-            groups.append(group)
-        group.append((blob, life))
+            by_device[device.device_type, device.device_id].append((blob, life))
+        else:
+            groups.append([(blob, life)])
+    for members in by_device.values():
+        groups += assign(members, [[member] for member in members if member[0] in hosts])
     return groups
-
-
-def compute_blob_assignments(assignments: Iterable[_Group]) -> dict[str, str]:
-    """The name of each blob that shares one, which is that of the first in its group."""
-    return {blob: group[0][0] for group in assignments if len(group) > 1 for blob, _ in group}
 
 
 def apply_assignments(net: NetDef, blob_assignments: Mapping[str, str]) -> None:
@@ -181,7 +95,7 @@ def apply_assignments(net: NetDef, blob_assignments: Mapping[str, str]) -> None:
             blobs[:] = [blob_assignments.get(blob, blob) for blob in blobs]
 
 
-def _rewritten(net: NetDef, groups: list[_Group]) -> Optimization:
+def _rewritten(net: NetDef, groups: list[Group]) -> Optimization:
     names = compute_blob_assignments(groups)
     net = copy.deepcopy(net)
     apply_assignments(net, names)
@@ -240,9 +154,10 @@ def optimize_interference(
 ) -> Optimization:
     """Lets all intermediate results but `static_blobs` share blobs, in a copy of a net.
 
-    The operators keep their order, so `ordering_function` and `algo` have no effect.
+    The operators keep their order, so `ordering_function` has no effect.
     """
-    return _rewritten(net, _groups(net, _in_scope(net, "") - _names(static_blobs), blob_sizes))
+    shared = _in_scope(net, "") - _names(static_blobs)
+    return _rewritten(net, _groups(net, shared, blob_sizes, assign=ASSIGNERS[algo]))
 
 
 def optimize_inference_fast(net: NetDef, static_blobs: Iterable[_Blob]) -> NetDef:
@@ -268,31 +183,6 @@ def release_blobs_when_used(
     return net
 
 
-def estimate_memory_usage(
-    protos: Iterable[NetDef],
-    shapes: Mapping[str, Sequence[int]],
-    types: Mapping[str, int],
-    devicescope: DeviceOption,
-) -> tuple[int, int, dict[str, int]]:
-    """The bytes that nets allocate on a device: in all, at most at once, and by operator type.
-
-    A blob whose shape or type is not given counts for nothing.
-    """
-    held: dict[str, int] = {}
-    by_type: defaultdict[str, int] = defaultdict(int)
-    peak = 0
-    for op in (op for proto in protos for op in proto.op):
-        for blob in op.output:
-            if op.type in ("Free", "Alias"):
-                held.pop(blob, None)
-            elif op.device_option == devicescope and blob not in held:
-                element = _ELEMENT_BYTES.get(types.get(blob, TensorProto.UNDEFINED), 0)
-                held[blob] = element * math.prod(shapes.get(blob, [0]))
-                by_type[op.type] += held[blob]
-        peak = max(peak, sum(held.values()))
-    return sum(by_type.values()), peak, by_type
-
-
 def _wiring(net: NetDef) -> Iterator[object]:
     """For each operator, what it is and which earlier outputs it reads."""
     sources: dict[str, tuple[int, int]] = {}
@@ -313,23 +203,3 @@ def verify_inplace_blobs(net_a: NetDef, net_b: NetDef) -> bool:
         return [(op.type, [x == y for x in op.input for y in op.output]) for op in net.op]
 
     return overwritten(net_a) == overwritten(net_b)
-
-
-def blob_nbytes(blob: _Blob) -> int:
-    """The size of a tensor of the current workspace, or 0 for any other name."""
-    try:
-        value = workspace.FetchBlob(blob)
-    except RuntimeError:
-        return 0
-    return value.nbytes if isinstance(value, np.ndarray) else 0
-
-
-def collect_blob_sizes(net: NetDef) -> dict[str, int]:
-    """The present size of each blob of a net."""
-    return {blob: blob_nbytes(blob) for blob in compute_ranges(net.op)}
-
-
-def compute_statistics(assignments: Iterable[_Group]) -> Statistics:
-    """What sharing saves, by the present sizes of the blobs."""
-    sizes = [[blob_nbytes(blob) for blob, _ in group] for group in assignments]
-    return Statistics(sum(map(sum, sizes)), sum(map(max, sizes)))
