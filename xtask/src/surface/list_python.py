@@ -4,9 +4,11 @@ A name is public if its module's `__all__` has it, or if it belongs to a class t
 or returns. Annotations are left out, since each version of Python prints them differently.
 """
 
+import collections
 import contextlib
 import dis
 import enum
+import functools
 import importlib
 import inspect
 import pkgutil
@@ -17,6 +19,7 @@ from unittest import mock
 
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 from google.protobuf.message import Message
+from signatures import still_accepts
 
 import doppio
 from doppio import _aliases, _doppio
@@ -130,7 +133,10 @@ class Listing:
         is_method = inspect.isroutine(member) or isinstance(member, (classmethod, staticmethod))
         if name.startswith("_") and not (name.endswith("__") and is_method):
             return
-        if is_method:
+        if isinstance(member, functools.cached_property):
+            self.add(f"{path}.{name}", member.__doc__)
+            self.note_returned(member.func)
+        elif is_method:
             self.function(f"{path}.{name}", getattr(cls, name))
         elif isinstance(member, property) or inspect.isgetsetdescriptor(member):
             self.add(f"{path}.{name}", inspect.getdoc(getattr(cls, name)))
@@ -183,18 +189,32 @@ def listed_classes(listing):
     return homes
 
 
+def with_earlier_forms(lines, listing):
+    """Puts before each function the forms in which it was listed, while it still takes their calls."""
+    definition = re.compile(r"^def ([^(\n]+)(\(.*)$", re.MULTILINE)
+    earlier = collections.defaultdict(list)
+    for path, signature in definition.findall(listing):
+        earlier[path].append(signature)
+    for line in lines:
+        for path, signature in definition.findall(line):
+            forms = [old for old in earlier[path] if old != signature]
+            yield from (f"def {path}{old}" for old in forms if still_accepts(signature, old))
+        yield line
+
+
 def main():
     # `doppio.mpi` imports only where the native half has this class.
     _doppio.Job = mock.Mock(WORLD="", WEIGHT="")
     found = pkgutil.walk_packages(doppio.__path__, "doppio.")
-    listing = Listing(listed_classes(Path("xtask/surface/python.txt").read_text()))
+    committed = Path("xtask/surface/python.txt").read_text()
+    listing = Listing(listed_classes(committed))
     for name in ["doppio", *sorted(shortest_name(m.name) for m in found if "._" not in m.name)]:
         listing.module(name, importlib.import_module(name))
     while unnamed := [cls for cls in listing.returned if cls not in listing.classes]:
         listing.cls(listing.returned[unnamed[0]], unnamed[0])
     if listing.undocumented:
         sys.exit("these have no docstring:\n" + "\n".join(listing.undocumented))
-    print(*listing.lines, sep="\n")
+    print(*with_earlier_forms(listing.lines, committed), sep="\n")
 
 
 if __name__ == "__main__":
