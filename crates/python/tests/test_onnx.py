@@ -75,3 +75,22 @@ def test_a_file_describes_itself_and_refuses_wrong_inputs(tmp_path):
         loaded.run(None, {"x": np.zeros((1, 1, 3))})
     with pytest.raises(ValueError, match="no input `z`"):
         loaded.run(None, {"z": np.zeros(1)})
+
+
+def test_a_weight_may_be_larger_than_two_gigabytes_and_lie_past_four(tmp_path):
+    rows, width, offset = 600_000, 1024, 5 << 30
+    last = np.arange(width, dtype=np.float32)
+    # The rest of the file is a hole, which takes no space.
+    with open(tmp_path / "weights", "wb") as file:
+        file.seek(offset + (rows - 1) * last.nbytes)
+        file.write(last.tobytes())
+    table = TensorProto(name="table", data_type=TensorProto.FLOAT, dims=[rows, width])
+    table.data_location = TensorProto.EXTERNAL
+    table.external_data.add(key="location", value="weights")
+    table.external_data.add(key="offset", value=str(offset))
+    gather = helper.make_node("Gather", ["table", "x"], ["y"])
+    proto = model([gather], tensor(TensorProto.INT64), tensor(TensorProto.FLOAT))
+    proto.graph.initializer.append(table)
+    (tmp_path / "model.onnx").write_bytes(proto.SerializeToString())
+    [y] = InferenceSession(tmp_path / "model.onnx").run(None, {"x": [0, rows - 1]})
+    assert y.tolist() == [[0] * width, last.tolist()]

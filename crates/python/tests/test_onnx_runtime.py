@@ -174,7 +174,7 @@ if __name__ == "__main__":
         print(engine(), pool.apply(engine), *sys.argv[1:], flush=True)
     subprocess.run([sys.executable, "-c", "import onnxruntime.capi as c; print(c.__name__)"])
     try:
-        from onnxruntime import quantization
+        import onnxruntime.quantization
     except ImportError as error:
         print(error)
 """

@@ -2,7 +2,8 @@
 //!
 //! A model names its external data by relative paths, which must lead to files in its folder. A
 //! download cache links each file of a model to one common store, so where the model itself is a
-//! link, the folder that it leads to counts as well.
+//! link, the folder that it leads to counts as well. A store may also spread its files over
+//! folders by their hashes, as Hugging Face's does, and then its other such files count.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -51,6 +52,8 @@ pub(super) struct Files {
     model: Option<Mapping>,
     /// Where external data may be, with links resolved. Its paths start from the first.
     folders: Vec<PathBuf>,
+    /// The store of hashed files that the model is in.
+    store: Option<PathBuf>,
     mapped: HashMap<PathBuf, Mapping>,
 }
 
@@ -63,7 +66,9 @@ impl Files {
     pub(super) fn beside(path: &Path, model: Mapping) -> Result<Self> {
         let path = std::path::absolute(path)?;
         let mut files = Self::within(path.parent().context("it is in no folder")?)?;
-        files.folders.extend(path.canonicalize()?.parent().map(Path::to_owned));
+        let resolved = path.canonicalize()?;
+        files.folders.extend(resolved.parent().map(Path::to_owned));
+        files.store = store_of(&resolved).map(Path::to_owned);
         files.model = Some(model);
         Ok(files)
     }
@@ -80,7 +85,8 @@ impl Files {
         let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
         ensure!(Path::new(location).components().all(descends), outside);
         let path = folder.join(location).canonicalize()?;
-        ensure!(self.folders.iter().any(|folder| path.starts_with(folder)), outside);
+        let is_in_store = self.store.is_some() && store_of(&path) == self.store.as_deref();
+        ensure!(is_in_store || self.folders.iter().any(|folder| path.starts_with(folder)), outside);
         if let Some(mapping) = self.mapped.get(&path) {
             return Ok(mapping.clone());
         }
@@ -89,4 +95,11 @@ impl Files {
         self.mapped.insert(path, mapping.clone());
         Ok(mapping)
     }
+}
+
+/// The `store` of a path such as `store/3f/3f09…`, whose name is a hash of 256 bits.
+fn store_of(path: &Path) -> Option<&Path> {
+    let name = path.file_name()?.to_str()?;
+    let is_hash = name.len() == 64 && name.bytes().all(|digit| digit.is_ascii_hexdigit());
+    path.parent().filter(|folder| is_hash && folder.ends_with(&name[..2]))?.parent()
 }

@@ -131,6 +131,24 @@ fn a_cache_may_link_a_model_and_its_data_to_one_store() {
 }
 
 #[test]
+fn a_store_may_spread_its_files_by_hash_but_lends_no_other_file() {
+    let store = tempfile::tempdir().unwrap();
+    let snapshot = tempfile::tempdir().unwrap();
+    let put = |name: &str, stored: String, contents: &[u8]| {
+        let folder = store.path().join(&stored[..2]);
+        fs::create_dir(&folder).unwrap();
+        fs::write(folder.join(&stored), contents).unwrap();
+        std::os::unix::fs::symlink(folder.join(stored), snapshot.path().join(name)).unwrap();
+    };
+    put("weights", "b2".repeat(32), &[0; 8]);
+    put("other", "c3.txt".into(), &[0; 8]);
+    put("good.onnx", "a1".repeat(32), &external("weights", 0).encode_to_vec());
+    put("bad.onnx", "d4".repeat(32), &external("other", 0).encode_to_vec());
+    assert!(Model::open(snapshot.path().join("good.onnx")).is_ok());
+    assert!(refusal(Model::open(snapshot.path().join("bad.onnx"))).contains("must lie in"));
+}
+
+#[test]
 fn what_is_no_valid_model_is_refused_with_its_cause() {
     let of = |lines: &[&str]| {
         model(21, graph("x", Vec::from_iter(lines.iter().copied().map(node)), "y")).encode_to_vec()

@@ -212,12 +212,14 @@ impl OnnxSession {
     }
 
     fn read_inputs(&self, feed: &Bound<PyDict>) -> anyhow::Result<Vec<(&str, Blob)>> {
+        let read = |(name, value): (Bound<PyAny>, _)| self.read_input(name.extract()?, &value);
+        let inputs = feed.iter().map(read).collect::<anyhow::Result<_>>()?;
         for port in &self.inputs {
             if !feed.contains(&port.name)? {
                 port.check_input(&Blob::default())?;
             }
         }
-        feed.iter().map(|(name, value)| self.read_input(name.extract()?, &value)).collect()
+        Ok(inputs)
     }
 
     fn read_input(&self, name: String, value: &Bound<PyAny>) -> anyhow::Result<(&str, Blob)> {
