@@ -10,6 +10,7 @@
 
 mod activation;
 mod arithmetic;
+mod attention;
 mod bitwise;
 mod cast;
 mod comparison;
@@ -17,9 +18,11 @@ mod constant;
 mod control;
 mod convnet;
 mod cumulative;
+mod dropout;
 mod generate;
 mod geometry;
 mod linear;
+mod loss;
 mod ml;
 mod movement;
 mod normalization;
