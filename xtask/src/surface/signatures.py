@@ -10,7 +10,9 @@ def parse(signature):
     keywords = [argument.arg for argument in arguments.kwonlyargs]
     required = [None] * (len(positional) - len(arguments.defaults))
     values = required + arguments.defaults + arguments.kw_defaults
-    defaults = {name: value and ast.dump(value) for name, value in zip(positional + keywords, values)}
+    defaults = {
+        name: value and ast.dump(value) for name, value in zip(positional + keywords, values)
+    }
     return arguments, positional, defaults
 
 

@@ -93,6 +93,13 @@ class Backend(base.Backend):
         return BackendRep(InferenceSession(source, options))
 
     @classmethod
+    def run_model(
+        cls, model: _Model, inputs: Any, device: str = "CPU", **kwargs: Any
+    ) -> tuple[Any, ...]:
+        """Loads a model and runs it once."""
+        return cls.prepare(model, device, **kwargs).run(inputs)
+
+    @classmethod
     def run_node(
         cls,
         node: onnx.NodeProto,

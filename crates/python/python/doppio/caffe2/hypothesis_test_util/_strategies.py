@@ -96,16 +96,9 @@ def _shapes(min_dim: int, max_dim: int, sizes: dict[str, int]) -> Any:
     return st.lists(dims(**sizes), min_size=min_dim, max_size=max_dim)
 
 
-def tensor(
-    min_dim: int = 1,
-    max_dim: int = 4,
-    dtype: Any = np.float32,
-    elements: Any = None,
-    unique: bool = False,
-    **kwargs: int,
-) -> Any:
-    """Arrays of any shape. Other keywords go to `dims`."""
-    return _shapes(min_dim, max_dim, kwargs).flatmap(lambda s: arrays(s, dtype, elements, unique))
+def tensor(*args: Any, **kwargs: Any) -> Any:
+    """Single arrays; see `tensors`."""
+    return tensors(1, *args, **kwargs).map(lambda drawn: drawn[0])
 
 
 def tensors(
@@ -114,11 +107,14 @@ def tensors(
     max_dim: int = 4,
     dtype: Any = np.float32,
     elements: Any = None,
+    unique: bool = False,
     **kwargs: int,
 ) -> Any:
     """Lists of `n` arrays of equal shape. Other keywords go to `dims`."""
     shapes = _shapes(min_dim, max_dim, kwargs)
-    return shapes.flatmap(lambda s: st.lists(arrays(s, dtype, elements), min_size=n, max_size=n))
+    return shapes.flatmap(
+        lambda s: st.lists(arrays(s, dtype, elements, unique), min_size=n, max_size=n)
+    )
 
 
 def tensor1d(
