@@ -21,6 +21,16 @@ fn promoted(a: &Tensor, b: &Tensor) -> DType {
     }
 }
 
+/// Combines two tensors that broadcast, as elements of `T`.
+fn zipped<T: Element + Copy>(a: &Tensor, b: &Tensor, op: &dyn Fn(T, T) -> T) -> Result<Tensor> {
+    let wide = [converted(a, T::DTYPE)?, converted(b, T::DTYPE)?];
+    let left = wide[0].data::<T>()?;
+    let right = wide[1].data::<T>()?;
+    tabulate(&broadcast(a.shape(), b.shape())?, |index| {
+        op(left[position(a.shape(), index)], right[position(b.shape(), index)])
+    })
+}
+
 /// Combines the elements of two tensors that broadcast, by the formula for their kind of number.
 pub(super) fn combined(
     a: &Tensor,
@@ -28,14 +38,6 @@ pub(super) fn combined(
     floats: impl Fn(f64, f64) -> f64,
     integers: impl Fn(i64, i64) -> i64,
 ) -> Result<Tensor> {
-    fn zipped<T: Element + Copy>(a: &Tensor, b: &Tensor, op: &dyn Fn(T, T) -> T) -> Result<Tensor> {
-        let wide = [converted(a, T::DTYPE)?, converted(b, T::DTYPE)?];
-        let left = wide[0].data::<T>()?;
-        let right = wide[1].data::<T>()?;
-        tabulate(&broadcast(a.shape(), b.shape())?, |index| {
-            op(left[position(a.shape(), index)], right[position(b.shape(), index)])
-        })
-    }
     let dtype = promoted(a, b);
     let wide = if dtype.is_float() { zipped(a, b, &floats) } else { zipped(a, b, &integers) };
     converted(&wide?, dtype)
@@ -78,6 +80,15 @@ pub(super) fn mul(inputs: &[Input], keys: &FuncConfig) -> Result<Vec<Tensor>> {
     Ok(vec![combined(inputs[0].tensor(), &b, |a, b| a * b, i64::wrapping_mul)?])
 }
 
+/// True division, which makes integers `float32`.
+pub(super) fn div(inputs: &[Input], keys: &FuncConfig) -> Result<Vec<Tensor>> {
+    let a = inputs[0].tensor();
+    let b = operand(inputs, 1, keys, "other")?;
+    let dtype = promoted(a, &other(inputs, keys, "other")?);
+    let quotients = zipped::<f64>(a, &b, &|a, b| a / b)?;
+    Ok(vec![converted(&quotients, if dtype.is_float() { dtype } else { DType::F32 })?])
+}
+
 pub(super) fn pow(inputs: &[Input], keys: &FuncConfig) -> Result<Vec<Tensor>> {
     let exponent = other(inputs, keys, "exponent")?;
     let integers = |base: i64, exponent: i64| match u32::try_from(exponent) {
@@ -91,20 +102,29 @@ pub(super) fn type_as(inputs: &[Input], _: &FuncConfig) -> Result<Vec<Tensor>> {
     Ok(vec![converted(inputs[0].tensor(), inputs[1].dtype())?])
 }
 
-/// The two types in which sums are taken.
+/// The two types in which sums and products are taken.
 pub(super) trait Summand: Element + Copy {
     fn add(&mut self, other: Self);
+    fn multiply(&mut self, other: Self);
 }
 
 impl Summand for f64 {
     fn add(&mut self, other: Self) {
         *self += other;
     }
+
+    fn multiply(&mut self, other: Self) {
+        *self *= other;
+    }
 }
 
 impl Summand for i64 {
     fn add(&mut self, other: Self) {
         *self = self.wrapping_add(other);
+    }
+
+    fn multiply(&mut self, other: Self) {
+        *self = self.wrapping_mul(other);
     }
 }
 
@@ -142,7 +162,14 @@ pub(super) fn sum(inputs: &[Input], keys: &FuncConfig) -> Result<Vec<Tensor>> {
 }
 
 pub(super) fn cumsum(inputs: &[Input], keys: &FuncConfig) -> Result<Vec<Tensor>> {
-    let x = inputs[0];
+    running_total(inputs[0], keys, false)
+}
+
+pub(super) fn cumprod(inputs: &[Input], keys: &FuncConfig) -> Result<Vec<Tensor>> {
+    running_total(inputs[0], keys, true)
+}
+
+fn running_total(x: Input, keys: &FuncConfig, multiplies: bool) -> Result<Vec<Tensor>> {
     let axis = x.axis(keys.get("dim")?)?;
     let stride = stride(x.shape(), axis);
     let mut sums = widened(&x)?;
@@ -151,7 +178,7 @@ pub(super) fn cumsum(inputs: &[Input], keys: &FuncConfig) -> Result<Vec<Tensor>>
         each_index(x.shape(), |at, index| {
             if index[axis] > 0 {
                 let before = sums[at - stride];
-                sums[at].add(before);
+                if multiplies { sums[at].multiply(before) } else { sums[at].add(before) }
             }
             Ok(())
         })

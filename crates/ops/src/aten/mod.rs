@@ -8,6 +8,7 @@ mod arithmetic;
 mod elements;
 mod indexing;
 mod layers;
+mod masking;
 mod ordering;
 #[cfg(test)]
 mod tests;
@@ -26,10 +27,10 @@ register_operator! {
     /// arguments. Trailing outputs may be left out.
     ///
     /// The calls are `_unique`, `_unique2`, `_weight_norm`, `add`, `argmax`, `argmin`, `conv_tbc`,
-    /// `cosine_similarity`, `cumsum`, `embedding_bag`, `gather`, `group_norm`, `index`,
-    /// `index_add`, `index_copy`, `index_fill`, `index_put`, `index_select`, `layer_norm`, `max`,
-    /// `min`, `mul`, `pow`, `scatter`, `scatter_add`, `sort`, `sub`, `sum`, `transpose`, `type_as`
-    /// and `unfold`.
+    /// `cosine_similarity`, `cumprod`, `cumsum`, `div`, `embedding_bag`, `flip`, `gather`,
+    /// `group_norm`, `index`, `index_add`, `index_copy`, `index_fill`, `index_put`, `index_select`,
+    /// `layer_norm`, `masked_fill`, `masked_select`, `max`, `min`, `mul`, `pow`, `roll`, `scatter`,
+    /// `scatter_add`, `sort`, `sub`, `sum`, `transpose`, `tril`, `triu`, `type_as` and `unfold`.
     ATen = create, inputs: 1.., outputs: 1..=4, pure: true, args: [
         ("operator", "The name of the call."),
         ("dim", "The axis, for a call that takes one. Other parameters keep their names too."),
@@ -48,8 +49,11 @@ const CALLS: &[(&str, RangeInclusive<usize>, &str, Compute)] = &[
     ("argmin", 1..=1, "dim keepdim", ordering::argmin),
     ("conv_tbc", 3..=3, "pad", layers::conv_tbc),
     ("cosine_similarity", 2..=2, "dim eps", layers::cosine_similarity),
+    ("cumprod", 1..=1, "dim", arithmetic::cumprod),
     ("cumsum", 1..=1, "dim", arithmetic::cumsum),
+    ("div", 1..=2, "other", arithmetic::div),
     ("embedding_bag", 3..=4, layers::BAG_PARAMETERS, layers::embedding_bag),
+    ("flip", 1..=1, "dims", masking::flip),
     ("gather", 2..=2, "dim sparse_grad", indexing::gather),
     ("group_norm", 3..=3, "num_groups eps cudnn_enabled", layers::group_norm),
     ("index", 2..=usize::MAX, "", indexing::index),
@@ -59,16 +63,21 @@ const CALLS: &[(&str, RangeInclusive<usize>, &str, Compute)] = &[
     ("index_put", 3..=usize::MAX, "accumulate", indexing::index_put),
     ("index_select", 2..=2, "dim", indexing::index_select),
     ("layer_norm", 3..=3, "normalized_shape eps cudnn_enable", layers::layer_norm),
+    ("masked_fill", 2..=3, "value", masking::masked_fill),
+    ("masked_select", 2..=2, "", masking::masked_select),
     ("max", 1..=2, "dim keepdim", ordering::max),
     ("min", 1..=2, "dim keepdim", ordering::min),
     ("mul", 1..=2, "other", arithmetic::mul),
     ("pow", 1..=2, "exponent", arithmetic::pow),
+    ("roll", 1..=1, "shifts dims", masking::roll),
     ("scatter", 2..=3, "dim value", indexing::scatter),
     ("scatter_add", 3..=3, "dim", indexing::scatter_add),
     ("sort", 1..=1, "dim descending stable", ordering::sort),
     ("sub", 1..=2, "other alpha", arithmetic::sub),
     ("sum", 1..=1, "dim keepdim", arithmetic::sum),
     ("transpose", 1..=1, "dim0 dim1", indexing::transpose),
+    ("tril", 1..=1, "diagonal", masking::tril),
+    ("triu", 1..=1, "diagonal", masking::triu),
     ("type_as", 2..=2, "", arithmetic::type_as),
     ("unfold", 1..=1, "dimension size step", indexing::unfold),
 ];

@@ -47,6 +47,8 @@ fn arithmetic_broadcasts_and_promotes() {
         (call("type_as", [column(), x()]), floats(&[2, 1], [1., 2.])),
         (call("sum", [column()]), longs(&[], [3])),
         (call("sum", [x()]).arg("dim", [-1]).arg("keepdim", 1), floats(&[2, 1], [8., 14.])),
+        (call("div", [column()]).arg("other", 4), floats(&[2, 1], [0.25, 0.5])),
+        (call("cumprod", [x()]).arg("dim", 1), floats(&[2, 3], [1., 5., 10., 7., 0., 0.])),
         (call("cumsum", [x()]).arg("dim", 1), floats(&[2, 3], [1., 6., 8., 7., 7., 14.])),
     ]);
 }
@@ -141,6 +143,24 @@ fn layers_follow_their_formulas() {
         (bags().arg("mode", 1), pooled([4., 2.5, 4.5])),
         (bags().arg("mode", 2), pooled([7., 5., 7.])),
         (bags().arg("padding_idx", 0), pooled([7., 0., 7.])),
+    ]);
+}
+
+#[test]
+fn masks_broadcast_and_axes_turn() {
+    let mask = || tensor(&[3], [true, false, true]);
+    let like_x = |values| floats(&[2, 3], values);
+    check([
+        (call("masked_select", [x(), mask()]), floats(&[4], [1., 2., 7., 7.])),
+        (call("masked_fill", [x(), mask()]).arg("value", 9), like_x([9., 5., 9., 9., 0., 9.])),
+        (call("triu", [x()]).arg("diagonal", 1), like_x([0., 5., 2., 0., 0., 7.])),
+        (call("tril", [x()]), like_x([1., 0., 0., 7., 0., 0.])),
+        (call("flip", [x()]).arg("dims", [0, -1]), like_x([7., 0., 7., 2., 5., 1.])),
+        (call("roll", [x()]).arg("shifts", [1]), like_x([7., 1., 5., 2., 7., 0.])),
+        (
+            call("roll", [x()]).arg("shifts", [-1]).arg("dims", [1]),
+            like_x([5., 2., 1., 0., 7., 7.]),
+        ),
     ]);
 }
 
