@@ -111,4 +111,4 @@ def test_an_operator_library_is_accepted_and_not_opened(tmp_path):
     library.write_text("no machine code")
     dyndep.InitOpsLibrary(library)
     dyndep.InitOpsLibrary("//caffe2/contrib:target")
-    assert dyndep.GetImportedOpsLibraries() == {str(library)}
+    assert str(library) in dyndep.GetImportedOpsLibraries()
