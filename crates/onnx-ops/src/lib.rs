@@ -30,7 +30,9 @@ mod optimizers;
 mod optional;
 #[cfg(feature = "images")]
 mod picture;
+mod quantized;
 mod random;
+mod recurrent;
 mod reduction;
 mod search;
 mod select;
@@ -38,6 +40,7 @@ mod sequence;
 mod shape;
 mod signal;
 mod softmax;
+mod sorting;
 mod support;
 mod text;
 mod unary;

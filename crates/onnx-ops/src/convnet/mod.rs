@@ -7,5 +7,7 @@ mod causal;
 pub(crate) mod conv;
 mod normalization;
 mod pool;
+mod resize;
+mod sampling;
 mod transposed;
 pub(crate) mod window;

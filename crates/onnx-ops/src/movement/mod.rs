@@ -1,7 +1,9 @@
 //! Operators that move elements of any type to other positions.
 
+mod blocks;
 mod gather;
 mod indices;
+pub(crate) mod masks;
 mod pad;
 mod repeat;
 mod scatter;

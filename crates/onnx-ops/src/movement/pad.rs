@@ -104,7 +104,7 @@ impl Routine for Pad {
             let mut dims = inputs[0].ranked()?.to_vec();
             let margins = inputs[1].elements.as_ref()?;
             let (before, after) = margins.split_at(margins.len() / 2);
-            let axes = known_axes(inputs, 3, dims.len(), dims.len())?;
+            let axes = known_axes(inputs.get(3).copied(), dims.len(), dims.len())?;
             for (axis, (before, after)) in axes.into_iter().zip(before.iter().zip(after)) {
                 dims[axis] = as_size(&dims[axis] + &(before + after));
             }

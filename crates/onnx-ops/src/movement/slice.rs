@@ -6,7 +6,7 @@ use crate::prelude::*;
 use crate::support::axes::input_or_attribute;
 use crate::support::moving::{copy_view, select};
 use crate::support::numbers::resized;
-use crate::support::sizes::{any_sizes, axes_or_first, given, known_axes};
+use crate::support::sizes::{any_sizes, axes_or_first, known_axes};
 
 register_operator! {
     Slice = slice, inputs: 1..=5;
@@ -18,11 +18,12 @@ fn slice(node: &mut Node) -> Result<Value> {
         let bounds = input_or_attribute(node, index, name)?;
         inputs.push(bounds.with_context(|| format!("`{name}` is missing"))?);
     }
-    match (input_or_attribute(node, 3, "axes")?, node.optional_input(4)) {
+    let axes = input_or_attribute(node, 3, "axes")?;
+    match (axes, node.optional_input(4)) {
         (None, Some(steps)) => inputs.extend([node.absent(), steps]),
         (axes, steps) => inputs.extend(axes.into_iter().chain(steps)),
     }
-    Ok(node.run(Slice, &inputs))
+    Ok(node.run(Slice { has_axes: axes.is_some() }, &inputs))
 }
 
 /// The positions that a slice takes from one axis.
@@ -58,17 +59,20 @@ impl Cut {
 
 /// `x, starts, ends[, axes[, steps]] → y`.
 #[derive(Debug)]
-struct Slice;
+struct Slice {
+    has_axes: bool,
+}
 
 impl Slice {
-    fn fact(inputs: &[&Fact]) -> Option<Fact> {
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
         let x = inputs[0];
         let mut dims = x.ranked()?.to_vec();
         let mut elements = x.elements.clone();
+        let axes = inputs.get(3).copied().filter(|_| self.has_axes);
         let count = *inputs[1].shape()?.first()?;
-        for (index, axis) in known_axes(inputs, 3, count, dims.len())?.into_iter().enumerate() {
+        for (index, axis) in known_axes(axes, count, dims.len())?.into_iter().enumerate() {
             let bound = |list: &Fact| list.elements.as_ref()?.get(index).cloned();
-            let step = given(inputs, 4).map_or(Some(Dim::from(1i64)), bound);
+            let step = inputs.get(4).copied().map_or(Some(Dim::from(1i64)), bound);
             let bounds = [bound(inputs[1]), bound(inputs[2]), step];
             let bounds = bounds.map(|bound| bound.unwrap_or(Dim::UNKNOWN));
             let len = dims[axis].number().and_then(|len| usize::try_from(len).ok());
@@ -95,7 +99,7 @@ impl Slice {
 
 impl Routine for Slice {
     fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
-        vec![Self::fact(inputs).unwrap_or_else(|| any_sizes(inputs[0]))]
+        vec![self.fact(inputs).unwrap_or_else(|| any_sizes(inputs[0]))]
     }
 
     fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {

@@ -47,6 +47,14 @@ pub(crate) fn bit_width(dtype: DType) -> usize {
     }
 }
 
+/// The least and the greatest value of an integer type.
+pub(crate) fn integer_limits(dtype: DType) -> [f64; 2] {
+    use DType::*;
+    let values = 2f64.powi(bit_width(dtype) as i32);
+    let least = if matches!(dtype, I2 | I4 | I8 | I16 | I32 | I64) { -values / 2.0 } else { 0.0 };
+    [least, least + values - 1.0]
+}
+
 /// The elements of a tensor of integers or flags.
 pub(crate) fn integers(x: &Tensor) -> Result<Vec<i128>> {
     if let Some(bits) = packed_bits(x.dtype()) {

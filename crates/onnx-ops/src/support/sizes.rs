@@ -38,11 +38,6 @@ pub(crate) fn only_element(fact: &Fact) -> Dim {
     }
 }
 
-/// The fact of an input, unless it is left out.
-pub(crate) fn given<'a>(inputs: &[&'a Fact], index: usize) -> Option<&'a Fact> {
-    inputs.get(index).copied().filter(|fact| fact.dtype.is_some() || fact.rank().is_some())
-}
-
 /// A tensor with these dimensions, if they are known.
 pub(crate) fn shaped(dtype: impl Into<Option<DType>>, dims: Option<Vec<Dim>>) -> Fact {
     match dims {
@@ -81,13 +76,8 @@ pub(crate) fn axes_or_first(
 }
 
 /// What [`axes_or_first`] gives in every run.
-pub(crate) fn known_axes(
-    inputs: &[&Fact],
-    index: usize,
-    count: usize,
-    rank: usize,
-) -> Option<Shape> {
-    match given(inputs, index) {
+pub(crate) fn known_axes(axes: Option<&Fact>, count: usize, rank: usize) -> Option<Shape> {
+    match axes {
         Some(axes) => resolve_axes(axes.numbers()?, rank).ok(),
         None => resolve_axes(0..count as i64, rank).ok(),
     }

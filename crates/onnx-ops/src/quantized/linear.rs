@@ -1,0 +1,219 @@
+//! From real numbers to codes, and back.
+
+use doppio_tensor::Element;
+
+use super::granularity::{Granularity, Sharing};
+use crate::prelude::*;
+use crate::support::numbers::{
+    Narrowing, bytes_mut, floats, integer_limits, is_integer, resized, store_floats, store_narrowed,
+};
+
+register_operator! {
+    QuantizeLinear = quantize, inputs: 2..=3;
+    DequantizeLinear = dequantize, inputs: 2..=3;
+    DynamicQuantizeLinear = quantize_dynamically;
+}
+
+/// An attribute that names a type, in which 0 means none.
+fn optional_dtype(node: &Node, name: &str) -> Result<Option<DType>> {
+    if node.attr_or(name, 0i64)? == 0 { Ok(None) } else { node.find_attr(name) }
+}
+
+pub(super) fn quantize(node: &mut Node) -> Result<Value> {
+    let of_zero_point =
+        node.optional_input(2).map(|zero_point| node.dtype(zero_point)).transpose()?;
+    let dtype = optional_dtype(node, "output_dtype")?.or(of_zero_point).unwrap_or(DType::U8);
+    let usual = match (node.dtype(node.input(0)?)?, node.dtype(node.input(1)?)?) {
+        (x, scale) if x == scale && x.is_float() => x,
+        (DType::I32, _) => DType::F64,
+        _ => DType::F32,
+    };
+    let precision = optional_dtype(node, "precision")?.unwrap_or(usual);
+    let saturates = node.attr_or("saturate", true)?;
+    node.apply(QuantizeLinear { granularity: Granularity::new(node)?, dtype, precision, saturates })
+}
+
+pub(super) fn dequantize(node: &mut Node) -> Result<Value> {
+    let usual = Some(node.dtype(node.input(1)?)?).filter(|&dtype| dtype != DType::F8E8M0);
+    let dtype = optional_dtype(node, "output_dtype")?.or(usual).unwrap_or(DType::F32);
+    node.apply(DequantizeLinear { granularity: Granularity::new(node)?, dtype })
+}
+
+/// The scales and zero points of inputs 1 and 2.
+struct Encodings {
+    sharing: Sharing,
+    scales: Vec<f64>,
+    zero_points: Option<Vec<f64>>,
+}
+
+impl Encodings {
+    fn new(granularity: Granularity, inputs: Inputs) -> Result<Self> {
+        let scale = inputs.tensor(1)?;
+        let zero_points = inputs.optional(2)?;
+        zero_points.map_or(Ok(()), |all| all.expect_len(scale.len())).context("the zero point")?;
+        Ok(Self {
+            sharing: granularity.sharing(inputs.tensor(0)?, scale)?,
+            scales: floats(scale)?,
+            zero_points: zero_points.map(floats).transpose()?,
+        })
+    }
+
+    fn zero_point(&self, index: usize) -> f64 {
+        self.zero_points.as_ref().map_or(0.0, |all| all[index])
+    }
+
+    /// Replaces each value with `formula(value, index of its scale)`.
+    fn update(&self, values: &mut [f64], formula: &(dyn Fn(f64, usize) -> f64 + Sync)) {
+        self.sharing.for_runs(values, |index, _, values| {
+            values.iter_mut().for_each(|value| *value = formula(*value, index));
+        });
+    }
+}
+
+/// `x, scale[, zero point] → codes`.
+#[derive(Debug)]
+struct QuantizeLinear {
+    granularity: Granularity,
+    dtype: DType,
+    /// The type that the quotient is rounded to.
+    precision: DType,
+    saturates: bool,
+}
+
+/// Quantises to bytes of either sign. NaN becomes the least code.
+fn quantize_run(x: &[f32], scale: f32, zero_point: f32, limits: [f32; 2], y: &mut [u8]) {
+    /// A sum with this has no bits left for a fraction, so its low bits are the rounded integer. Unlike
+    /// `round_ties_even`, that vectorises on every processor.
+    const ROUNDER: f32 = (3 << 22) as f32;
+    let [least, greatest] = limits.map(|limit| limit - zero_point);
+    let offset = zero_point as i32 as u8;
+    for (y, x) in y.iter_mut().zip(x) {
+        let steps = (x / scale).max(least).min(greatest);
+        *y = ((steps + ROUNDER).to_bits() as u8).wrapping_add(offset);
+    }
+}
+
+/// Rounds values to those that a type has.
+fn round_to(dtype: DType, values: Vec<f64>) -> Result<Vec<f64>> {
+    let mut narrow = Tensor::zeros(dtype, &[values.len()])?;
+    store_floats(&values, &mut narrow)?;
+    floats(&narrow)
+}
+
+impl Routine for QuantizeLinear {
+    fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
+        vec![inputs[0].retyped(self.dtype)]
+    }
+
+    fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {
+        let x = inputs.tensor(0)?;
+        let mut encodings = Encodings::new(self.granularity, inputs)?;
+        let y = resized(&mut outputs[0], self.dtype, x.shape())?;
+        let limits = is_integer(self.dtype).then(|| integer_limits(self.dtype));
+        if let (DType::F32, DType::F32, DType::U8 | DType::I8, Some(limits)) =
+            (x.dtype(), self.precision, self.dtype, limits)
+        {
+            let x = x.data::<f32>()?;
+            encodings.sharing.for_runs(bytes_mut(y)?, |index, run, y| {
+                let scale = encodings.scales[index] as f32;
+                let zero_point = encodings.zero_point(index) as f32;
+                quantize_run(&x[run], scale, zero_point, limits.map(|limit| limit as f32), y);
+            });
+            return Ok(());
+        }
+        encodings.scales = round_to(self.precision, encodings.scales)?;
+        let mut steps = round_to(self.precision, floats(x)?)?;
+        encodings.update(&mut steps, &|x, index| x / encodings.scales[index]);
+        let mut codes = round_to(self.precision, steps)?;
+        encodings.update(&mut codes, &|steps, index| match (limits, encodings.zero_point(index)) {
+            (Some([least, greatest]), zero_point) => {
+                (steps.round_ties_even() + zero_point).max(least).min(greatest)
+            }
+            (None, _) if encodings.zero_points.is_none() => steps,
+            (None, zero_point) => steps + zero_point,
+        });
+        store_narrowed(&codes, Narrowing { saturate: self.saturates, ..Narrowing::default() }, y)
+    }
+}
+
+/// `codes, scale[, zero point] → y`.
+#[derive(Debug)]
+struct DequantizeLinear {
+    granularity: Granularity,
+    dtype: DType,
+}
+
+fn dequantize_floats<T: Element + Copy + Into<i32>>(encodings: &Encodings, x: &[T], y: &mut [f32]) {
+    encodings.sharing.for_runs(y, |index, run, y| {
+        let scale = encodings.scales[index] as f32;
+        let zero_point = encodings.zero_point(index) as i32;
+        for (y, &x) in y.iter_mut().zip(&x[run]) {
+            *y = x.into().wrapping_sub(zero_point) as f32 * scale;
+        }
+    });
+}
+
+impl Routine for DequantizeLinear {
+    fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
+        vec![inputs[0].retyped(self.dtype)]
+    }
+
+    fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {
+        let x = inputs.tensor(0)?;
+        let encodings = Encodings::new(self.granularity, inputs)?;
+        let y = resized(&mut outputs[0], self.dtype, x.shape())?;
+        match (x.dtype(), self.dtype) {
+            (DType::U8, DType::F32) => {
+                dequantize_floats::<u8>(&encodings, x.data()?, y.data_mut()?)
+            }
+            (DType::I8, DType::F32) => {
+                dequantize_floats::<i8>(&encodings, x.data()?, y.data_mut()?)
+            }
+            (DType::I32, DType::F32) => {
+                dequantize_floats::<i32>(&encodings, x.data()?, y.data_mut()?)
+            }
+            _ => {
+                let mut values = floats(x)?;
+                encodings.update(&mut values, &|code, index| {
+                    (code - encodings.zero_point(index)) * encodings.scales[index]
+                });
+                store_floats(&values, y)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn quantize_dynamically(node: &mut Node) -> Result<[Value; 3]> {
+    let x = node.input(0)?;
+    let encoding = node.run_many(ChooseEncoding, &[x], 2);
+    Ok([node.op("QuantizeLinear", &[x, encoding[0], encoding[1]])?, encoding[0], encoding[1]])
+}
+
+/// `x → scale, zero point`: those with which unsigned bytes cover zero and all of `x`.
+#[derive(Debug)]
+struct ChooseEncoding;
+
+impl Routine for ChooseEncoding {
+    fn facts(&self, _: &[&Fact]) -> Vec<Fact> {
+        [DType::F32, DType::U8].map(|dtype| Fact::new(dtype, Shape::new())).into()
+    }
+
+    fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {
+        /// Separate extremes for so many neighbours let the loop vectorise.
+        const LANES: usize = 16;
+        let mut lows = [0.0f32; LANES];
+        let mut highs = [0.0f32; LANES];
+        for chunk in inputs.tensor(0)?.data::<f32>()?.chunks(LANES) {
+            for ((low, high), &x) in lows.iter_mut().zip(&mut highs).zip(chunk) {
+                *low = if x < *low { x } else { *low };
+                *high = if x > *high { x } else { *high };
+            }
+        }
+        let low = lows.into_iter().fold(0.0, f32::min);
+        let high = highs.into_iter().fold(0.0, f32::max);
+        let scale = if high == low { 1.0 } else { (high - low) / 255.0 };
+        outputs[0].tensor_mut().assign(&[], &[scale])?;
+        outputs[1].tensor_mut().assign(&[], &[(-low / scale).round_ties_even() as u8])
+    }
+}

@@ -1,0 +1,69 @@
+//! The activations that a recurrent layer may name for its gates.
+
+use crate::prelude::*;
+
+/// The parameters are `alpha`, and then `beta`.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Activation {
+    Relu,
+    Tanh,
+    Sigmoid,
+    Affine(f64, f64),
+    LeakyRelu(f64),
+    ThresholdedRelu(f64),
+    ScaledTanh(f64, f64),
+    HardSigmoid(f64, f64),
+    Elu(f64),
+    Softsign,
+    Softplus,
+}
+
+impl Activation {
+    /// As many as there are `defaults`. Each takes the next parameters only if it has any.
+    pub(super) fn list(node: &Node, defaults: &[Self]) -> Result<Vec<Self>> {
+        let names: Vec<String> = node.attr_or("activations", Vec::new())?;
+        if names.is_empty() {
+            return Ok(defaults.to_vec());
+        }
+        let count = defaults.len();
+        ensure!(names.len() >= count, "attribute `activations`: expected {count}, found {names:?}");
+        let mut alphas = node.attr_or("activation_alpha", Vec::<f32>::new())?.into_iter();
+        let mut betas = node.attr_or("activation_beta", Vec::<f32>::new())?.into_iter();
+        let mut alpha = |default| alphas.next().map_or(default, f64::from);
+        let mut beta = |default| betas.next().map_or(default, f64::from);
+        let named = |name: &String| {
+            Ok(match name.to_lowercase().as_str() {
+                "relu" => Self::Relu,
+                "tanh" => Self::Tanh,
+                "sigmoid" => Self::Sigmoid,
+                "affine" => Self::Affine(alpha(1.0), beta(0.0)),
+                "leakyrelu" => Self::LeakyRelu(alpha(0.01)),
+                "thresholdedrelu" => Self::ThresholdedRelu(alpha(1.0)),
+                "scaledtanh" => Self::ScaledTanh(alpha(1.0), beta(1.0)),
+                "hardsigmoid" => Self::HardSigmoid(alpha(0.2), beta(0.5)),
+                "elu" => Self::Elu(alpha(1.0)),
+                "softsign" => Self::Softsign,
+                "softplus" => Self::Softplus,
+                _ => bail!("attribute `activations`: there is no {name:?}"),
+            })
+        };
+        names[..count].iter().map(named).collect()
+    }
+
+    pub(super) fn of(self, x: f64) -> f64 {
+        match self {
+            Self::Relu if x < 0.0 => 0.0,
+            Self::LeakyRelu(alpha) if x < 0.0 => alpha * x,
+            Self::ThresholdedRelu(alpha) if x <= alpha => 0.0,
+            Self::Elu(alpha) if x < 0.0 => alpha * x.exp_m1(),
+            Self::Relu | Self::LeakyRelu(_) | Self::ThresholdedRelu(_) | Self::Elu(_) => x,
+            Self::Tanh => x.tanh(),
+            Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),
+            Self::Affine(alpha, beta) => alpha * x + beta,
+            Self::ScaledTanh(alpha, beta) => alpha * (beta * x).tanh(),
+            Self::HardSigmoid(alpha, beta) => (alpha * x + beta).clamp(0.0, 1.0),
+            Self::Softsign => x / (1.0 + x.abs()),
+            Self::Softplus => x.max(0.0) + (-x.abs()).exp().ln_1p(),
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! The loop over directions and steps that all recurrent layers share.
+
+use super::cell::{Cell, Kind, State, Weights};
+use super::real::Real;
+use crate::prelude::*;
+use crate::support::numbers::collect;
+use crate::support::sizes::sizes;
+
+/// `x, input weights, recurrent weights[, biases, lengths, hidden, memory, peepholes] → y, hidden[, memory]`,
+/// with the steps as the first axis.
+#[derive(Debug)]
+pub(super) struct Recurrent {
+    pub(super) kind: Kind,
+    pub(super) cells: Vec<Cell>,
+    pub(super) hidden: Option<usize>,
+}
+
+impl Routine for Recurrent {
+    fn name(&self) -> &'static str {
+        match self.kind {
+            Kind::Plain => "RNN",
+            Kind::Gru { .. } => "GRU",
+            Kind::Lstm { .. } => "LSTM",
+        }
+    }
+
+    fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
+        let dim = |input: usize, axis: usize| {
+            inputs[input].at_rank(3).map_or(Dim::UNKNOWN, |dims| dims[axis].clone())
+        };
+        let state =
+            [self.cells.len().into(), dim(0, 1), self.hidden.map_or_else(|| dim(2, 2), Dim::from)];
+        let all = Fact::new(inputs[0].dtype, [dim(0, 0)].into_iter().chain(state.clone()));
+        let last = Fact::new(inputs[0].dtype, state);
+        vec![all, last.clone(), last]
+    }
+
+    fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {
+        match inputs.tensor(0)?.dtype() {
+            DType::F64 => self.compute::<f64>(inputs, outputs),
+            _ => self.compute::<f32>(inputs, outputs),
+        }
+    }
+}
+
+/// An input of this shape, unless it is left out.
+fn operand<'a, T: Real>(
+    inputs: Inputs<'a>,
+    index: usize,
+    shape: &[usize],
+) -> Result<Option<&'a [T]>> {
+    let checked = |input: &'a Tensor| input.expect_shape(shape).and_then(|()| input.data());
+    inputs.optional(index)?.map(checked).transpose().with_context(|| format!("input {index}"))
+}
+
+impl Recurrent {
+    fn compute<T: Real>(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {
+        let x = inputs.tensor(0)?;
+        let [steps, batch, features] = x.dims().context("input 0")?;
+        let [.., size] = inputs.tensor(2)?.dims::<3>().context("input 2")?;
+        ensure!(
+            self.hidden.is_none_or(|hidden| hidden == size),
+            "input 2 does not suit `hidden_size`"
+        );
+        let directions = self.cells.len();
+        let width = self.kind.gates() * size;
+        let state_shape = [directions, batch, size];
+        let x = x.data::<T>().context("input 0")?;
+        let input_weights = operand::<T>(inputs, 1, &[directions, width, features])?
+            .context("input 1 is missing")?;
+        let recurrent =
+            operand::<T>(inputs, 2, &[directions, width, size])?.context("input 2 is missing")?;
+        let biases = operand::<T>(inputs, 3, &[directions, 2 * width])?;
+        let initial =
+            [operand::<T>(inputs, 5, &state_shape)?, operand::<T>(inputs, 6, &state_shape)?];
+        let peepholes = operand::<T>(inputs, 7, &[directions, 3 * size])?;
+        let lengths = inputs.optional(4)?.map(|_| sizes(inputs, 4)).transpose()?;
+        if let Some(lengths) = &lengths {
+            ensure!(
+                lengths.len() == batch && lengths.iter().all(|&len| len <= steps),
+                "expected {batch} lengths of at most {steps}, found {lengths:?}"
+            );
+        }
+        let length = |example: usize| lengths.as_ref().map_or(steps, |lengths| lengths[example]);
+
+        let (y, finals) = outputs.split_at_mut(1);
+        let y = y[0].tensor_mut().resized::<T>(&[steps, directions, batch, size])?;
+        y.fill(T::default());
+        let finals = finals.iter_mut().map(|output| output.tensor_mut().resized::<T>(&state_shape));
+        let mut finals = finals.collect::<Result<Vec<_>>>()?;
+        let state_len = batch * size;
+        if state_len == 0 {
+            return Ok(());
+        }
+        let mut sums = Tensor::default();
+        let sums = sums.resized::<T>(&[steps, batch, width])?;
+
+        for (direction, cell) in self.cells.iter().enumerate() {
+            let own = |all| part(all, directions, direction);
+            let (bias, late_bias) = self.merged_bias(biases.map(own), size);
+            sums.chunks_mut(width).for_each(|row| row.copy_from_slice(&bias));
+            if !x.is_empty() {
+                T::add_product(x, own(input_weights), features, sums, width);
+            }
+            let weights = Weights {
+                hidden: size,
+                recurrent: own(recurrent),
+                late_bias: &late_bias,
+                peepholes: peepholes.map(own),
+            };
+            let start = |initial: Option<_>| match initial.map(own) {
+                Some(given) => collect(given.iter().copied()),
+                None => collect(std::iter::repeat_n(T::default(), state_len)),
+            };
+            let mut state = State { hidden: start(initial[0])?, memory: start(initial[1])? };
+            for count in 0..steps {
+                let step = if cell.is_reverse { steps - 1 - count } else { count };
+                let active = |example: usize| step < length(example);
+                cell.step(
+                    &weights,
+                    &mut sums[step * batch * width..][..batch * width],
+                    &mut state,
+                    &active,
+                );
+                copy_rows(
+                    &state.hidden,
+                    size,
+                    active,
+                    &mut y[(step * directions + direction) * state_len..],
+                );
+            }
+            for (last, state) in finals.iter_mut().zip([state.hidden, state.memory]) {
+                // An example of no steps ends as zeros, as in ONNX Runtime.
+                let last = &mut last[direction * state_len..][..state_len];
+                last.fill(T::default());
+                copy_rows(&state, size, |example| length(example) > 0, last);
+            }
+        }
+        Ok(())
+    }
+
+    /// The sum of the input's and the recurrent bias, and the part of the latter that must stay apart.
+    fn merged_bias<T: Real>(&self, biases: Option<&[T]>, size: usize) -> (Vec<T>, Vec<T>) {
+        let width = self.kind.gates() * size;
+        let mut merged = biases.map_or_else(|| vec![T::default(); 2 * width], <[T]>::to_vec);
+        let mut recurrent = merged.split_off(width);
+        let is_late = self.kind == Kind::Gru { resets_late: true };
+        let late = recurrent.split_off(if is_late { width - size } else { width });
+        merged.iter_mut().zip(recurrent).for_each(|(sum, bias)| *sum = *sum + bias);
+        (merged, late)
+    }
+}
+
+/// One of `count` equal parts.
+fn part<T>(all: &[T], count: usize, index: usize) -> &[T] {
+    let len = all.len() / count;
+    &all[index * len..][..len]
+}
+
+fn copy_rows<T: Copy>(from: &[T], size: usize, is_wanted: impl Fn(usize) -> bool, to: &mut [T]) {
+    let rows = from.chunks(size).zip(to.chunks_mut(size)).enumerate();
+    rows.filter(|&(row, _)| is_wanted(row)).for_each(|(_, (from, to))| to.copy_from_slice(from));
+}
