@@ -41,24 +41,33 @@ fn softmax(node: &mut Node) -> Result<Value> {
         return node.call("Softmax", FuncConfig::new().with("axis", axis)?, &[x]);
     }
     along_axis(node, |node, x, axis| {
-        let [_, powers, sum] = exponentials(node, x, axis)?;
+        let axes = node.integers(&[axis])?;
+        let [_, powers] = exponentials(node, x, axes)?;
+        let sum = node.op("ReduceSum", &[powers, axes])?;
         node.op("Div", &[powers, sum])
     })
 }
 
+/// The exponential of a maximum is 1, which would swallow the others if they are tiny. So whole and
+/// fractional parts are summed apart, and the logarithm gets the sum less that 1.
 fn log_softmax(node: &mut Node, x: Value, axis: i64) -> Result<Value> {
-    let [shifted, _, sum] = exponentials(node, x, axis)?;
-    let log_sum = node.op("Log", &[sum])?;
+    let axes = node.integers(&[axis])?;
+    let [shifted, powers] = exponentials(node, x, axes)?;
+    let wholes = node.op("Floor", &[powers])?;
+    let fractions = node.op("Sub", &[powers, wholes])?;
+    let maxima = node.op("ReduceSum", &[wholes, axes])?;
+    let others = node.op("ReduceSum", &[fractions, axes])?;
+    let minus_one = node.number(-1.0, x)?;
+    let rest = node.op("Sum", &[maxima, minus_one, others])?;
+    let log_sum = node.op("Log1p", &[rest])?;
     node.op("Sub", &[shifted, log_sum])
 }
 
-/// `x` less its maximum, the exponentials of that, which cannot overflow, and their sum.
-fn exponentials(node: &mut Node, x: Value, axis: i64) -> Result<[Value; 3]> {
-    let axes = node.integers(&[axis])?;
+/// `x` less its maximum, and the exponentials of that, which cannot overflow.
+fn exponentials(node: &mut Node, x: Value, axes: Value) -> Result<[Value; 2]> {
     let largest = node.op("ReduceMax", &[x, axes])?;
     let shifted = node.op("Sub", &[x, largest])?;
-    let powers = node.op("Exp", &[shifted])?;
-    Ok([shifted, powers, node.op("ReduceSum", &[powers, axes])?])
+    Ok([shifted, node.op("Exp", &[shifted])?])
 }
 
 fn hardmax(node: &mut Node, x: Value, axis: i64) -> Result<Value> {

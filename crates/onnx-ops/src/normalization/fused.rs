@@ -22,11 +22,11 @@ fn residual(node: &mut Node, bias: usize) -> Result<Value> {
 }
 
 /// `x, skip, scale, shift?, bias? → y, mean, inverse deviation, sum`.
-fn skip(node: &mut Node) -> Result<[Value; 4]> {
+fn skip(node: &mut Node) -> Result<Vec<Value>> {
     let sum = residual(node, 4)?;
-    let [y, mean, inverse] =
-        norm(node)?.centred(node, [sum, node.input(2)?], node.optional_input(3))?;
-    Ok([y, mean, inverse, sum])
+    let mut outputs = norm(node)?.centred(node, [sum, node.input(2)?], node.optional_input(3))?;
+    outputs.push(sum);
+    Ok(outputs)
 }
 
 /// `x, skip, scale, bias? → y, zeros, inverse deviation, sum`.

@@ -46,13 +46,13 @@ impl Norm {
         node.call_many("LayerNorm", self.config()?, &[x], 3)
     }
 
-    /// The result, the mean and the inverse deviation.
+    /// The result and, if the node has more outputs, the mean and the inverse deviation.
     pub(super) fn centred(
         self,
         node: &mut Node,
         [x, scale]: [Value; 2],
         bias: Option<Value>,
-    ) -> Result<[Value; 3]> {
+    ) -> Result<Vec<Value>> {
         let len = self.whole_row(node, x, scale);
         let len = len.filter(|_| bias.is_none_or(|bias| self.whole_row(node, x, bias) == len));
         let outputs = if let Some(len) = len {
@@ -68,13 +68,16 @@ impl Norm {
             outputs[0] = bias.map_or(Ok(scaled), |bias| node.op("Add", &[scaled, bias]))?;
             outputs
         };
-        // Unless the model wants it, nothing reads the third output.
-        let inverse = if node.output_count() > 2 {
-            node.op("Reciprocal", &[outputs[2]])?
-        } else {
-            outputs[2]
-        };
-        Ok([outputs[0], outputs[1], inverse])
+        if node.output_count() == 1 {
+            return Ok(vec![outputs[0]]);
+        }
+        // The function's statistics have one axis for all that are normalised, not one for each.
+        let axes = self.axes(node, x)?;
+        let mean = node.op("ReduceMean", &[x, axes])?;
+        let shape = node.op("Shape", &[mean])?;
+        let inverse = node.op("Reciprocal", &[outputs[2]])?;
+        let inverse = node.op_with("Reshape", &[inverse, shape], &[("allowzero", true.into())])?;
+        Ok(vec![outputs[0], mean, inverse])
     }
 
     /// `x` over the root of its mean square, times `scale`.
@@ -118,7 +121,7 @@ fn layer_normalization(node: &mut Node) -> Result<Vec<Value>> {
     let bias = node.optional_input(2).map(|bias| node.widen(bias)).transpose()?;
     let results = Norm::of(node)?.centred(node, operands, bias)?;
     let stash = node.attr_or("stash_type", DType::F32)?;
-    let typed = results.into_iter().zip([node.dtype(x)?, stash, stash]).take(node.output_count());
+    let typed = results.into_iter().zip([node.dtype(x)?, stash, stash]);
     typed.map(|(result, dtype)| node.narrow(result, dtype)).collect()
 }
 

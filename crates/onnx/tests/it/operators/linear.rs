@@ -76,3 +76,12 @@ fn normalisations_take_whole_and_broadcast_scales() {
         check_node(14, normalize("SimplifiedLayerNormalization"), &[&x, &scale], &[&scaled]);
     }
 }
+
+#[test]
+fn statistics_keep_every_normalised_axis() {
+    let normalize = node("y, mean, inverse = LayerNormalization(x, scale)").with("axis", 1);
+    let inputs = [&tensor(&[1, 1, 2], &[1.0f32, 5.0]), &vector(&[1.0f32; 2])];
+    let y = tensor(&[1, 1, 2], &[-1.0f32, 1.0]);
+    let [mean, inverse] = [3.0f32, 0.5].map(|statistic| tensor(&[1, 1, 1], &[statistic]));
+    check_node(17, normalize, &inputs, &[&y, &mean, &inverse]);
+}

@@ -65,3 +65,11 @@ fn a_label_outside_the_classes_is_refused() {
     let error = node_refusal(13, node("y = SoftmaxCrossEntropyLoss(x, labels)"), &inputs);
     assert!(error.ends_with("label 2 is not among 2 classes"), "{error}");
 }
+
+#[test]
+fn a_logarithm_of_a_probability_near_one_keeps_its_digits() {
+    let x = vector(&[0.0f32, -20.0]);
+    let model = typed(&model(13, graph("x", [node("y = LogSoftmax(x)")], "y")), &[&x], false);
+    let y = load(&model).unwrap().run(&[&x]).unwrap().remove(0);
+    assert!((y.data::<f32>().unwrap()[0] / (-20f32).exp() + 1.0).abs() < 1e-5, "{y:?}");
+}
