@@ -83,7 +83,7 @@ def changed_array(rng, x):
         shape[rng.randrange(len(shape))] = rng.choice([0, 0, 1, 2, 3, 7])
     else:
         shape = rng.choice([[], shape[1:], shape[:-1], [1, *shape], [*shape, 2]])
-    return np.resize(x, shape)
+    return np.full(shape, "", object) if x.dtype.hasobject and not x.size else np.resize(x, shape)
 
 
 def change(rng, node, feed):
