@@ -4,7 +4,9 @@ use super::indices::{Indexing, Parts};
 use crate::prelude::*;
 use crate::support::choice::choice;
 use crate::support::moving::scatter;
-use crate::support::numbers::{floats, integers, is_integer, store_floats, store_integers};
+use crate::support::numbers::{
+    collect, floats, integers, is_integer, store_floats, store_integers,
+};
 use crate::support::sizes::{around, replaced};
 
 register_operator! {
@@ -28,6 +30,7 @@ fn add_scatter(node: &mut Node, indexing: Indexing) -> Result<Value> {
         ("mul", Some(Reduction::Mul)),
         ("max", Some(Reduction::Max)),
         ("min", Some(Reduction::Min)),
+        ("mean", Some(Reduction::Mean)),
     ];
     node.apply(Scatter { indexing, reduction: choice(node, "reduction", &reductions)? })
 }
@@ -49,12 +52,14 @@ enum Reduction {
     Mul,
     Max,
     Min,
+    /// Of the old value and all its updates. Integers round down.
+    Mean,
 }
 
 impl Reduction {
     fn of_floats(self, old: f64, new: f64) -> f64 {
         match self {
-            Self::Add => old + new,
+            Self::Add | Self::Mean => old + new,
             Self::Mul => old * new,
             Self::Max if new > old => new,
             Self::Min if new < old => new,
@@ -65,7 +70,7 @@ impl Reduction {
 
     fn of_integers(self, old: i128, new: i128) -> i128 {
         match self {
-            Self::Add => old.wrapping_add(new),
+            Self::Add | Self::Mean => old.wrapping_add(new),
             Self::Mul => old.wrapping_mul(new),
             Self::Max => old.max(new),
             Self::Min => old.min(new),
@@ -74,17 +79,31 @@ impl Reduction {
 
     fn apply(self, parts: &Parts, updates: &Tensor, y: &mut Tensor) -> Result<()> {
         updates.expect_dtype(&[y.dtype()]).context("input 2")?;
-        if y.dtype() == DType::F32 {
+        let mut counts = Vec::new();
+        if matches!(self, Self::Mean) {
+            counts = collect(std::iter::repeat_n(1usize, y.len() / parts.run.max(1)))?;
+            parts
+                .offsets
+                .iter()
+                .filter(|_| parts.run > 0)
+                .for_each(|at| counts[at / parts.run] += 1);
+        }
+        let counts = counts.iter().flat_map(|&count| std::iter::repeat_n(count, parts.run));
+        if y.dtype() == DType::F32 && !matches!(self, Self::Mean) {
             let formula = |old: f32, new: f32| self.of_floats(old.into(), new.into()) as f32;
             combine(parts, updates.data()?, y.data_mut()?, formula);
             Ok(())
         } else if is_integer(y.dtype()) {
             let mut all = integers(y)?;
             combine(parts, &integers(updates)?, &mut all, |old, new| self.of_integers(old, new));
+            all.iter_mut()
+                .zip(counts)
+                .for_each(|(sum, count)| *sum = sum.div_euclid(count as i128));
             store_integers(&all, y)
         } else {
             let mut all = floats(y)?;
             combine(parts, &floats(updates)?, &mut all, |old, new| self.of_floats(old, new));
+            all.iter_mut().zip(counts).for_each(|(sum, count)| *sum /= count as f64);
             store_floats(&all, y)
         }
     }

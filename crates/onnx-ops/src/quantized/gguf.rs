@@ -179,7 +179,8 @@ fn tq1_0(block: &[u8], index: usize) -> f32 {
     half(&block[52..]) * (f32::from(u16::from(fraction) * 3 / 256) - 1.0)
 }
 
-/// Each 16 elements have a scale that is a float of eight bits without its sign. Its NaN means zero.
+/// Each 16 elements have a scale that is a float of eight bits without its sign. Of the two codes for
+/// NaN, one means zero and the other continues the numbers.
 fn nvfp4(block: &[u8], index: usize) -> f32 {
     let scale = match block[index / 16] {
         0x7F => 0.0,

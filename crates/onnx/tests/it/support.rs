@@ -205,3 +205,18 @@ fn assert_close(found: &[Tensor], expected: &[&Tensor]) {
         assert!(agrees, "found {found:?}\nexpected {expected:?}");
     }
 }
+
+/// The steps that a model is optimised to, when the sizes of these inputs may vary.
+pub(crate) fn steps(model: &ModelProto, inputs: &[&Tensor]) -> Vec<String> {
+    let predictor = load(&typed(model, inputs, false)).unwrap();
+    predictor.net().op.iter().map(|op| op.r#type().to_owned()).collect()
+}
+
+/// Seeded numbers from 0 up to `limit`.
+pub(crate) fn seeded(seed: u64, len: usize, limit: u8) -> impl Iterator<Item = u8> {
+    let next = |state: &u64| {
+        Some(state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407))
+    };
+    let states = std::iter::successors(Some(seed), next).skip(2).take(len);
+    states.map(move |state| ((state >> 33) % (u64::from(limit) + 1)) as u8)
+}

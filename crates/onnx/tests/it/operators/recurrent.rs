@@ -1,0 +1,41 @@
+use doppio_tensor::{DType, Tensor};
+
+use crate::support::*;
+
+#[test]
+fn each_example_stops_or_starts_at_its_own_length() {
+    // With weights of one, the state is the sum of the inputs so far.
+    let sums = node("y, last = RNN(x, w, r, b, lengths)")
+        .with("direction", "bidirectional")
+        .with("activations", vec!["Relu", "Relu"]);
+    let x = tensor(&[2, 2, 1], &[1.0f32, 10.0, 2.0, 20.0]);
+    let ones = tensor(&[2, 1, 1], &[1.0f32; 2]);
+    let inputs = [&x, &ones, &ones, &tensor(&[2, 2], &[0.0f32; 4]), &vector(&[2i32, 1])];
+    let y = tensor(&[2, 2, 2, 1], &[1.0f32, 10.0, 3.0, 10.0, 3.0, 0.0, 2.0, 0.0]);
+    check_node(14, sums, &inputs, &[&y, &tensor(&[2, 2, 1], &[3.0f32, 10.0, 3.0, 10.0])]);
+}
+
+#[test]
+fn a_reset_scales_the_recurrent_bias_only_if_it_is_late() {
+    // The update gate is 0 and the reset gate a half, so the result is the candidate.
+    let zeros = tensor(&[1, 3, 1], &[0.0f64; 3]);
+    let biases = tensor(&[1, 6], &[0.0f64, 0.5, 1.0, 0.0, 0.0, 8.0]);
+    let inputs = [&tensor(&[1, 1, 1], &[0.0f64]), &zeros, &zeros, &biases];
+    for (is_late, expected) in [(0, 9.0f64), (1, 5.0)] {
+        let gru = node("y = GRU(x, w, r, b)").with("activations", vec!["Relu", "Relu"]);
+        check_node(
+            14,
+            gru.with("linear_before_reset", is_late),
+            &inputs,
+            &[&tensor(&[1; 4], &[expected])],
+        );
+    }
+}
+
+#[test]
+fn weights_of_the_wrong_shape_are_refused() {
+    let [x, w, r] =
+        [[1, 1, 3], [1, 8, 2], [1, 8, 2]].map(|shape| Tensor::zeros(DType::F32, &shape).unwrap());
+    let error = node_refusal(14, node("y = LSTM(x, w, r)"), &[&x, &w, &r]);
+    assert!(error.contains("input 1: expected the shape [1, 8, 3]"), "{error}");
+}
