@@ -1,5 +1,6 @@
 //! The microkernel for `f32`, whose tiles go through the epilogue.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use doppio_simd::{Floats, InstructionSet, Isa, Simd, with_simd};
@@ -40,16 +41,43 @@ pub unsafe fn multiply_packed(
 ) {
     // SAFETY: the contract is the same.
     with_simd!(Isa::current(), |s| unsafe {
-        driver::multiply(FloatKernel(s), lhs, packed, rows, columns, target);
+        driver::multiply(FloatKernel::<_, f32>::new(s), lhs, packed, rows, columns, target);
     });
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct FloatKernel<S>(pub(crate) S);
+/// A type in which the right operand is stored.
+pub(crate) trait Stored: Copy {
+    /// Whether it meets blocks so shallow that they repay loops of their own.
+    const HAS_SHALLOW_BLOCKS: bool;
 
-impl<S: Simd> Microkernel for FloatKernel<S> {
+    /// # Safety
+    /// A vector's worth of elements is readable.
+    unsafe fn read<S: Simd>(s: S, from: *const Self) -> S::F32;
+}
+
+impl Stored for f32 {
+    const HAS_SHALLOW_BLOCKS: bool = true;
+
+    #[inline(always)]
+    unsafe fn read<S: Simd>(s: S, from: *const f32) -> S::F32 {
+        // SAFETY: the contract is the same.
+        unsafe { s.read(from) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct FloatKernel<S, B = f32>(S, PhantomData<B>);
+
+impl<S, B> FloatKernel<S, B> {
+    #[inline(always)]
+    pub(crate) fn new(s: S) -> Self {
+        Self(s, PhantomData)
+    }
+}
+
+impl<S: Simd, B: Stored> Microkernel for FloatKernel<S, B> {
     type Lhs = f32;
-    type Rhs = f32;
+    type Rhs = B;
     type Sums = S::F32;
 
     const TILE: TileShape = tile_for(S::SET);
@@ -65,9 +93,9 @@ impl<S: Simd> Microkernel for FloatKernel<S> {
     }
 
     #[inline(always)]
-    unsafe fn multiply_add(self, a: *const f32, b: *const f32, sums: S::F32) -> S::F32 {
+    unsafe fn multiply_add(self, a: *const f32, b: *const B, sums: S::F32) -> S::F32 {
         // SAFETY: the caller vouches for both.
-        unsafe { self.0.splat(*a).mul_add(self.0.read(b), sums) }
+        unsafe { self.0.splat(*a).mul_add(B::read(self.0, b), sums) }
     }
 }
 
@@ -76,9 +104,9 @@ const SIMPLE_START: Steps = Steps::COLUMN_BIAS;
 /// The other steps that a layer of a net needs.
 const SIMPLE_FINISH: Steps = Steps::RESIDUAL.union(Steps::ACCUMULATE).union(Steps::CLAMP);
 
-impl<S: Simd> Output<FloatKernel<S>> for Target {
+impl<S: Simd, B: Stored> Output<FloatKernel<S, B>> for Target {
     const ACCUMULATES: bool = true;
-    const MAY_BE_SIMPLE: bool = true;
+    const MAY_BE_SIMPLE: bool = B::HAS_SHALLOW_BLOCKS;
 
     #[inline(always)]
     fn at(&self, row: usize, column: usize) -> Self {
@@ -103,9 +131,9 @@ impl<S: Simd> Output<FloatKernel<S>> for Target {
     #[inline(always)]
     unsafe fn initial_tile<const R: usize, const V: usize, const SIMPLE: bool>(
         &self,
-        FloatKernel(s): FloatKernel<S>,
+        FloatKernel(s, _): FloatKernel<S, B>,
         column: usize,
-    ) -> Tile<FloatKernel<S>, R, V> {
+    ) -> Tile<FloatKernel<S, B>, R, V> {
         let steps = if SIMPLE { self.steps() & SIMPLE_START } else { Steps::empty() };
         // SAFETY: the caller vouches for the tile.
         let [row] = unsafe { self.apply(s, steps, [0, column], [[s.zero(); V]], S::LANES) };
@@ -115,9 +143,9 @@ impl<S: Simd> Output<FloatKernel<S>> for Target {
     #[inline(always)]
     unsafe fn finish_tile<const R: usize, const V: usize, const SIMPLE: bool>(
         &self,
-        FloatKernel(s): FloatKernel<S>,
+        FloatKernel(s, _): FloatKernel<S, B>,
         column: usize,
-        tile: Tile<FloatKernel<S>, R, V>,
+        tile: Tile<FloatKernel<S, B>, R, V>,
     ) {
         let steps = if SIMPLE { self.steps() & SIMPLE_FINISH } else { self.steps() };
         // SAFETY: the caller vouches for the tile.
@@ -127,7 +155,7 @@ impl<S: Simd> Output<FloatKernel<S>> for Target {
     #[inline(always)]
     unsafe fn finish_vector(
         &self,
-        FloatKernel(s): FloatKernel<S>,
+        FloatKernel(s, _): FloatKernel<S, B>,
         row: usize,
         column: usize,
         sums: S::F32,

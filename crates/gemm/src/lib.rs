@@ -24,6 +24,7 @@ mod float;
 pub mod int8;
 mod matrix;
 mod microkernel;
+pub mod narrow;
 mod operands;
 mod pack;
 mod product;

@@ -93,15 +93,16 @@ pub fn gemm_in_place(a: Matrix, b: Matrix, c: &mut [f32], c_stride: usize, epilo
 
 /// # Safety
 /// As for [`Block::multiply`].
-unsafe fn multiply_block(
+pub(crate) unsafe fn multiply_block(
     lhs: Lhs,
     rhs: Rhs<f32>,
     [m, n]: [usize; 2],
     output: Target,
-    next_block: &[f32],
+    next_block: *const [f32],
 ) {
     with_simd!(Isa::current(), |s| {
-        let block = Block { kernel: FloatKernel(s), lhs, rhs, output, rows: 0..m, n, next_block };
+        let block =
+            Block { kernel: FloatKernel::new(s), lhs, rhs, output, rows: 0..m, n, next_block };
         // SAFETY: the contract is the same.
         unsafe { block.multiply() };
     });

@@ -111,6 +111,9 @@ pub trait Simd: sealed::Sealed + Copy + Send + Sync + 'static {
     /// Widens the first `LANES` elements. Panics if there are fewer.
     fn load_i8(self, from: &[i8]) -> Self::I32;
 
+    /// Widens the first `LANES` elements, which are the bits of bfloat16. Panics if there are fewer.
+    fn load_bf16(self, from: &[u16]) -> Self::F32;
+
     /// Widens the first `LANES` elements. Panics if there are fewer.
     #[inline(always)]
     fn load_f16(self, from: &[f16]) -> Self::F32 {

@@ -2,14 +2,17 @@
 
 use anyhow::Result;
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
-use doppio_kernels::gemm::{Bias, Epilogue, Finiteness, Matrix, gemm_packed, pack, packed_len};
+use doppio_kernels::gemm::{
+    Bias, Epilogue, Finiteness, Matrix, gemm_packed, narrow, pack, packed_len,
+};
 use doppio_signatures::linear::{PackMatrix, PackedMatMul};
+use doppio_tensor::{DType, bf16};
 
 register_function!(PackMatrix, Cpu, pack_matrix);
 register_function!(PackedMatMul, Cpu, packed_mat_mul);
 
 fn pack_matrix(
-    PackMatrix(form): &PackMatrix,
+    PackMatrix { form, .. }: &PackMatrix,
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
@@ -18,9 +21,16 @@ fn pack_matrix(
         true => Matrix::new(inputs[0].data()?, columns, depth).t(),
         false => Matrix::new(inputs[0].data()?, depth, columns),
     };
-    let (packed, unused) = outputs[0].data_mut()?.split_at_mut(packed_len(depth, columns));
-    pack(matrix, packed);
-    unused.fill(0.0);
+    let len = packed_len(depth, columns);
+    if outputs[0].dtype() == DType::BF16 {
+        let (packed, unused) = outputs[0].data_mut::<bf16>()?.split_at_mut(len);
+        narrow::pack(matrix, bytemuck::cast_slice_mut(packed));
+        unused.fill(bf16::ZERO);
+    } else {
+        let (packed, unused) = outputs[0].data_mut()?.split_at_mut(len);
+        pack(matrix, packed);
+        unused.fill(0.0);
+    }
     Ok(())
 }
 
@@ -39,6 +49,11 @@ fn packed_mat_mul(
         epilogue.bias = Bias::Columns(bias.data()?);
     }
     let x = Matrix::new(inputs[0].data()?, rows, depth);
+    if inputs[1].dtype() == DType::BF16 {
+        let packed = &inputs[1].data::<bf16>()?[..packed_len(depth, columns)];
+        narrow::gemm(x, bytemuck::cast_slice(packed), columns, y, columns, &epilogue);
+        return Ok(());
+    }
     let packed = &inputs[1].data()?[..packed_len(depth, columns)];
     let scan = |known: &mut Finiteness| *known = Finiteness::of(packed);
     let finiteness = inputs[1].derived().and_then(|derived| derived.get_if_stable(0, scan));

@@ -81,3 +81,20 @@ fn the_passes_fuse_formulas_and_fold_fixed_sizes() {
         ["Swish", "Reshape"]
     );
 }
+
+#[test]
+fn weights_that_need_more_than_16_bits_keep_them() {
+    const SIDE: usize = 256;
+    let x = tensor(&[1, SIDE], &Vec::from_iter((0..SIDE).map(|at| f32::from(at == SIDE - 1))));
+    for last in [1.5f32, 1.5 + f32::EPSILON] {
+        let mut values = vec![0.25; SIDE * SIDE];
+        values[SIDE * SIDE - 1] = last;
+        let mut layer = graph("x", [node("y = MatMul(x, w)")], "y");
+        layer.initializer.push(stored("w", &tensor(&[SIDE, SIDE], &values)));
+        let predictor = load(&typed(&model(21, layer), &[&x], true)).unwrap();
+        assert_eq!(
+            predictor.run(&[&x]).unwrap(),
+            [tensor(&[1, SIDE], &values[(SIDE - 1) * SIDE..])]
+        );
+    }
+}

@@ -20,6 +20,9 @@ use super::Defaults;
 /// A narrower matrix is read faster where it lies, at least by a few rows, and packing would pad it.
 const MIN_COLUMNS: usize = 16;
 
+/// A smaller matrix stays in the cache, where widening it would only cost time.
+const MIN_NARROWED: usize = 1 << 16;
+
 /// The most steps between an input and the packing that it is prepared by.
 const MAX_STEPS: usize = 8;
 
@@ -73,9 +76,19 @@ fn add_packing(
     form: WeightForm,
 ) -> Result<[ValueId; 2]> {
     let config = FuncConfig::new().with("axis", form.axis)?.with("transposed", form.transposed)?;
+    let values = graph.tensor(weight).and_then(|tensor| tensor.data::<f32>().ok());
+    let is_narrow = values.is_some_and(|values| values.len() >= MIN_NARROWED && is_exact(values));
+    let config = if is_narrow { config.with("bfloat16", true)? } else { config };
     let names = ["packed", "size"].map(|part| format!("{}/{part}", graph[weight].name));
     let node = graph.insert(anchor, NewNode::call("PackMatrix", config, [weight])?, &names);
     Ok([0, 1].map(|output| graph[node].outputs[output]))
+}
+
+/// Whether bfloat16, the upper half of a `float32`, holds every one of these exactly.
+fn is_exact(values: &[f32]) -> bool {
+    let lower_halves =
+        |chunk: &[f32]| chunk.iter().fold(0, |bits, value| bits | value.to_bits() as u16);
+    values.chunks(1024).all(|chunk| lower_halves(chunk) == 0)
 }
 
 /// What `value` is when the input that it follows from has its default.

@@ -17,6 +17,7 @@ register_signature! {
     PackMatrix = PackMatrix::new, outputs: 2, internal: true, keys: [
         ("axis", "The first dimension of `w` that counts as columns. Default: 1."),
         ("transposed", "Whether `w` is stored as its transpose. Default: no."),
+        ("bfloat16", "Whether to keep only the upper 16 bits of each element. Default: no."),
     ];
     /// `x, packed, size[, bias] → y`: `x w + bias`, limited to `[min, max]`.
     PackedMatMul = PackedMatMul::new, inputs: 3..=4, internal: true, keys: FullyConnected::LIMITS,
@@ -59,12 +60,17 @@ impl WeightForm {
     }
 }
 
-pub struct PackMatrix(pub WeightForm);
+pub struct PackMatrix {
+    pub form: WeightForm,
+    dtype: DType,
+}
 
 impl PackMatrix {
     fn new(config: &FuncConfig) -> Result<Self> {
         let axis = config.get_or("axis", 1)?;
-        Ok(Self(WeightForm { x_axis: 1, axis, transposed: config.get_or("transposed", false)? }))
+        let form = WeightForm { x_axis: 1, axis, transposed: config.get_or("transposed", false)? };
+        let dtype = if config.get_or("bfloat16", false)? { DType::BF16 } else { DType::F32 };
+        Ok(Self { form, dtype })
     }
 }
 
@@ -72,8 +78,8 @@ impl Signature for PackMatrix {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
         expect_floats(inputs)?;
         let [depth, columns] =
-            self.0.size(inputs[0].shape()).map_err(|cause| inputs[0].error(cause))?;
-        outputs.set(0, DType::F32, &[depth, columns.next_multiple_of(MAX_LANES)]);
+            self.form.size(inputs[0].shape()).map_err(|cause| inputs[0].error(cause))?;
+        outputs.set(0, self.dtype, &[depth, columns.next_multiple_of(MAX_LANES)]);
         outputs.set(1, DType::F32, &[0, columns]);
         Ok(())
     }
@@ -117,7 +123,9 @@ impl PackedMatMul {
 
 impl Signature for PackedMatMul {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
-        expect_floats(inputs)?;
+        expect_floats(&inputs[..1])?;
+        inputs[1].expect_dtype(&[DType::F32, DType::BF16])?;
+        expect_floats(&inputs[2..])?;
         let [rows, _, columns] = self.sizes(inputs)?;
         inputs.get(3).map_or(Ok(()), |bias| bias.expect_len(columns))?;
         let x = &inputs[0];

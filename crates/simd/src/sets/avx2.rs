@@ -64,6 +64,7 @@ impl Simd for Avx2 {
         fn splat_i32(self, value: i32) -> I32 = I32(_mm256_set1_epi32(value));
         fn load_u8(self, from: &[u8]) -> I32 = I32(_mm256_cvtepu8_epi32(_mm_loadl_epi64(from[..8].as_ptr().cast())));
         fn load_i8(self, from: &[i8]) -> I32 = I32(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from[..8].as_ptr().cast())));
+        fn load_bf16(self, from: &[u16]) -> F32 = F32(_mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(_mm_loadu_si128(from[..8].as_ptr().cast())))));
         fn load_f16(self, from: &[f16]) -> F32 = F32(_mm256_cvtph_ps(_mm_loadu_si128(from[..8].as_ptr().cast())));
         fn narrow(self, v: [I32; 2]) -> [u8; 32] = {
             let words = _mm256_permute4x64_epi64::<0xD8>(_mm256_packs_epi32(v[0].0, v[1].0));

@@ -67,6 +67,7 @@ impl Simd for Avx512 {
         fn splat_i32(self, value: i32) -> I32 = I32(_mm512_set1_epi32(value));
         fn load_u8(self, from: &[u8]) -> I32 = I32(_mm512_cvtepu8_epi32(_mm_loadu_si128(from[..16].as_ptr().cast())));
         fn load_i8(self, from: &[i8]) -> I32 = I32(_mm512_cvtepi8_epi32(_mm_loadu_si128(from[..16].as_ptr().cast())));
+        fn load_bf16(self, from: &[u16]) -> F32 = F32(_mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from[..16].as_ptr().cast())))));
         fn load_f16(self, from: &[f16]) -> F32 = F32(_mm512_cvtph_ps(_mm256_loadu_si256(from[..16].as_ptr().cast())));
         fn narrow(self, v: [I32; 2]) -> [u8; 32] = bytemuck::cast([_mm512_cvtusepi32_epi8(v[0].0), _mm512_cvtusepi32_epi8(v[1].0)]);
         fn select(self, mask: __mmask16, yes: F32, no: F32) -> F32 = F32(_mm512_mask_blend_ps(mask, no.0, yes.0));

@@ -47,6 +47,7 @@ impl Simd for Neon {
             let bytes = vcreate_u8(bytemuck::pod_read_unaligned::<u32>(&from[..4]).into());
             I32(vreinterpretq_s32_u32(vmovl_u16(vget_low_u16(vmovl_u8(bytes)))))
         };
+        fn load_bf16(self, from: &[u16]) -> F32 = F32(vreinterpretq_f32_u32(vshlq_n_u32::<16>(vmovl_u16(vld1_u16(from[..4].as_ptr())))));
         fn load_i8(self, from: &[i8]) -> I32 = {
             let bytes = vcreate_s8(bytemuck::pod_read_unaligned::<u32>(bytemuck::cast_slice(&from[..4])).into());
             I32(vmovl_s16(vget_low_s16(vmovl_s8(bytes))))

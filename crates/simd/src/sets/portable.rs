@@ -56,6 +56,7 @@ impl<const N: usize> Simd for Portable<N> {
         fn splat(self, value: f32) -> Self::F32 = |_| value;
         fn splat_i32(self, value: i32) -> Self::I32 = |_| value;
         fn load_u8(self, from: &[u8]) -> Self::I32 = |i| from[i].into();
+        fn load_bf16(self, from: &[u16]) -> Self::F32 = |i| f32::from_bits(u32::from(from[i]) << 16);
         fn load_i8(self, from: &[i8]) -> Self::I32 = |i| from[i].into();
         fn select(self, mask: Self::Mask, yes: Self::F32, no: Self::F32) -> Self::F32 =
             |i| if mask.0[i] { yes.0[i] } else { no.0[i] };
