@@ -19,12 +19,20 @@ pub struct NewNode {
     pub inputs: Vec<ValueId>,
     pub writes_into_last_input: bool,
     pub label: String,
+    /// How many more outputs it must have than the one that [`Graph::replace`] uses.
+    pub unused_outputs: usize,
 }
 
 impl NewNode {
     /// A node with no label.
     pub fn new(op: Op, inputs: impl Into<Vec<ValueId>>) -> Self {
-        Self { op, inputs: inputs.into(), writes_into_last_input: false, label: String::new() }
+        Self {
+            op,
+            inputs: inputs.into(),
+            writes_into_last_input: false,
+            label: String::new(),
+            unused_outputs: 0,
+        }
     }
 
     /// A call of the function `name`.
@@ -92,12 +100,16 @@ impl Graph {
     }
 
     /// Puts `new` in the place of `old`, of which only the first output may be used, and returns
-    /// its one output. That keeps the old name, and the node its label.
+    /// its first output. That keeps the old name, and the node its label.
     pub fn replace(&mut self, old: NodeId, new: NewNode) -> ValueId {
         let replaced = self[old].outputs[0];
         let name = self[replaced].name.clone();
         let label = if new.label.is_empty() { self[old].label.clone() } else { new.label };
-        let output = self.insert_one(old, NewNode { label, ..new }, &name);
+        let mut names =
+            Vec::from_iter((0..new.unused_outputs).map(|at| format!("{name}/unused{at}")));
+        names.insert(0, name);
+        let node = self.insert(old, NewNode { label, ..new }, &names);
+        let output = self[node].outputs[0];
         self.replace_uses(replaced, output);
         self.remove(old);
         output
@@ -178,7 +190,7 @@ impl Graph {
     }
 
     fn add_node(&mut self, block: BlockId, node: NewNode) -> NodeId {
-        let NewNode { op, inputs, writes_into_last_input, label } = node;
+        let NewNode { op, inputs, writes_into_last_input, label, .. } = node;
         let id = NodeId(self.nodes.len());
         self.nodes.push(Some(Node {
             op,

@@ -101,6 +101,11 @@ impl Match {
         &graph[graph.producer(self[call]).expect("the part is a call")]
     }
 
+    /// All the matched calls, each before those that it reads.
+    pub fn nodes(&self) -> &[NodeId] {
+        &self.nodes
+    }
+
     /// The node that the whole pattern matched.
     pub fn root(&self) -> NodeId {
         self.nodes[0]

@@ -51,6 +51,14 @@ impl Model {
         name
     }
 
+    /// Like a weight, but no caller can replace it, even where it is used as data.
+    pub(crate) fn constant(&mut self, shape: &[usize]) -> String {
+        let name = format!("constant{}", self.predict.op.len());
+        self.named_weight(&name, shape);
+        self.predict.op.extend(self.init.op.pop());
+        name
+    }
+
     pub(crate) fn op<const N: usize>(
         &mut self,
         op_type: &str,

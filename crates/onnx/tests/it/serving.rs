@@ -98,3 +98,29 @@ fn weights_that_need_more_than_16_bits_keep_them() {
         );
     }
 }
+
+#[test]
+fn only_a_square_makes_a_spelled_out_norm_one_step() {
+    let x = tensor(&[1, 2], &[2.0f32, -2.0]);
+    for (exponent, size, is_fused) in [(2.0f32, 1.0f32, true), (4.0, 0.5, false)] {
+        let lines = [
+            "powers = Pow(x, exponent)",
+            "mean = ReduceMean(powers, last)",
+            "guarded = Add(mean, epsilon)",
+            "root = Sqrt(guarded)",
+            "inverse = Reciprocal(root)",
+            "normal = Mul(x, inverse)",
+            "y = Mul(scale, normal)",
+        ];
+        let mut norm = graph("x", lines.map(node), "y");
+        norm.initializer = vec![
+            stored("exponent", &vector(&[exponent])),
+            stored("last", &vector(&[-1i64])),
+            stored("epsilon", &vector(&[1e-9f32])),
+            stored("scale", &vector(&[1.0f32, 3.0])),
+        ];
+        let norm = model(21, norm);
+        check(&norm, &[&x], &[&tensor(&[1, 2], &[size, -3.0 * size])]);
+        assert_eq!(load(&typed(&norm, &[&x], true)).unwrap().net().op.len() == 1, is_fused);
+    }
+}

@@ -18,6 +18,7 @@ register_function_operator! {
     InstanceNorm, gradient: instance_norm_gradient;
     GroupNorm, gradient: group_norm_gradient;
     LayerNorm, gradient: layer_norm_gradient;
+    RmsNorm;
     LRN, gradient: calls([Input(0), Output(0), OutputGrad(0)], [0]);
 
     SoftmaxGradient | NormalizeGradient | AffineChannelGradient | SpatialBNGradient

@@ -13,6 +13,8 @@ use doppio_signatures::elementwise::{Binary, BinaryOp, Broadcast};
 use doppio_signatures::normalization::BatchNorm;
 use doppio_tensor::Tensor;
 
+use super::parts::{add_vector, vector};
+
 pub(super) fn fold(graph: &mut Graph) -> Result<()> {
     let x = &any();
     // `Mul` and `Add` also take integers and plain matrices, so neither starts a chain.
@@ -128,15 +130,6 @@ impl Affine {
 }
 
 /// The elements of a constant vector of floats.
-fn vector(graph: &Graph, value: ValueId) -> Option<&[f32]> {
-    graph.tensor(value).filter(|tensor| tensor.rank() == 1)?.data().ok()
-}
-
-fn add_vector(graph: &mut Graph, of: ValueId, role: &str, values: &[f32]) -> Result<ValueId> {
-    let name = format!("{}/{role}", graph[of].name);
-    Ok(graph.add_constant(&name, Tensor::from_slice(&[values.len()], values)?))
-}
-
 #[cfg(test)]
 mod tests {
     use crate::testing::Model;

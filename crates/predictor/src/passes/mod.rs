@@ -5,14 +5,17 @@
 
 mod activations;
 mod affine;
+mod bias;
 mod concat;
 mod constants;
 mod dead;
 mod epilogue;
 mod identities;
 mod layout;
+mod norms;
 mod pack_filters;
 pub(crate) mod pack_matrices;
+mod parts;
 
 use std::collections::HashMap;
 
@@ -46,8 +49,10 @@ pub(crate) fn optimize(
     run("constants", &|graph| constants::fold(graph, evaluate))?;
     run("activations", &activations::fuse)?;
     run("affine", &affine::fold)?;
+    run("biases", &bias::fold)?;
     // The rest suit the CPU's kernels.
     if device.is_host() {
+        run("norms", &norms::fuse)?;
         run("layout", &layout::prefer_channels_last)?;
         run("filters", &pack_filters::pack)?;
         run("matrices", &|graph| pack_matrices::pack(graph, defaults))?;
