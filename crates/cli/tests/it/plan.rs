@@ -108,7 +108,7 @@ fn a_kill_at_any_moment_leaves_a_whole_checkpoint() -> anyhow::Result<()> {
 #[cfg(unix)]
 fn an_interrupt_ends_a_plan_with_the_usual_status() {
     // A background job ignores the signal. A child inherits that, but not a handler.
-    let always = std::sync::Arc::new(true.into());
+    let always = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(true));
     signal_hook::flag::register_conditional_default(signal_hook::consts::SIGINT, always).unwrap();
     let folder = Folder::new();
     let mut child = start_saving(&folder, "checkpoint", DbType::MiniDb);

@@ -212,7 +212,8 @@ fn a_plan_with_one_busy_thread_is_not_stalled() {
 fn a_signal_stops_the_plan_but_not_the_next() {
     for signal in [signal_hook::consts::SIGINT, signal_hook::consts::SIGHUP] {
         // A background job starts with the signal ignored, and a plan would leave it so.
-        signal_hook::flag::register(signal, Default::default()).unwrap();
+        static HEARD: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
+        signal_hook::flag::register(signal, &HEARD).unwrap();
         let options = PlanOptions::new().stop_on_signals(true);
         let raise =
             options.clone().on_progress(move |_| signal_hook::low_level::raise(signal).unwrap());
