@@ -21,7 +21,7 @@ pub(crate) struct ImageOptions {
     /// Reach --size by cutting off the edges, and not by stretching
     #[arg(long, requires = "size")]
     crop: bool,
-    /// The order of the channels [default: rgb for an ONNX model, and otherwise bgr]
+    /// The order of the channels. Without it, an ONNX model takes rgb [default: bgr]
     #[arg(long)]
     channels: Option<Channels>,
     /// The order of the axes [default: that of the model's input]
