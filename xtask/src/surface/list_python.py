@@ -190,7 +190,7 @@ def listed_classes(listing):
 
 
 def with_earlier_forms(lines, listing):
-    """Puts before each function the forms in which it was listed, while it still takes their calls."""
+    """Puts before each function its earlier listed forms, while it still takes their calls."""
     definition = re.compile(r"^def ([^(\n]+)(\(.*)$", re.MULTILINE)
     earlier = collections.defaultdict(list)
     for path, signature in definition.findall(listing):

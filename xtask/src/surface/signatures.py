@@ -17,7 +17,7 @@ def parse(signature):
 
 
 def still_accepts(new, old):
-    """Whether the signature `new` only adds optional parameters, or allows more ways to give one."""
+    """Whether `new` only adds optional parameters to `old`, or allows more ways to give one."""
     new_arguments, new_positional, new_defaults = parse(new)
     old_arguments, old_positional, old_defaults = parse(old)
     if old_arguments.vararg and not (new_arguments.vararg and new_positional == old_positional):
