@@ -70,7 +70,7 @@ impl Model {
         self.0.operator_counts()
     }
 
-    /// Its nodes as they are written, to print or to draw. No workspace can run this net.
+    /// Its nodes as they are written, without the constants, to print or to draw. No workspace can run this net.
     pub fn outline(&self) -> NetDef {
         outline(&self.metadata().graph_name, &self.0.graph)
     }
