@@ -70,7 +70,7 @@ pub trait Definition: Described {
         parsed.map_err(|error| match sniff::foreign_format(bytes) {
             Some(what) => anyhow!("it is not a {}: it is {what}", Self::SCHEMA.name),
             None if sniff::looks_like_onnx(bytes) && Self::SCHEMA.name == "NetDef" => {
-                error.context("it looks like an ONNX model, and doppio runs Caffe2's nets")
+                error.context("it looks like an ONNX model, where a Caffe2 net is expected")
             }
             None => error,
         })
