@@ -17,8 +17,6 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{array, ptr};
 
-use crossbeam_utils::Backoff;
-
 use crate::PerProcess;
 use crate::origin::generation;
 
@@ -36,6 +34,11 @@ const PAUSED: u64 = 1 << 46;
 const GENERATION_SHIFT: u32 = 47;
 const GENERATION: u64 = u64::MAX << GENERATION_SHIFT;
 
+/// Rounds of spinning, each twice as long as the last. With more, two producers of a queue keep
+/// fighting over its lock on two cores, where a yield would let a consumer run.
+const SPINS: u32 = 3;
+/// Rounds of yielding after those, before a thread sleeps.
+const YIELDS: u32 = 7;
 const STARVATION: Duration = Duration::from_millis(1);
 const WAIT_QUEUES: usize = 61;
 
@@ -159,15 +162,20 @@ impl RawLock {
     #[cold]
     pub(super) fn lock(&self, access: Access, timeout: Option<Duration>) -> Result<(), Refusal> {
         self.forget_parent()?;
-        let backoff = Backoff::new();
+        let mut round = 0;
         while !self.try_lock(access, STARVING) {
             if timeout == Some(Duration::ZERO) {
                 return Err(Refusal::TimedOut);
             }
-            if backoff.is_completed() {
+            if round == SPINS + YIELDS {
                 return self.sleep_until_locked(access, timeout);
             }
-            backoff.snooze();
+            if round < SPINS {
+                (0..2 << round).for_each(|_| std::hint::spin_loop());
+            } else {
+                std::thread::yield_now();
+            }
+            round += 1;
         }
         Ok(())
     }
