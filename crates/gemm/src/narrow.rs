@@ -10,7 +10,7 @@
 use std::ops::Range;
 
 use doppio_simd::{Floats, Isa, Simd, dispatch, with_simd};
-use doppio_threads::{min_task_rows, parallel_chunks, pieces, with_scratch};
+use doppio_threads::{pieces, with_scratch};
 
 use crate::driver;
 use crate::epilogue::{Epilogue, Target};
@@ -18,8 +18,8 @@ use crate::float::{FloatKernel, Stored, tile_shape};
 use crate::matrix::Matrix;
 use crate::microkernel::TileShape;
 use crate::operands::{Lhs, Rhs};
-use crate::pack::{pack_on_this_thread, packed_len, with_contiguous_rows};
-use crate::product::store_zeros;
+use crate::pack::{pack_in_parts, pack_on_this_thread, with_contiguous_rows};
+use crate::product::start_packed;
 use crate::schedule::{Packing, for_parts};
 use crate::unpacked::multiply_block;
 
@@ -40,15 +40,11 @@ impl Stored for u16 {
 
 /// Like [`pack`](crate::pack()), but it keeps only the upper half of each element.
 pub fn pack(b: Matrix, packed: &mut [u16]) {
-    assert_eq!(packed.len(), packed_len(b.rows, b.columns), "wrong length for a packed matrix");
-    if packed.is_empty() {
-        return;
-    }
     let nr = tile_shape().nr;
     let panel_len = nr * b.rows;
-    parallel_chunks(packed, panel_len, min_task_rows(panel_len), |first, panels| {
+    pack_in_parts(b, packed, &|b, panels| {
         with_scratch(panel_len, |wide: &mut [f32]| {
-            for (panel, column) in panels.chunks_mut(panel_len).zip((first * nr..).step_by(nr)) {
+            for (panel, column) in panels.chunks_mut(panel_len).zip((0..).step_by(nr)) {
                 pack_on_this_thread(b.part(0..b.rows, column..b.columns.min(column + nr)), wide);
                 for (narrow, wide) in panel.iter_mut().zip(&*wide) {
                     *narrow = (wide.to_bits() >> DROPPED_BITS) as u16;
@@ -69,12 +65,7 @@ pub fn gemm(
 ) {
     let m = a.rows;
     let k = a.columns;
-    assert_eq!(packed.len(), packed_len(k, n), "wrong length for a packed matrix");
-    let target = Target::new(c, [m, n], c_stride, epilogue);
-    if m == 0 || packed.is_empty() {
-        // SAFETY: the target was measured for this shape, and `c` is borrowed mutably.
-        return unsafe { store_zeros([m, n], &target) };
-    }
+    let Some(target) = start_packed([m, k, n], packed.len(), c, c_stride, epilogue) else { return };
     // The methods round differently, so all the rows decide, not a thread's share.
     let is_short = m <= MAX_SHORT_STRIPS * tile_shape().mr;
     let packing = if is_short { Packing::Done } else { Packing::Pending };
@@ -143,6 +134,7 @@ fn widen<S: Simd>(s: S, narrow: &[u16], wide: &mut [f32]) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::packed_len;
     use crate::testing::{Cases, Terms, assert_close, for_each_isa};
 
     #[test]

@@ -25,6 +25,15 @@ pub fn packed_len(k: usize, n: usize) -> usize {
 /// Packs the right operand of [`gemm_packed`](crate::gemm_packed) into [`packed_len`] elements,
 /// which are best aligned to 64 bytes. The layout depends on the processor: do not save it.
 pub fn pack(b: Matrix, packed: &mut [f32]) {
+    pack_in_parts(b, packed, &pack_on_this_thread);
+}
+
+/// Shares the panels between the threads. `pack_part` gets some columns of `b`, and their panels.
+pub(crate) fn pack_in_parts<T: Send>(
+    b: Matrix,
+    packed: &mut [T],
+    pack_part: &(dyn Fn(Matrix, &mut [T]) + Sync),
+) {
     assert_eq!(packed.len(), packed_len(b.rows, b.columns), "wrong length for a packed matrix");
     if packed.is_empty() {
         return;
@@ -33,7 +42,7 @@ pub fn pack(b: Matrix, packed: &mut [f32]) {
     let panel_len = nr * b.rows;
     parallel_chunks(packed, panel_len, min_task_rows(panel_len), |first, panels| {
         let columns = first * nr..b.columns.min(first * nr + panels.len() / b.rows);
-        pack_on_this_thread(b.part(0..b.rows, columns), panels);
+        pack_part(b.part(0..b.rows, columns), panels);
     });
 }
 

@@ -34,12 +34,7 @@ pub fn gemm_packed(
 ) {
     let m = a.rows;
     let k = a.columns;
-    assert_eq!(packed.len(), packed_len(k, n), "wrong length for a packed matrix");
-    let target = Target::new(c, [m, n], c_stride, epilogue);
-    if m == 0 || packed.is_empty() {
-        // SAFETY: the target was measured for this shape, and `c` is borrowed mutably.
-        return unsafe { store_zeros([m, n], &target) };
-    }
+    let Some(target) = start_packed([m, k, n], packed.len(), c, c_stride, epilogue) else { return };
     let mut columns_done = 0;
     if skipping::suits(a, n) {
         // SAFETY: operands and target were measured, and `c` is borrowed mutably.
@@ -57,6 +52,26 @@ pub fn gemm_packed(
             unsafe { multiply_packed(lhs, packed, 0..rows.len(), columns.clone(), &target) };
         });
     });
+}
+
+/// Checks a product whose packed operand has `len` elements, and gives its target. If there is nothing
+/// to multiply, it stores the result instead.
+#[inline]
+pub(crate) fn start_packed(
+    [m, k, n]: [usize; 3],
+    len: usize,
+    c: &mut [f32],
+    c_stride: usize,
+    epilogue: &Epilogue,
+) -> Option<Target> {
+    assert_eq!(len, packed_len(k, n), "wrong length for a packed matrix");
+    let target = Target::new(c, [m, n], c_stride, epilogue);
+    if m == 0 || len == 0 {
+        // SAFETY: the target was measured for this shape, and `c` is borrowed mutably.
+        unsafe { store_zeros([m, n], &target) };
+        return None;
+    }
+    Some(target)
 }
 
 /// Stores `batch` products of one shape, whose operands `operands` gives by index, one after
