@@ -2,7 +2,7 @@
 
 use crate::prelude::*;
 use crate::support::choice::choice;
-use crate::support::numbers::{collect, floats, resized, store_floats};
+use crate::support::numbers::{floats, resized, store_floats, zeros};
 
 register_operator! {
     NegativeLogLikelihoodLoss = |node| loss(node, node.input(0)?), inputs: 2..=3, widens_halves: true;
@@ -59,7 +59,7 @@ impl Routine for NegativeLogLikelihood {
         let logs = floats(x)?;
         let inner = labels.len() / samples.max(1);
 
-        let mut losses = collect((0..labels.len()).map(|_| 0.0))?;
+        let mut losses = zeros::<f64>(labels.len())?;
         let mut total_weight = 0.0;
         for (at, label) in inputs.integers(1)?.enumerate() {
             if Some(label) == self.ignored {

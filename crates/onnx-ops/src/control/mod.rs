@@ -7,6 +7,7 @@ use doppio_graph::{Op, ValueType};
 
 use self::repeat::{Repeat, Round, stack};
 use crate::prelude::*;
+use crate::support::sizes::of_rank;
 
 register_operator! {
     If = branch;
@@ -64,7 +65,7 @@ fn variable(node: &Node, initial: Value, declared: &ValueType) -> (Value, Fact) 
     let declared = declared.fact();
     let dtype = first.dtype.or(declared.dtype);
     let rank = first.rank().filter(|&rank| declared.rank() == Some(rank));
-    (initial, rank.map_or(Fact::of_type(dtype), |rank| Fact::new(dtype, vec![Dim::UNKNOWN; rank])))
+    (initial, of_rank(dtype, rank))
 }
 
 /// `sequence, others... → sequences...`: runs the body on each tensor of the sequence. It gets the

@@ -3,10 +3,11 @@
 //! A point's coordinates run from -1 to 1, and come with the last axis first.
 
 use super::stencil::{Stencil, inside, linear};
-use super::{of_rank, sizes, unravel, volume};
+use super::{unravel, volume};
 use crate::prelude::*;
 use crate::support::choice::choice;
-use crate::support::numbers::{collect, floats, resized, store_floats};
+use crate::support::numbers::{collect, floats, resized, store_floats, zeros};
+use crate::support::sizes::{of_rank, sizes};
 
 register_operator! {
     GridSample = grid_sample, inputs: 2;
@@ -134,7 +135,7 @@ impl Routine for GridSample {
         let pixels = volume(image);
         let points = volume(output);
         let images = floats(x)?;
-        let mut samples = collect((0..y.len()).map(|_| 0.0))?;
+        let mut samples = zeros::<f64>(y.len())?;
         let mut stencil = Stencil::default();
         for (index, point) in floats(grid)?.chunks_exact(axes).enumerate() {
             stencil.reset(1.0);

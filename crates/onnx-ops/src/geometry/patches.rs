@@ -1,9 +1,10 @@
 //! Operators on the patches that a window covers as it slides over an image.
 
 use super::stencil::{Stencil, inside, linear};
-use super::{of_rank, sizes, unravel, volume};
+use super::{unravel, volume};
 use crate::prelude::*;
-use crate::support::numbers::{collect, floats, resized, store_floats};
+use crate::support::numbers::{floats, resized, store_floats, zeros};
+use crate::support::sizes::{of_rank, sizes};
 
 register_operator! {
     Col2Im = |node| node.apply(Col2Im(Sliding::new(node)?)), inputs: 3;
@@ -102,7 +103,7 @@ impl Routine for Col2Im {
             }
             Some(pixel)
         };
-        let mut sums = collect((0..y.len()).map(|_| 0.0))?;
+        let mut sums = zeros::<f64>(y.len())?;
         for (row, values) in floats(x)?.chunks_exact(positions).enumerate() {
             for (position, value) in values.iter().enumerate() {
                 if let Some(pixel) = pixel_under(position, row % taps) {
@@ -181,7 +182,7 @@ impl Routine for DeformedPatches {
         let images = floats(x)?;
         let pixels = volume(image);
         let positions = volume(&grid);
-        let mut patches = collect((0..y.len()).map(|_| 0.0))?;
+        let mut patches = zeros::<f64>(y.len())?;
         let mut stencil = Stencil::default();
         let mut start = vec![0.0; axes.len()];
         for point in 0..offsets.len() / axes.len() {

@@ -3,7 +3,7 @@
 use super::stencil::{Stencil, linear};
 use crate::prelude::*;
 use crate::support::choice::choice;
-use crate::support::numbers::{collect, floats, resized, store_floats};
+use crate::support::numbers::{floats, resized, store_floats, zeros};
 
 register_operator! {
     RoiAlign = roi_align, inputs: 3, widens_halves: true;
@@ -111,7 +111,7 @@ impl Routine for RoiAlign {
         let [rows, columns] = self.bins;
         let y = resized(&mut outputs[0], x.dtype(), &[count, channels, rows, columns])?;
         let images = floats(x)?;
-        let mut pooled = collect((0..y.len()).map(|_| 0.0))?;
+        let mut pooled = zeros::<f64>(y.len())?;
         let mut stencil = Stencil::default();
         for (region, (edges, index)) in floats(regions)?.chunks_exact(4).zip(indices).enumerate() {
             let image = usize::try_from(index).ok().filter(|&image| image < batch);

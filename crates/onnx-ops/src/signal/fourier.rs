@@ -8,7 +8,8 @@ use rustfft::{FftDirection, FftPlanner};
 
 use super::{points, required_points};
 use crate::prelude::*;
-use crate::support::numbers::{collect, floats, resized, store_floats};
+use crate::support::numbers::{collect, floats, resized, store_floats, zeros};
+use crate::support::sizes::any_sizes;
 
 register_operator! {
     DFT = dft, inputs: 1..=3;
@@ -21,10 +22,6 @@ fn complex_numbers(x: &Tensor) -> Result<Vec<Complex64>> {
     };
     let number = |parts: &[f64]| Complex64::new(parts[0], parts.get(1).copied().unwrap_or(0.0));
     collect(floats(x)?.chunks_exact(parts).map(number))
-}
-
-fn zeros<T: Default>(len: usize) -> Result<Vec<T>> {
-    collect((0..len).map(|_| T::default()))
 }
 
 /// Transforms each run of `len` numbers.
@@ -57,12 +54,7 @@ impl Routine for Dft {
     }
 
     fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
-        let x = inputs[0];
-        vec![
-            x.rank().map_or(Fact::of_type(x.dtype), |rank| {
-                Fact::new(x.dtype, vec![Dim::UNKNOWN; rank])
-            }),
-        ]
+        vec![any_sizes(inputs[0])]
     }
 
     fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {

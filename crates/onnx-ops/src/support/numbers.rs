@@ -167,6 +167,11 @@ pub(crate) fn collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<
     Ok(all)
 }
 
+/// Zeros to fill in. Running out of memory is an error.
+pub(crate) fn zeros<T: Default>(len: usize) -> Result<Vec<T>> {
+    collect((0..len).map(|_| T::default()))
+}
+
 fn fill<W: Copy, T>(target: &mut [T], values: &[W], narrow: impl Fn(W) -> T) -> Result<()> {
     ensure!(
         target.len() == values.len(),

@@ -46,9 +46,14 @@ pub(crate) fn shaped(dtype: impl Into<Option<DType>>, dims: Option<Vec<Dim>>) ->
     }
 }
 
+/// A tensor with this many dimensions, if that is known.
+pub(crate) fn of_rank(dtype: impl Into<Option<DType>>, rank: Option<usize>) -> Fact {
+    shaped(dtype, rank.map(|rank| vec![Dim::UNKNOWN; rank]))
+}
+
 /// A tensor with the type and rank of `x`.
 pub(crate) fn any_sizes(x: &Fact) -> Fact {
-    shaped(x.dtype, x.rank().map(|rank| vec![Dim::UNKNOWN; rank]))
+    of_rank(x.dtype, x.rank())
 }
 
 /// A tensor like `x`, but for its size on one axis.

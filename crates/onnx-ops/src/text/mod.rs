@@ -11,6 +11,7 @@ use crate::prelude::*;
 use crate::support::choice::choice;
 use crate::support::elementwise::{broadcast, broadcast_fact, combine};
 use crate::support::numbers::collect;
+use crate::support::sizes::of_rank;
 
 register_operator! {
     StringConcat = |node| node.apply(StringConcat), inputs: 2;
@@ -101,10 +102,7 @@ struct StringNormalizer {
 
 impl Routine for StringNormalizer {
     fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
-        vec![match inputs[0].rank() {
-            Some(rank) => Fact::new(DType::String, vec![Dim::UNKNOWN; rank]),
-            None => Fact::of_type(DType::String),
-        }]
+        vec![of_rank(DType::String, inputs[0].rank())]
     }
 
     fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {

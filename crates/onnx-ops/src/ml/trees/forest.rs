@@ -10,7 +10,7 @@ use doppio_threads::parallel_chunks;
 
 use crate::ml::{table_fact, table_shape};
 use crate::prelude::*;
-use crate::support::numbers::{collect, floats, resized, store_floats};
+use crate::support::numbers::{floats, resized, store_floats, zeros};
 
 const BLOCK_SAMPLES: usize = 128;
 /// Walks down a tree that are worth handing to another thread.
@@ -187,7 +187,7 @@ impl Routine for TreeEnsemble {
         ensure!(features >= self.features, "expected {} features, found {x}", self.features);
         let y = resized(&mut outputs[0], forest.dtype, &[samples, forest.targets])?;
         let x = floats(x)?;
-        let mut scores = collect((0..y.len()).map(|_| 0.0))?;
+        let mut scores = zeros::<f64>(y.len())?;
         let min_samples = MIN_TASK_WALKS.div_ceil(forest.roots.len().max(1));
         parallel_chunks(&mut scores, forest.targets, min_samples, |first, scores| {
             for (block, scores) in scores.chunks_mut(BLOCK_SAMPLES * forest.targets).enumerate() {
