@@ -44,6 +44,7 @@ impl<K: Microkernel, O: Output<K>> Block<'_, K, O> {
     /// The block is not empty, the operands are readable and the output writable over it, and no
     /// other thread touches that part of the output.
     pub(crate) unsafe fn multiply(&self) {
+        doppio_threads::cancellation_point(self.rows.len().saturating_mul(self.n * self.lhs.k()));
         let tile = K::TILE;
         let strips = self.rows.len().div_ceil(tile.mr);
         let iterations_per_strip = self.n.div_ceil(tile.nr) * (self.lhs.k() / UNROLL);

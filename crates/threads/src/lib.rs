@@ -3,7 +3,8 @@
 //!
 //! A loop runs on the [`ThreadPool`] that its caller has installed, or else on the process's default
 //! pool. It allocates nothing. It runs on its caller alone when it is nested in another, or while
-//! another thread uses the pool. A panic in a task resumes on the caller.
+//! other callers have all the threads; those that compute [`side_by_side`] get equal shares. A panic
+//! in a task resumes on the caller.
 //!
 //! ```
 //! use doppio_threads::{ThreadPool, parallel_chunks};
@@ -20,6 +21,7 @@
 //! assert_eq!(squares[99], 9801);
 //! ```
 
+mod interrupt;
 mod loops;
 mod partition;
 mod pool;
@@ -29,6 +31,7 @@ mod sync;
 mod tests;
 mod workers;
 
+pub use interrupt::{cancellation_point, interruptible};
 pub use loops::{
     SharedMut, TASKS_PER_THREAD, min_task_rows, parallel_chunks, parallel_chunks_of, parallel_for,
     parallel_ranges,
@@ -37,4 +40,4 @@ pub use partition::{piece, pieces, share};
 pub use pool::{
     ThreadPool, check_environment, free_threads, num_threads, set_num_threads, side_by_side,
 };
-pub use scratch::{with_scratch, with_scratches};
+pub use scratch::{release_large_scratch, with_scratch, with_scratches};

@@ -5,11 +5,15 @@
 
 use std::ops::Range;
 
+use crate::interrupt::is_interruptible;
 use crate::partition::share;
 use crate::pool::{free_threads, run};
 
 /// More tasks than threads let a fast thread take over from a slow one.
 pub const TASKS_PER_THREAD: usize = 2;
+
+/// Where a loop may be interrupted, its tasks are about this many times the least work, at most.
+const MAX_INTERRUPTIBLE_TASK: usize = 64;
 
 /// Elements of light work that are worth handing to another thread.
 const MIN_TASK_ELEMENTS: usize = 1 << 15;
@@ -38,11 +42,16 @@ pub fn parallel_ranges(len: usize, min_len: usize, task: impl Fn(Range<usize>) +
 }
 
 fn split(len: usize, min_len: usize, task: &(dyn Fn(Range<usize>) + Sync)) {
-    let parts = match (free_threads(), len / min_len) {
-        (1, _) => 1,
-        (threads, max_parts) if max_parts < threads => max_parts,
-        (threads, max_parts) => (max_parts / threads).min(TASKS_PER_THREAD) * threads,
+    let threads = free_threads();
+    let max_parts = len / min_len;
+    let mut parts = match threads {
+        1 => 1,
+        _ if max_parts < threads => max_parts,
+        _ => (max_parts / threads).min(TASKS_PER_THREAD) * threads,
     };
+    if max_parts / MAX_INTERRUPTIBLE_TASK > parts && is_interruptible() {
+        parts = (max_parts / MAX_INTERRUPTIBLE_TASK).next_multiple_of(threads).min(max_parts);
+    }
     run(parts, &|index| task(share(len, parts, index)));
 }
 

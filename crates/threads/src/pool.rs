@@ -1,29 +1,38 @@
 //! Thread pools as values, and which of them a loop runs on.
 //!
+//! A pool's workers form teams, each of which runs one loop at a time. A lone caller uses the first
+//! team, with all the threads. Callers that compute side by side take a team each, and split the
+//! pool's count of threads evenly, anew for each loop. Workers that a loop leaves out go to sleep.
+//!
 //! All that depends on which threads exist is kept [`PerProcess`]. So the child of a fork finds every
 //! pool idle and starts workers of its own, whatever the parent's threads were doing.
 
 use std::cell::Cell;
 use std::num::NonZero;
 use std::ptr;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use doppio_process::PerProcess;
 
+use crate::interrupt::checking;
 use crate::workers::{StartHandler, Workers};
 
 const MAX_THREADS: usize = 256;
 
 static DEFAULT: ThreadPool = ThreadPool::new(0);
 
-/// Stands for its pool on a worker, where every loop is nested in another.
+/// Stands for its pool inside a task, where every loop is nested in another.
 static SERIAL: ThreadPool = ThreadPool::new(1);
 
 thread_local! {
     /// The pool of this thread's loops.
     static CURRENT: Cell<*const ThreadPool> = const { Cell::new(&raw const DEFAULT) };
+    /// The pool that counts this thread among its callers.
+    static COUNTED_IN: Cell<*const ThreadPool> = const { Cell::new(ptr::null()) };
+    /// The team of this thread's latest loop, whose caches hold its data.
+    static LAST_TEAM: Cell<usize> = const { Cell::new(0) };
 }
 
 /// Threads for parallel loops. They start when a loop first needs them, and stop when the pool is
@@ -32,9 +41,20 @@ pub struct ThreadPool {
     /// Zero stands for the default, until that is first needed.
     threads: AtomicUsize,
     on_start: Option<StartHandler>,
-    workers: PerProcess<Workers>,
+    teams: PerProcess<Teams>,
+}
+
+struct Teams {
     /// The threads inside [`side_by_side`].
-    callers: PerProcess<AtomicUsize>,
+    callers: AtomicUsize,
+    /// A team has at least two threads, the caller included.
+    workers: [OnceLock<Box<Workers>>; MAX_THREADS / 2],
+}
+
+impl Teams {
+    fn is_busy(&self, team: usize) -> bool {
+        self.workers[team].get().is_some_and(|workers| workers.is_busy())
+    }
 }
 
 impl ThreadPool {
@@ -42,12 +62,7 @@ impl ThreadPool {
     ///
     /// Zero means `DOPPIO_NUM_THREADS`, or else the processors that affinity and cgroups allow.
     pub const fn new(threads: usize) -> Self {
-        Self {
-            threads: AtomicUsize::new(threads),
-            on_start: None,
-            workers: PerProcess::new(),
-            callers: PerProcess::new(),
-        }
+        Self { threads: AtomicUsize::new(threads), on_start: None, teams: PerProcess::new() }
     }
 
     /// Like [`Self::new`], with workers that call `on_start` before their first task.
@@ -80,14 +95,33 @@ impl ThreadPool {
         self.threads.store(if threads == 0 { default_threads() } else { threads }, Relaxed);
     }
 
-    /// The threads that are left when each caller of [`side_by_side`] has one.
-    fn unclaimed_threads(&self) -> usize {
-        let callers = self.callers.get().map_or(0, |callers| callers.load(Relaxed));
-        self.threads().saturating_sub(callers.saturating_sub(1)).max(1)
+    fn teams(&self) -> &Teams {
+        self.teams.get_or_init(|| Teams {
+            callers: AtomicUsize::new(0),
+            workers: [const { OnceLock::new() }; _],
+        })
     }
 
-    fn workers(&self) -> &Workers {
-        self.workers.get_or_init(|| {
+    /// A team that is idle, and its share of the threads, unless that would be the caller alone.
+    fn free_team(&self) -> Option<(usize, usize)> {
+        let threads = self.threads();
+        if threads == 1 {
+            return None;
+        }
+        let teams = self.teams();
+        let callers = teams.callers.load(Relaxed);
+        if callers <= 1 {
+            return (!teams.is_busy(0)).then_some((0, threads));
+        }
+        let count = callers.min(threads.saturating_sub(callers));
+        let first = LAST_TEAM.get().min(count);
+        let team = (first..count).chain(0..first).find(|&team| !teams.is_busy(team))?;
+        LAST_TEAM.set(team);
+        Some((team, (threads - team).div_ceil(callers)))
+    }
+
+    fn workers(&self, team: usize) -> &Workers {
+        self.teams().workers[team].get_or_init(|| {
             let on_start = self.on_start.clone();
             let start = move || {
                 CURRENT.set(&raw const SERIAL);
@@ -95,7 +129,14 @@ impl ThreadPool {
                     on_start();
                 }
             };
-            Workers::new(MAX_THREADS, Arc::new(start))
+            Box::new(Workers::new(MAX_THREADS, Arc::new(start)))
+        })
+    }
+
+    /// Runs the tasks with a team, or returns false if there is none to be had.
+    fn try_run(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) -> bool {
+        std::iter::from_fn(|| self.free_team()).any(|(team, width)| {
+            SERIAL.install(|| self.workers(team).try_run(tasks, width.min(tasks), task))
         })
     }
 }
@@ -111,37 +152,40 @@ fn with_current<T>(work: impl FnOnce(&ThreadPool) -> T) -> T {
     work(unsafe { &*CURRENT.get() })
 }
 
-/// Calls `task` once with each index below `tasks`, on the current pool if that is free.
+/// Calls `task` once with each index below `tasks`, on the current pool if that has threads free.
 pub(crate) fn run(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
-    let is_done = tasks > 1
-        && with_current(|pool| {
-            let width = pool.unclaimed_threads().min(tasks);
-            width > 1 && pool.workers().try_run(tasks, width, task)
-        });
-    if !is_done {
-        (0..tasks).for_each(task);
-    }
+    checking(task, |task| {
+        let is_done = tasks > 1 && with_current(|pool| pool.try_run(tasks, task));
+        if !is_done {
+            (0..tasks).for_each(task);
+        }
+    });
 }
 
 /// The threads that a loop started now would probably get: one while the current pool is busy.
 pub fn free_threads() -> usize {
-    with_current(|pool| {
-        if pool.workers.get().is_some_and(Workers::is_busy) { 1 } else { pool.unclaimed_threads() }
-    })
+    with_current(|pool| pool.free_team().map_or(1, |(_, width)| width))
 }
 
-/// Does `work` as one of several threads that compute at once. Loops leave each of them a core.
+/// Does `work` as one of several threads that compute at once, whose loops share the pool evenly.
 pub fn side_by_side<T>(work: impl FnOnce() -> T) -> T {
-    struct Leave<'a>(&'a AtomicUsize);
+    struct Leave<'a> {
+        callers: &'a AtomicUsize,
+        outer: *const ThreadPool,
+    }
     impl Drop for Leave<'_> {
         fn drop(&mut self) {
-            self.0.fetch_sub(1, Relaxed);
+            self.callers.fetch_sub(1, Relaxed);
+            COUNTED_IN.set(self.outer);
         }
     }
     with_current(|pool| {
-        let callers = pool.callers.get_or_init(AtomicUsize::default);
-        callers.fetch_add(1, Relaxed);
-        let _leave = Leave(callers);
+        let outer = COUNTED_IN.replace(pool);
+        let _leave = (!ptr::eq(outer, pool)).then(|| {
+            let callers = &pool.teams().callers;
+            callers.fetch_add(1, Relaxed);
+            Leave { callers, outer }
+        });
         work()
     })
 }

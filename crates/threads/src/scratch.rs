@@ -1,8 +1,18 @@
-//! Working memory that each thread keeps between calls.
+//! Working memory that is kept between calls.
+//!
+//! Each thread has its own small buffers, which stay in its caches. Large ones are shared by all
+//! threads, so that idle threads hold none, and any thread can free them.
 
 use std::cell::RefCell;
 
 use bytemuck::{Pod, Zeroable};
+use doppio_process::sync::Mutex;
+
+/// The cache lines in a large buffer, at least.
+const LARGE: usize = (4 << 20) / size_of::<CacheLine>();
+
+/// From the smallest to the largest.
+static LARGE_SPARE: Mutex<Vec<Vec<CacheLine>>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
@@ -20,7 +30,7 @@ thread_local! {
 
 /// Lends `len` elements of arbitrary value, aligned to 64 bytes. Calls may nest.
 ///
-/// The thread keeps the memory, so a warm call allocates nothing.
+/// The memory is kept, so a warm call allocates nothing.
 #[inline]
 pub fn with_scratch<T: Pod, R>(len: usize, work: impl FnOnce(&mut [T]) -> R) -> R {
     let bytes = len.checked_mul(size_of::<T>()).expect("scratch size overflows");
@@ -39,19 +49,48 @@ pub fn with_scratches<const N: usize>(len: usize, work: impl FnOnce([&mut [f32];
     });
 }
 
+/// Frees the large buffers that no thread is using.
+pub fn release_large_scratch() {
+    let _freed_unlocked = std::mem::take(&mut *LARGE_SPARE.lock());
+}
+
 fn take(bytes: usize) -> Vec<CacheLine> {
     let lines = bytes.div_ceil(size_of::<CacheLine>());
-    let spare = SPARE.with_borrow_mut(Vec::pop).filter(|buffer| buffer.len() >= lines);
-    spare.unwrap_or_else(|| bytemuck::zeroed_vec(lines))
+    let spare = if lines < LARGE { SPARE.with_borrow_mut(Vec::pop) } else { take_large(lines) };
+    spare.filter(|buffer| buffer.len() >= lines).unwrap_or_else(|| bytemuck::zeroed_vec(lines))
+}
+
+/// The smallest buffer that has room, or else the largest, which a new one then replaces.
+#[cold]
+fn take_large(lines: usize) -> Option<Vec<CacheLine>> {
+    let mut spare = LARGE_SPARE.lock();
+    let last = spare.len().checked_sub(1)?;
+    let position = spare.partition_point(|buffer| buffer.len() < lines).min(last);
+    Some(spare.remove(position))
 }
 
 fn give_back(buffer: Vec<CacheLine>) {
-    SPARE.with_borrow_mut(|spare| spare.push(buffer));
+    if buffer.len() < LARGE {
+        return SPARE.with_borrow_mut(|spare| spare.push(buffer));
+    }
+    let mut spare = LARGE_SPARE.lock();
+    let position = spare.partition_point(|other| other.len() < buffer.len());
+    spare.insert(position, buffer);
 }
 
 #[cfg(test)]
 mod tests {
-    use super::with_scratch;
+    use super::{release_large_scratch, with_scratch};
+
+    #[test]
+    fn a_large_buffer_serves_any_thread_until_it_is_released() {
+        let swap =
+            |new: u8| with_scratch(5 << 20, |all: &mut [u8]| std::mem::replace(&mut all[0], new));
+        std::thread::spawn(move || swap(7)).join().unwrap();
+        assert_eq!(swap(8), 7);
+        release_large_scratch();
+        assert_eq!(swap(9), 0);
+    }
 
     #[test]
     fn nested_buffers_are_distinct_aligned_and_reused() {

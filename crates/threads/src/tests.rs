@@ -91,13 +91,56 @@ fn an_installed_pool_has_threads_of_its_own_until_it_is_dropped() {
 }
 
 #[test]
-fn loops_leave_a_core_to_each_thread_that_computes_side_by_side() {
-    ThreadPool::new(4).install(|| {
-        side_by_side(|| {
-            assert_eq!(free_threads(), 4);
-            side_by_side(|| assert_eq!(free_threads(), 3));
+fn callers_side_by_side_each_get_their_share_of_the_threads_at_once() {
+    let pool = ThreadPool::new(6);
+    let both_inside = std::sync::Barrier::new(2);
+    let all_running = std::sync::Barrier::new(6);
+    let caller = || {
+        both_inside.wait();
+        assert_eq!(side_by_side(free_threads), 3, "a thread counts once");
+        parallel_for(3, |_| {
+            all_running.wait();
+            assert_eq!(free_threads(), 1, "a nested loop stays on its thread");
         });
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| pool.install(|| side_by_side(caller)));
+        }
     });
+    assert_eq!(pool.install(|| side_by_side(free_threads)), 6);
+}
+
+#[test]
+fn a_check_stops_long_loops_and_long_tasks_on_any_number_of_threads() {
+    let loops: [fn(&(dyn Fn() + Sync)); 2] = [
+        |step| parallel_ranges(100_000, 1, |range| range.for_each(|_| step())),
+        |step| {
+            parallel_for(3, |_| {
+                for _ in 0..100_000 {
+                    cancellation_point(1 << 16);
+                    step();
+                }
+            });
+        },
+    ];
+    for (threads, work) in [1, 3].into_iter().flat_map(|threads| loops.map(|work| (threads, work)))
+    {
+        let steps = AtomicUsize::new(0);
+        let step = || _ = steps.fetch_add(1, Relaxed);
+        let check = || {
+            if steps.load(Relaxed) > 1000 {
+                std::panic::resume_unwind(Box::new("stop"));
+            }
+        };
+        ThreadPool::new(threads).install(|| {
+            let outcome = std::panic::catch_unwind(|| interruptible(&check, || work(&step)));
+            assert_eq!(outcome.unwrap_err().downcast_ref(), Some(&"stop"));
+            assert!(steps.swap(0, Relaxed) < 1500);
+            work(&step);
+            assert!(steps.load(Relaxed) >= 100_000, "the check is gone");
+        });
+    }
 }
 
 #[cfg(target_os = "linux")]

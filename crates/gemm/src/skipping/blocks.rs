@@ -88,6 +88,7 @@ unsafe fn multiply_blocks(
     let nr = tile_shape().nr;
     with_scratch(KC * nc, |copy: &mut [f32]| {
         for column in columns.step_by(nc) {
+            doppio_threads::cancellation_point(m.saturating_mul(k * nc));
             for ((offset, ks), masks) in k_blocks(lhs).zip(masks.chunks_exact(m)) {
                 let panels = match b {
                     Source::Packed(packed, _) => Panels {
