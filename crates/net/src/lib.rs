@@ -66,7 +66,7 @@ pub use register::OperatorOptions;
 pub use registry::{find_operator, operators};
 pub use run_context::RunContext;
 pub use schema::OperatorSchema;
-pub use wait::{CancelToken, Cancelled, Signal, TimedOut, Wait};
+pub use wait::{CancelOnDrop, CancelToken, Cancelled, Signal, TimedOut, Wait};
 pub use watch::Stalled;
 pub use workspace_ext::WorkspaceExt;
 
@@ -80,6 +80,6 @@ pub mod __private {
     pub use crate::gradient::maker::differentiate;
     pub use crate::observer::StepLabel;
     pub use crate::op_context::{device_of, later_operators};
-    pub use crate::panics::catching_panics;
+    pub use crate::panics::{Panicked, catching_panics};
     pub use crate::registry::{OperatorEntry, OperatorFamily};
 }

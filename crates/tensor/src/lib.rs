@@ -15,6 +15,7 @@
 #![deny(unsafe_code)]
 
 mod array;
+mod budget;
 mod checks;
 mod copy;
 mod derived;
@@ -28,6 +29,7 @@ mod shared;
 mod storage;
 mod tensor;
 
+pub use budget::OverMemoryLimit;
 pub use device::Device;
 #[doc(inline)]
 pub use doppio_arity::Arity;
@@ -42,6 +44,7 @@ pub use tensor::Tensor;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::__argument_checks as argument_checks;
+    pub use crate::budget::{allocated_bytes, check_budget, with_budget};
     pub use crate::derived::Derived;
     pub use crate::device::{DeviceAllocator, DeviceBuffer, NeedsHost};
     pub use crate::internals::{Memory, MemoryMut, Revision, TensorInternals};

@@ -1,10 +1,12 @@
 //! The memory behind a tensor.
 
-use anyhow::{Error, Result, anyhow, ensure};
+use std::io;
+
+use anyhow::{Error, Result, ensure};
 
 use crate::__private::DeviceBuffer;
 use crate::shared::SharedBytes;
-use crate::{ByteString, DType, Device, MAX_TENSOR_BYTES};
+use crate::{ByteString, DType, Device, MAX_TENSOR_BYTES, budget};
 
 /// A cache line, and the widest SIMD register.
 const ALIGNMENT: usize = 64;
@@ -27,7 +29,9 @@ impl Default for Storage {
 impl Storage {
     /// Room for `len` elements, which on the CPU are zero.
     pub(crate) fn allocate(device: Device, dtype: DType, len: usize) -> Result<Self> {
-        MAX_TENSOR_BYTES.check(len.saturating_mul(dtype.size()))?;
+        let bytes = len.saturating_mul(dtype.size());
+        budget::check_budget(bytes)?;
+        MAX_TENSOR_BYTES.check(bytes)?;
         Self::allocate_any_size(device, dtype, len)
     }
 
@@ -146,7 +150,8 @@ impl Storage {
 
 #[cold]
 fn out_of_memory(bytes: usize) -> Error {
-    anyhow!("out of memory for a tensor of {bytes} bytes")
+    let message = format!("out of memory for a tensor of {bytes} bytes");
+    io::Error::new(io::ErrorKind::OutOfMemory, message).into()
 }
 
 /// Bytes that start on an [`ALIGNMENT`] boundary.
@@ -174,6 +179,7 @@ impl AlignedBytes {
         let padded = len.checked_add(alignment)?;
         let words =
             bytemuck::try_zeroed_slice_box::<u64>(padded.div_ceil(size_of::<u64>())).ok()?;
+        budget::record(size_of_val(&*words) as i64);
         let skipped = words.as_ptr().addr().wrapping_neg() % alignment / size_of::<u64>();
         #[cfg_attr(not(target_os = "linux"), expect(unused_mut))]
         let mut bytes = Self { words, skipped };
@@ -191,6 +197,15 @@ impl AlignedBytes {
     #[inline]
     pub(crate) fn as_mut_slice(&mut self) -> &mut [u8] {
         bytemuck::cast_slice_mut(&mut self.words[self.skipped..])
+    }
+}
+
+impl Drop for AlignedBytes {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.words.is_empty() {
+            budget::record(-(size_of_val(&*self.words) as i64));
+        }
     }
 }
 

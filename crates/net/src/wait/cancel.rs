@@ -30,6 +30,17 @@ pub struct Cancelled;
 #[derive(Clone)]
 pub struct CancelToken(Option<Arc<State>>);
 
+/// Cancels a token when it is dropped, as a request's handler is when its client goes away.
+#[derive(Debug)]
+#[must_use = "dropping it cancels the token"]
+pub struct CancelOnDrop(CancelToken);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}
+
 struct State {
     cancelled: AtomicBool,
     parent: CancelToken,
@@ -73,10 +84,8 @@ impl CancelToken {
         self.child_with(None)
     }
 
-    pub(crate) fn polling_child(
-        &self,
-        should_cancel: impl Fn() -> bool + Send + Sync + 'static,
-    ) -> Self {
+    #[doc(hidden)]
+    pub fn polling_child(&self, should_cancel: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         self.child_with(Some(Poller {
             thread: this_thread(),
             start: Instant::now(),
@@ -99,6 +108,17 @@ impl CancelToken {
         if let Some(state) = &self.0 {
             self.cancel_ancestor(state);
         }
+    }
+
+    /// A guard that cancels this token when it is dropped.
+    pub fn cancel_on_drop(&self) -> CancelOnDrop {
+        CancelOnDrop(self.clone())
+    }
+
+    /// Whether anything could cancel it.
+    #[doc(hidden)]
+    pub fn can_cancel(&self) -> bool {
+        self.0.is_some()
     }
 
     fn cancel_ancestor(&self, ancestor: &State) {

@@ -8,7 +8,7 @@ use std::fmt;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-pub use cancel::{CancelToken, Cancelled};
+pub use cancel::{CancelOnDrop, CancelToken, Cancelled};
 pub use signal::Signal;
 
 /// The cause of an error that reports a wait's timeout.
@@ -16,7 +16,14 @@ pub use signal::Signal;
 #[error("timed out after {0:?}")]
 pub struct TimedOut(Duration);
 
-/// What may end a wait early. An operator gets one from `RunContext::wait`.
+impl TimedOut {
+    #[doc(hidden)]
+    pub fn after(timeout: Duration) -> Self {
+        Self(timeout)
+    }
+}
+
+/// What may end a wait, or a predictor's run, early. An operator gets one from `RunContext::wait`.
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct Wait<'a> {
@@ -45,6 +52,11 @@ impl<'a> Wait<'a> {
     /// Sets or clears the timeout.
     pub const fn with_timeout(self, timeout: Option<Duration>) -> Self {
         Self { timeout, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn into_parts(self) -> (&'a CancelToken, Option<Duration>) {
+        (self.cancel, self.timeout)
     }
 
     pub(crate) fn with_witness(self, witness: &'a dyn Witness) -> Self {

@@ -161,6 +161,7 @@ pub(crate) fn bytes_mut(y: &mut Tensor) -> Result<&mut [u8]> {
 
 /// Like `Vec::from_iter`, but running out of memory is an error.
 pub(crate) fn collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+    doppio_tensor::__private::check_budget(items.len().saturating_mul(size_of::<T>()))?;
     let mut all = Vec::new();
     all.try_reserve_exact(items.len())?;
     all.extend(items);
