@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use doppio_process::sync::Mutex;
 use rand::distr::Distribution;
 use rand::distr::weighted::WeightedIndex;
-use rand::rngs::{SmallRng, SysRng};
+use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
@@ -54,10 +54,20 @@ impl Randomness {
 
     /// The generator for one run.
     pub(crate) fn generator(&self) -> Result<SmallRng> {
-        let Some(seed) = self.seed else { return Ok(SmallRng::try_from_rng(&mut SysRng)?) };
+        let Some(seed) = self.seed else { return unseeded() };
         let run = self.runs.fetch_add(1, Relaxed);
         Ok(SmallRng::seed_from_u64(seed ^ run.rotate_left(32)))
     }
+}
+
+#[cfg(not(target_os = "unknown"))]
+fn unseeded() -> Result<SmallRng> {
+    Ok(SmallRng::try_from_rng(&mut rand::rngs::SysRng)?)
+}
+
+#[cfg(target_os = "unknown")]
+fn unseeded() -> Result<SmallRng> {
+    anyhow::bail!("this target has no source of entropy; call `set_seed` before loading the model")
 }
 
 /// A standard distribution, stretched by `scale` and then moved by `offset`.

@@ -10,6 +10,7 @@
 //! | threads that can be started again | [`PerProcess`] | made anew on first use |
 //! | a transaction, a connection, a device | [`ProcessBound`] or [`Origin`] | an error |
 #![warn(missing_debug_implementations)]
+#![cfg_attr(not(unix), allow(dead_code, reason = "nothing forks"))]
 
 mod bound;
 mod gate;
@@ -18,6 +19,7 @@ mod handlers;
 mod heap;
 mod origin;
 mod per_process;
+#[cfg_attr(target_family = "wasm", path = "no_signals.rs")]
 pub mod signals;
 pub mod sync;
 
