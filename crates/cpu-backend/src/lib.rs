@@ -29,6 +29,7 @@ mod optimizer;
 mod paddle;
 mod pooling;
 mod quantized;
+mod recurrent;
 mod reduction;
 #[cfg(any(test, feature = "testing"))]
 mod reference;

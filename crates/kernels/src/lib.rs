@@ -15,6 +15,7 @@ pub mod optimizer;
 pub mod pool;
 pub mod pool3d;
 pub mod quantized;
+pub mod recurrent;
 pub mod reduce;
 pub mod resample;
 pub mod softmax;

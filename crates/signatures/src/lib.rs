@@ -19,4 +19,5 @@ pub mod optimizer;
 pub mod paddle;
 pub mod pooling;
 pub mod quantized;
+pub mod recurrent;
 pub mod reduction;

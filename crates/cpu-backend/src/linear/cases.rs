@@ -41,6 +41,7 @@ fn fully_connected(name: &str, [rows, depth, columns]: [usize; 3]) -> Case {
     }
     let gradient = format!("{name}Gradient");
     let roles = [Input(0), Input(1), OutputGrad(0)];
+    let case = if transposed { case } else { case.backward("FCInputGradient", &roles, &[0]) };
     case.backward(&gradient, &roles, &[1, 2, 0]).backward(&gradient, &roles, &[1, 2])
 }
 

@@ -8,7 +8,8 @@ use doppio_kernels::gemm::{
     Bias, Epilogue, Finiteness, Matrix, gemm, gemm_batched, gemm_packed, pack, packed_len,
 };
 use doppio_signatures::linear::{
-    BatchMatMul, FullyConnected, FullyConnectedGradient, MatMul, Product,
+    BatchMatMul, FullyConnected, FullyConnectedGradient, FullyConnectedInputGradient, MatMul,
+    Product,
 };
 use doppio_tensor::Tensor;
 
@@ -18,6 +19,7 @@ register_function!(FullyConnected, Cpu, fully_connected, adds: true, only: ["FC"
 // Its limits apply before adding, which the kernel cannot do.
 register_function!(FullyConnected, Cpu, fully_connected, only: ["FusedFC"]);
 register_function!(FullyConnectedGradient, Cpu, fully_connected_gradient, adds: true);
+register_function!(FullyConnectedInputGradient, Cpu, fully_connected_input_gradient, adds: true);
 register_function!(MatMul, Cpu, mat_mul, adds: true);
 register_function!(BatchMatMul, Cpu, batch_mat_mul, adds: true);
 
@@ -51,6 +53,17 @@ fn fully_connected_gradient(
         }
     }
     Ok(())
+}
+
+fn fully_connected_input_gradient(
+    FullyConnectedInputGradient(layer): &FullyConnectedInputGradient,
+    inputs: &[BufferArg],
+    outputs: &mut [BufferMut],
+) -> Result<()> {
+    let Product { rows, depth, columns, .. } = layer.product(inputs)?;
+    let product = Product { rows, depth: columns, columns: depth, transposed: [false; 2] };
+    let epilogue = epilogue(&outputs[0]);
+    multiply(product, &[inputs[2], inputs[1]], &mut outputs[0], &epilogue)
 }
 
 fn mat_mul(signature: &MatMul, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {

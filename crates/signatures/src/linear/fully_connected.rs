@@ -24,6 +24,9 @@ register_signature! {
     /// `x, w, dy → dw, db[, dx]` of `FCTransposed`.
     FCTransposedGradient = |config| FullyConnected::new(config, false).map(FullyConnectedGradient),
         inputs: 3, outputs: 2..=3, keys: FullyConnected::KEYS;
+    /// `x, w, dy → dx` of `FC`, for a caller that gets the weights' gradients in another way.
+    FCInputGradient = |config| FullyConnected::new(config, true).map(FullyConnectedInputGradient),
+        inputs: 3, keys: FullyConnected::KEYS, internal: true;
 }
 
 pub struct FullyConnected {
@@ -34,6 +37,8 @@ pub struct FullyConnected {
 }
 
 pub struct FullyConnectedGradient(pub FullyConnected);
+
+pub struct FullyConnectedInputGradient(pub FullyConnected);
 
 impl FullyConnected {
     pub const KEYS: [(&str, &str); 2] = [
@@ -91,6 +96,20 @@ impl Signature for FullyConnected {
     fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
         let form = self.weight_form();
         form.result(inputs[0], form.columns(inputs[1]), false)
+    }
+}
+
+impl Signature for FullyConnectedInputGradient {
+    fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
+        expect_floats(inputs)?;
+        let Product { rows, columns, .. } = self.0.product(inputs)?;
+        inputs[2].expect_len(rows.saturating_mul(columns))?;
+        outputs.set_like(0, &inputs[0]);
+        Ok(())
+    }
+
+    fn flops(&self, inputs: &[BufferArg], outputs: &OutputSpecs) -> u64 {
+        self.0.flops(inputs, outputs)
     }
 }
 

@@ -6,6 +6,6 @@ mod packed;
 mod product;
 
 pub use distance::{Distance, DistanceGradient, Metric};
-pub use fully_connected::{FullyConnected, FullyConnectedGradient};
+pub use fully_connected::{FullyConnected, FullyConnectedGradient, FullyConnectedInputGradient};
 pub use packed::{PackMatrix, PackedMatMul, WeightForm};
 pub use product::{BatchMatMul, Batches, MatMul, Product};
