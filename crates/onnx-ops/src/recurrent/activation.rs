@@ -3,7 +3,7 @@
 use crate::prelude::*;
 
 /// The parameters are `alpha`, and then `beta`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Activation {
     Relu,
     Tanh,

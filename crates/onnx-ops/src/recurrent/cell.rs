@@ -1,5 +1,7 @@
 //! One step of each kind of recurrent layer, for a whole batch.
 
+use doppio_kernels::recurrent::{LstmGates, gru, lstm};
+
 use super::activation::Activation;
 use super::real::{Real, map};
 
@@ -23,6 +25,11 @@ impl Kind {
             Self::Gru { .. } => 3,
             Self::Lstm { .. } => 4,
         }
+    }
+
+    /// How many gates' sums take the hidden state as it is. A GRU's candidate involves the reset.
+    pub(super) fn plain_gates(self) -> usize {
+        if matches!(self, Self::Gru { .. }) { 2 } else { self.gates() }
     }
 
     /// The hidden state, and for an LSTM its memory.
@@ -50,10 +57,12 @@ pub(super) struct Cell {
 }
 
 /// What a direction needs in each step.
-pub(super) struct Weights<'a, T> {
+pub(super) struct Weights<'a, T: Real> {
     pub(super) hidden: usize,
-    /// `[gates * hidden, hidden]`.
-    pub(super) recurrent: &'a [T],
+    /// The recurrent weights of the plain gates.
+    pub(super) recurrent: T::Matrix<'a>,
+    /// Those of a GRU's candidate.
+    pub(super) candidate: Option<T::Matrix<'a>>,
     /// The candidate's recurrent bias, which a late reset scales. All others are in the sums already.
     pub(super) late_bias: &'a [T],
     /// Those of an LSTM's first three gates.
@@ -78,13 +87,18 @@ impl Cell {
     ) {
         let size = weights.hidden;
         let width = self.kind.gates() * size;
-        match self.kind {
-            Kind::Gru { resets_late } => self.add_gated(resets_late, weights, sums, state),
-            _ => T::add_product(&state.hidden, weights.recurrent, size, sums, width),
+        let examples = state.hidden.len() / size;
+        T::add_product(&state.hidden, examples, &weights.recurrent, None, sums, width);
+        if let Some(candidate) = &weights.candidate {
+            self.add_candidate(weights, candidate, sums, state);
         }
+        let is_usual = weights.peepholes.is_none() && self.is_usual();
         let states = state.hidden.chunks_mut(size).zip(state.memory.chunks_mut(size));
         let examples = sums.chunks_mut(width).zip(states).enumerate();
         for (_, (sums, (hidden, memory))) in examples.filter(|&(example, _)| active(example)) {
+            if is_usual && self.step_tuned(sums, hidden, memory).is_some() {
+                continue;
+            }
             match self.kind {
                 Kind::Plain => {
                     self.gate(0, sums);
@@ -92,6 +106,7 @@ impl Cell {
                 }
                 Kind::Gru { .. } => {
                     let (update, candidate) = sums.split_at_mut(2 * size);
+                    self.gate(0, &mut update[..size]);
                     self.gate(1, candidate);
                     for ((hidden, &update), &candidate) in
                         hidden.iter_mut().zip(&*update).zip(&*candidate)
@@ -113,32 +128,57 @@ impl Cell {
         T::activate(self.activations[activation], sums);
     }
 
-    /// Works out a GRU's first two gates, and completes the sum of its candidate.
-    fn add_gated<T: Real>(
+    fn is_usual(&self) -> bool {
+        self.clip.is_infinite() && self.activations == self.kind.default_activations()
+    }
+
+    /// The step for one example in a single pass, if a kernel has it.
+    fn step_tuned<T: Real>(
         &self,
-        resets_late: bool,
-        weights: &Weights<T>,
         sums: &mut [T],
-        state: &mut State<T>,
+        hidden: &mut [T],
+        memory: &mut [T],
+    ) -> Option<()> {
+        let sums = &*T::as_floats(sums)?;
+        let hidden = T::as_floats(hidden)?;
+        let size = hidden.len();
+        let gate = |index: usize| &sums[index * size..][..size];
+        match self.kind {
+            Kind::Gru { .. } => gru(gate(0), gate(2), hidden),
+            Kind::Lstm { couples_gates: false } => {
+                let [input, output, forget, candidate] = std::array::from_fn(gate);
+                let gates = LstmGates { input, forget, output, candidate };
+                lstm(gates, 0.0, T::as_floats(memory)?, hidden);
+            }
+            Kind::Plain | Kind::Lstm { couples_gates: true } => return None,
+        }
+        Some(())
+    }
+
+    /// Works out a GRU's reset gate, and completes the sum of its candidate.
+    fn add_candidate<T: Real>(
+        &self,
+        weights: &Weights<T>,
+        matrix: &T::Matrix<'_>,
+        sums: &mut [T],
+        State { hidden, memory }: &mut State<T>,
     ) {
         let size = weights.hidden;
         let width = 3 * size;
-        let (gate_weights, candidate_weights) = weights.recurrent.split_at(2 * size * size);
-        T::add_product(&state.hidden, gate_weights, size, sums, width);
-        sums.chunks_mut(width).for_each(|sums| self.gate(0, &mut sums[..2 * size]));
-        if resets_late {
-            state.memory.chunks_mut(size).for_each(|row| row.copy_from_slice(weights.late_bias));
-            T::add_product(&state.hidden, candidate_weights, size, &mut state.memory, size);
-            for (sums, recurrent) in sums.chunks_mut(width).zip(state.memory.chunks(size)) {
+        let examples = hidden.len() / size;
+        sums.chunks_mut(width).for_each(|sums| self.gate(0, &mut sums[size..2 * size]));
+        if self.kind == (Kind::Gru { resets_late: true }) {
+            T::add_product(hidden, examples, matrix, Some(weights.late_bias), memory, size);
+            for (sums, recurrent) in sums.chunks_mut(width).zip(memory.chunks(size)) {
                 let (reset, candidate) = sums[size..].split_at_mut(size);
                 add_products(candidate, reset, recurrent);
             }
         } else {
-            state.memory.copy_from_slice(&state.hidden);
-            for (sums, hidden) in sums.chunks(width).zip(state.memory.chunks_mut(size)) {
+            memory.copy_from_slice(hidden);
+            for (sums, hidden) in sums.chunks(width).zip(memory.chunks_mut(size)) {
                 multiply(hidden, &sums[size..]);
             }
-            T::add_product(&state.memory, candidate_weights, size, &mut sums[2 * size..], width);
+            T::add_product(memory, examples, matrix, None, &mut sums[2 * size..], width);
         }
     }
 

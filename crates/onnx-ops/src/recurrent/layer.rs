@@ -66,10 +66,10 @@ impl Recurrent {
         let width = self.kind.gates() * size;
         let state_shape = [directions, batch, size];
         let x = x.data::<T>().context("input 0")?;
-        let input_weights = operand::<T>(inputs, 1, &[directions, width, features])?
-            .context("input 1 is missing")?;
-        let recurrent =
-            operand::<T>(inputs, 2, &[directions, width, size])?.context("input 2 is missing")?;
+        for (index, depth) in [(1, features), (2, size)] {
+            operand::<T>(inputs, index, &[directions, width, depth])?
+                .with_context(|| format!("input {index} is missing"))?;
+        }
         let biases = operand::<T>(inputs, 3, &[directions, 2 * width])?;
         let initial =
             [operand::<T>(inputs, 5, &state_shape)?, operand::<T>(inputs, 6, &state_shape)?];
@@ -98,13 +98,16 @@ impl Recurrent {
         for (direction, cell) in self.cells.iter().enumerate() {
             let own = |all| part(all, directions, direction);
             let (bias, late_bias) = self.merged_bias(biases.map(own), size);
-            sums.chunks_mut(width).for_each(|row| row.copy_from_slice(&bias));
-            if !x.is_empty() {
-                T::add_product(x, own(input_weights), features, sums, width);
-            }
+            let first = direction * width;
+            let input_weights = T::matrix(inputs.tensor(1)?, first..first + width, features)?;
+            T::add_product(x, steps * batch, &input_weights, Some(&bias), sums, width);
+            let recurrent = |rows| T::matrix(inputs.tensor(2)?, rows, size);
+            let plain_end = first + self.kind.plain_gates() * size;
+            let candidate = Some(plain_end..first + width).filter(|rows| !rows.is_empty());
             let weights = Weights {
                 hidden: size,
-                recurrent: own(recurrent),
+                recurrent: recurrent(first..plain_end)?,
+                candidate: candidate.map(recurrent).transpose()?,
                 late_bias: &late_bias,
                 peepholes: peepholes.map(own),
             };

@@ -1,7 +1,8 @@
 //! Recurrent layers: the plain one, the gated recurrent unit and long short-term memory.
 //!
 //! One matrix product applies the input weights to all steps at once. Each step then adds the product
-//! of the hidden state, and its cell turns those sums into the next state.
+//! of the hidden state, and its cell turns those sums into the next state. Constant weights are packed
+//! once, and the usual cells are the kernels that Caffe2's `LSTMUnit` and `GRUUnit` use.
 
 mod activation;
 mod cell;

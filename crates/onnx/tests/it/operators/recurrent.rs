@@ -33,6 +33,33 @@ fn a_reset_scales_the_recurrent_bias_only_if_it_is_late() {
 }
 
 #[test]
+fn a_tuned_cell_gives_what_the_general_one_does() {
+    const SIZE: usize = 19;
+    let random = |seed, shape: &[usize]| {
+        let codes = seeded(seed, shape.iter().product(), 200);
+        tensor(shape, &Vec::from_iter(codes.map(|code| f32::from(code) / 200.0 - 0.5)))
+    };
+    for (name, gates, is_late) in [("LSTM", 4, 0), ("GRU", 3, 0), ("GRU", 3, 1)] {
+        let layer = |output: &str| {
+            let layer =
+                node(&format!("{output} = {name}(x, w, r, b)")).with("direction", "bidirectional");
+            if is_late == 1 { layer.with("linear_before_reset", is_late) } else { layer }
+        };
+        // A limit that is never reached rules the tuned cell out.
+        let nodes = [
+            layer("tuned"),
+            layer("general").with("clip", 1e9f32),
+            node("y = Sub(tuned, general)"),
+        ];
+        let width = gates * SIZE;
+        let shapes = [&[3, 2, 5][..], &[2, width, 5], &[2, width, SIZE], &[2, 2 * width]];
+        let inputs = Vec::from_iter((1..).zip(shapes).map(|(seed, shape)| random(seed, shape)));
+        let zeros = Tensor::zeros(DType::F32, &[3, 2, 2, SIZE]).unwrap();
+        check(&model(14, graph("x, w, r, b", nodes, "y")), &Vec::from_iter(&inputs), &[&zeros]);
+    }
+}
+
+#[test]
 fn weights_of_the_wrong_shape_are_refused() {
     let [x, w, r] =
         [[1, 1, 3], [1, 8, 2], [1, 8, 2]].map(|shape| Tensor::zeros(DType::F32, &shape).unwrap());
