@@ -31,7 +31,9 @@ mod pooling;
 mod portable;
 #[cfg(feature = "quantized")]
 mod quantized;
+mod recurrent;
 mod reduction;
+mod sequence;
 mod shape;
 pub mod storage;
 #[cfg(test)]
@@ -53,4 +55,5 @@ pub mod __private {
     pub use crate::control::{can_copy, copy_value};
     pub use crate::function_operator::{FunctionOperatorEntry, function_call};
     pub use crate::meaning::{Meaning, meaning_of};
+    pub use crate::recurrent::text_step_nets;
 }

@@ -63,7 +63,13 @@ impl Run {
 
     #[track_caller]
     pub(crate) fn output(&self) -> Tensor {
-        self.outputs().swap_remove(0)
+        self.output_at(0)
+    }
+
+    /// One output, which is the only one that must be a tensor.
+    #[track_caller]
+    fn output_at(&self, index: usize) -> Tensor {
+        self.execute().unwrap().fetch(&self.def.output[index]).unwrap()
     }
 
     /// The whole message of the error that the run must give, which must not be a caught panic.
@@ -96,7 +102,7 @@ impl Run {
             let loss_after = |element: usize, step| {
                 let mut moved = self.clone();
                 moved.inputs[input].data_mut::<f32>()?[element] += step;
-                let weighted = &moved.outputs()[output].view::<f32>()? * &weights.view::<f32>()?;
+                let weighted = &moved.output_at(output).view::<f32>()? * &weights.view::<f32>()?;
                 Ok(weighted.mapv(f64::from).sum())
             };
             if let Err(error) =
