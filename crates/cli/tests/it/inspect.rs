@@ -28,6 +28,17 @@ fn inspect_names_every_missing_operator_at_once() {
 }
 
 #[test]
+fn inspect_reads_a_step_net_that_is_stored_as_text() {
+    let folder = Folder::new();
+    let step = r#"arg { name: 'step_net' s: 'op { type: "Inner" } op { type: "Tanh" }' }"#;
+    folder.write("net.pbtxt", format!("op {{ type: 'RecurrentNetwork' {step} }}"));
+    let output = folder.command("inspect net.pbtxt --json").output().unwrap();
+    let summary: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(summary["operators"], json!({"Inner": 1, "RecurrentNetwork": 1, "Tanh": 1}));
+    assert_eq!(summary["missing_operators"], json!(["Inner"]));
+}
+
+#[test]
 fn graph_goes_by_the_extension() {
     let folder = Folder::new();
     folder.run("graph xor.pbtxt -o xor.dot");

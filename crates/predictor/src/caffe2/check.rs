@@ -2,8 +2,11 @@
 
 use std::collections::HashSet;
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 use doppio_net::{Net, find_operator};
+use doppio_ops::__private::text_step_nets;
 use doppio_proto::NetDef;
 use doppio_workspace::Workspace;
 
@@ -11,10 +14,18 @@ use crate::caffe2::dataflow::Dataflow;
 use crate::interface::Interface;
 
 pub(crate) fn missing_operators(init: &NetDef, predict: &NetDef) -> Vec<String> {
-    let mut types: Vec<_> = init.all_ops().chain(predict.all_ops()).map(|op| op.r#type()).collect();
-    types.sort_unstable();
-    types.dedup();
-    types.into_iter().filter(|name| find_operator(name).is_err()).map(str::to_owned).collect()
+    let mut counts = BTreeMap::new();
+    count_operators(init, &mut counts);
+    count_operators(predict, &mut counts);
+    counts.into_keys().filter(|name| find_operator(name).is_err()).collect()
+}
+
+/// Counts each operator of `net` and of the nets inside it, even those that are stored as text.
+pub(crate) fn count_operators(net: &NetDef, counts: &mut BTreeMap<String, usize>) {
+    for op in net.all_ops() {
+        *counts.entry(op.r#type().to_owned()).or_default() += 1;
+        text_step_nets(op).for_each(|step| count_operators(&step, counts));
+    }
 }
 
 /// Refuses, before any work, a model that cannot run for a reason that concerns it as a whole.

@@ -68,7 +68,9 @@ pub(crate) fn plain_ops(net: &NetDef) -> Vec<&OperatorDef> {
 pub(crate) fn needs_its_names(op: &OperatorDef) -> bool {
     let nests = op.arg.iter().any(|argument| argument.n.is_some() || !argument.nets.is_empty());
     let stores_names = matches!(op.r#type(), "Save" | "Load" | "Checkpoint");
-    nests || stores_names
+    // Its step nets may be text.
+    let is_recurrent = op.r#type().starts_with("RecurrentNetwork");
+    nests || stores_names || is_recurrent
 }
 
 /// Whether an operator relies on finding the old contents of a blob in its output.

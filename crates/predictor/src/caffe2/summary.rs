@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use doppio_proto::{NetDef, OperatorDef};
 use doppio_symbolic::Fact;
 
-use crate::caffe2::check::missing_operators;
+use crate::caffe2::check::{count_operators, missing_operators};
 use crate::caffe2::scopes;
 use crate::caffe2::shapes::{Effort, Shapes};
 use crate::interface::Interface;
@@ -57,9 +57,7 @@ impl ModelSummary {
         let output_shapes = interface.outputs.iter().map(text).collect();
         let parameters = parameters(init, &interface.inputs);
         let mut operators = BTreeMap::new();
-        for op in predict.all_ops() {
-            *operators.entry(op.r#type().to_owned()).or_default() += 1;
-        }
+        count_operators(predict, &mut operators);
         let Interface { inputs, optional, outputs, .. } = interface;
         let missing_operators = missing_operators(init, predict);
         Self {

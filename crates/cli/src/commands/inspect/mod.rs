@@ -162,8 +162,10 @@ fn write_operators(
 /// Returns the missing operators.
 fn print_plan(plan: &PlanDef, global: &Global) -> Result<Vec<String>> {
     let mut operators = BTreeMap::<String, usize>::new();
-    for op in plan.network.iter().flat_map(NetDef::all_ops) {
-        *operators.entry(op.r#type().to_owned()).or_default() += 1;
+    for (op_type, count) in
+        plan.network.iter().flat_map(|net| ModelSummary::of(None, net).operators)
+    {
+        *operators.entry(op_type).or_default() += count;
     }
     let missing: Vec<_> =
         operators.keys().filter(|name| find_operator(name).is_err()).cloned().collect();
