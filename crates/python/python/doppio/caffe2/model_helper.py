@@ -13,7 +13,7 @@ from doppio.caffe2.modeling.initializers import Initializer
 from doppio.caffe2.modeling.parameter_info import ParameterInfo, ParameterTags
 from doppio.caffe2.modeling.parameter_sharing import parameter_sharing_context
 from doppio.caffe2.optimizer_context import DEFAULT_OPTIM, OptimizerContext
-from doppio.caffe2.proto.caffe2_pb2 import DeviceOption, NetDef
+from doppio.caffe2.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef
 
 __all__ = ["ExtractPredictorNet", "ModelHelper"]
 
@@ -248,6 +248,19 @@ def _within(namescope: str | None, params: Iterable[BlobReference]) -> list[Blob
     return [param for param in params if str(param).startswith(prefix)]
 
 
+def _prepare_to_predict(op: OperatorDef, device: DeviceOption | None) -> None:
+    """Moves an operator to `device`, with any step net, and drops its backward step net."""
+    if device is not None:
+        op.device_option.CopyFrom(device)
+    if op.type == "RecurrentNetwork":
+        for arg in op.arg:
+            if arg.name == "backward_step_net":
+                arg.ClearField("n")
+                arg.ClearField("s")
+            for inner in arg.n.op:
+                _prepare_to_predict(inner, device)
+
+
 def ExtractPredictorNet(
     net_proto: NetDef,
     input_blobs: Iterable[object],
@@ -277,8 +290,7 @@ def ExtractPredictorNet(
             raise ValueError(f"operator {at} ({op.type}) has is_test=0; start from a test model")
         known.update(op.output)
         part.op.append(op)
-        if device is not None:
-            part.op[-1].device_option.CopyFrom(device)
+        _prepare_to_predict(part.op[-1], device)
 
     needed = core.get_undefined_blobs(core.get_ssa(part)[0])
     part.external_input.extend(sorted(needed - {*inputs}))

@@ -34,7 +34,7 @@ def param(
     kind: InitializerType = None,
 ) -> BlobReference:
     """Adds a parameter, filled with zeros unless `fill` says otherwise."""
-    op_type, arguments = fill or ("ConstantFill", {})
+    op_type, arguments, *_ = fill or ("ConstantFill", {})
     kind = (kind or Initializer) if model.init_params else ExternalInitializer
     return model.create_param(name, shape, kind(op_type, **arguments), tags)
 

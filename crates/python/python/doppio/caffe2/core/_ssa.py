@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, MutableSequence, Sequence
 
+from google.protobuf import text_format
+
 from doppio.caffe2._definitions import message_of
 from doppio.caffe2.proto.caffe2_pb2 import NetDef, OperatorDef
+
+RECURRENT_OPERATORS = ("RecurrentNetwork", "RecurrentNetworkGradient")
 
 Value = tuple[str, int]
 Ssa = list[tuple[list[Value], list[Value]]]
@@ -68,8 +72,33 @@ def rename_blobs(net: NetDef, names: Mapping[str, str]) -> None:
         for arg in op.arg:
             if arg.HasField("n") and op.type != "Do":
                 rename_blobs(arg.n, names)
+        if op.type in RECURRENT_OPERATORS:
+            _rename_recurrent_arguments(op, names)
     for blobs in lists:
         assign(blobs, [names.get(blob, blob) for blob in blobs])
+
+
+def _rename_recurrent_arguments(op: OperatorDef, names: Mapping[str, str]) -> None:
+    """Renames the blobs in the arguments of a recurrent network, before its inputs and outputs."""
+    history = op.output[-1] if op.type == "RecurrentNetwork" else op.input[-1]
+    arguments = {arg.name: arg for arg in op.arg}
+    own = {}
+    if names.get(history, history) != history and "recurrent_states" in arguments:
+        # A copy with a history of its own must not share the states either.
+        for state in map(bytes.decode, arguments["recurrent_states"].strings):
+            own.update({blob: f"{names[history]}/{blob}" for blob in (state, f"{state}_grad")})
+
+    def renamed(blob: bytes) -> bytes:
+        return own.get(blob.decode(), names.get(blob.decode(), blob.decode())).encode()
+
+    for name, arg in arguments.items():
+        arg.strings[:] = list(map(renamed, arg.strings))
+        if name == "timestep":
+            arg.s = renamed(arg.s)
+        elif name.endswith("step_net") and arg.s:
+            text_format.Parse(arg.s, arg.n)
+            arg.ClearField("s")
+            rename_blobs(arg.n, names)
 
 
 def assign(field: MutableSequence[str], blobs: Sequence[str]) -> None:

@@ -24,7 +24,10 @@ from doppio.caffe2.proto.caffe2_pb2 import NetDef, OperatorDef
 _Blob = Union[str, core.BlobReference]
 
 # These use the names of their blobs, their memory, or what their outputs held in the last run.
-_OPERATORS_THAT_PIN = frozenset({"Accumulate", "Alias", "Checkpoint", "Load", "Print", "Save"})
+_OPERATORS_THAT_PIN = frozenset(
+    {"Accumulate", "Alias", "Checkpoint", "Load", "Print", "RecurrentNetwork", "Save"}
+)
+_RECURRENT_GRADIENT = "RecurrentNetworkGradient"
 
 
 class Optimization(NamedTuple):
@@ -56,9 +59,11 @@ def _temporaries(net: NetDef) -> set[str]:
     for op in net.op:
         pinned.update(blob for blob in op.input if blob not in written)
         nested = list(_nested(op))
-        if nested or op.type in _OPERATORS_THAT_PIN:
-            for each in (op, *nested):
-                pinned.update(each.input, each.output)
+        for each in nested:
+            pinned.update(each.input, each.output)
+        # The gradient of a recurrent network can be told the new names of its blobs.
+        if op.type in _OPERATORS_THAT_PIN or (nested and op.type != _RECURRENT_GRADIENT):
+            pinned.update(op.input, op.output)
         written.update(op.output)
         unread.difference_update(op.input)
         unread.update(op.output)
@@ -91,6 +96,10 @@ def _groups(
 def apply_assignments(net: NetDef, blob_assignments: Mapping[str, str]) -> None:
     """Renames the inputs and outputs of a net's operators, in place."""
     for op in net.op:
+        if op.type == _RECURRENT_GRADIENT:
+            for blob in dict.fromkeys([*op.input, *op.output]):
+                if blob_assignments.get(blob, blob) != blob:
+                    op.arg.add(name=f"{blob}.rename", s=blob_assignments[blob].encode())
         for blobs in (op.input, op.output):
             blobs[:] = [blob_assignments.get(blob, blob) for blob in blobs]
 

@@ -1,0 +1,1 @@
+# For type checkers. At run time this is `doppio.caffe2.models.seq2seq` itself.
