@@ -7,6 +7,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
@@ -29,6 +30,7 @@ impl Mapping {
     }
 
     /// Gives back the pages of `part`, if it lies in this mapping.
+    #[cfg_attr(not(unix), expect(unused_variables))]
     fn release(&self, part: &[u8]) {
         #[cfg(unix)]
         if self.0.as_ptr_range().contains(&part.as_ptr()) {
@@ -43,6 +45,27 @@ impl Mapping {
 impl AsRef<[u8]> for Mapping {
     fn as_ref(&self) -> &[u8] {
         &self.0
+    }
+}
+
+/// One tensor's bytes in a file. Dropping it, as when the tensor has been packed, gives back its
+/// pages, which would otherwise count against the process for as long as any tensor maps the file.
+pub(super) struct Region {
+    pub(super) file: Mapping,
+    pub(super) range: Range<usize>,
+}
+
+impl AsRef<[u8]> for Region {
+    fn as_ref(&self) -> &[u8] {
+        &self.file.0[self.range.clone()]
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        if !self.range.is_empty() {
+            self.file.release(self.as_ref());
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! The file is mapped while it is read. Each tensor in it is copied out and its pages are given
 //! back, so a load holds the weights once and the file may be replaced afterwards. External data
-//! stays mapped, and is read where it lies.
+//! stays mapped, and is read where it lies, until a tensor is packed or folded away.
 
 mod files;
 mod graph;
@@ -12,7 +12,6 @@ mod tensor;
 pub(crate) mod types;
 
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use prost::Message;
@@ -88,6 +87,3 @@ fn refuse_pointer(contents: &[u8]) -> Result<()> {
     );
     Ok(())
 }
-
-/// Bytes that tensors can borrow.
-type Shared = Arc<dyn AsRef<[u8]> + Send + Sync>;

@@ -9,8 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use doppio_tensor::{DType, Shape, Tensor, element_count};
 
-use super::Shared;
-use super::files::Files;
+use super::files::{Files, Region};
 use super::types::dtype_of_code;
 use crate::proto::TensorProto;
 
@@ -57,16 +56,18 @@ impl Files {
         let length = number("length")?.unwrap_or(size);
         ensure!(length == size, "{dtype}{shape:?} needs {size} bytes, but has {length}");
 
-        let file: Shared = Arc::new(self.external(location)?);
-        let contents = (*file).as_ref();
-        let bytes = contents.get(offset..offset.saturating_add(size)).with_context(|| {
-            let available = contents.len();
-            format!("{size} bytes from byte {offset} are needed, but the file has {available}")
-        })?;
+        let file = self.external(location)?;
+        let available = file.as_ref().len();
+        let range = offset..offset.saturating_add(size);
+        ensure!(
+            range.end <= available,
+            "{size} bytes from byte {offset} are needed, but the file has {available}"
+        );
+        let region = Region { file, range };
         if bits(dtype) < 8 || dtype == DType::Bool {
-            return decode(bytes, dtype, shape, bits(dtype));
+            return decode(region.as_ref(), dtype, shape, bits(dtype));
         }
-        Tensor::from_shared_bytes(dtype, shape, file, offset)
+        Tensor::from_shared_bytes(dtype, shape, Arc::new(region), 0)
     }
 }
 
