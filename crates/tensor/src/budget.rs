@@ -37,16 +37,28 @@ pub fn allocated_bytes() -> i64 {
 
 /// Calls `work`, which may raise this thread's [`allocated_bytes`] by `limit` bytes at most.
 pub fn with_budget<T>(limit: usize, work: impl FnOnce() -> T) -> T {
-    struct Restore(Option<Budget>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            BUDGET.set(self.0);
-        }
-    }
     let own = Budget { ceiling: allocated_bytes().saturating_add_unsigned(limit as u64), limit };
     let tightest = BUDGET.get().filter(|outer| outer.ceiling < own.ceiling).unwrap_or(own);
     let _restore = Restore(BUDGET.replace(Some(tightest)));
     work()
+}
+
+/// Calls `work` with no budget, and then raises the budget by what it has kept.
+pub(crate) fn exempt(work: impl FnOnce()) {
+    let before = allocated_bytes();
+    let mut restore = Restore(BUDGET.take());
+    work();
+    if let Some(Budget { ceiling, .. }) = &mut restore.0 {
+        *ceiling = ceiling.saturating_add(allocated_bytes() - before);
+    }
+}
+
+struct Restore(Option<Budget>);
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        BUDGET.set(self.0);
+    }
 }
 
 /// Fails unless this thread may take `bytes` more.
@@ -71,6 +83,17 @@ pub(crate) fn record(change: i64) {
 mod tests {
     use super::*;
     use crate::{DType, Tensor};
+
+    #[test]
+    fn a_weights_packed_copy_is_not_charged_to_the_run_that_makes_it() {
+        let weight = Tensor::scalar(1.0f32);
+        with_budget(1000, || {
+            weight
+                .derived()
+                .get(0, |packed: &mut Tensor| packed.resize(DType::U8, &[4000]).unwrap());
+            assert!(check_budget(1000).is_ok() && check_budget(1001).is_err());
+        });
+    }
 
     #[test]
     fn a_budget_bounds_what_is_held_at_once() {

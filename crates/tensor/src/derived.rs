@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use doppio_process::sync::Mutex;
 
+use crate::budget;
+
 /// A cache that belongs to one tensor and goes stale whenever that tensor may have changed.
 ///
 /// Because it lives with the tensor, all threads that read one weight share one packed copy.
@@ -35,7 +37,7 @@ impl Derived {
     /// The value of type `T` under `key`, which must encode all else that the value depends on.
     ///
     /// If it is missing or stale, `fill` overwrites the default or the old value, whose memory it
-    /// may reuse.
+    /// may reuse. All runs share the value, so it is charged to no run's budget.
     pub fn get<T>(&self, key: u64, fill: impl FnOnce(&mut T)) -> Arc<T>
     where
         T: Default + Send + Sync + 'static,
@@ -79,10 +81,10 @@ impl Derived {
             if let Some(old) =
                 Arc::get_mut(&mut entry.value).and_then(<dyn Any + Send + Sync>::downcast_mut)
             {
-                fill(old);
+                budget::exempt(|| fill(old));
             } else {
                 let mut value = T::default();
-                fill(&mut value);
+                budget::exempt(|| fill(&mut value));
                 entry.value = Arc::new(value);
             }
             entry.filled_at = Some(self.version);
