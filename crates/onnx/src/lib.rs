@@ -1,8 +1,7 @@
 //! Serves ONNX models with doppio's [`Predictor`].
 //!
 //! ```no_run
-//! use doppio_onnx::Model;
-//! use doppio_tensor::{DType, Tensor};
+//! use doppio_onnx::{DType, Model, Tensor};
 //!
 //! let predictor = Model::open("resnet50.onnx")?.into_predictor()?;
 //! let scores = predictor.run(&[&Tensor::zeros(DType::F32, &[1, 3, 224, 224])?])?;
@@ -34,7 +33,12 @@ pub use doppio_onnx_import::{
 #[doc(inline)]
 pub use doppio_onnx_ops::set_seed;
 #[doc(no_inline)]
-pub use doppio_predictor::{Predictor, PredictorOptions, Session};
+pub use doppio_predictor::{
+    CancelToken, Cancelled, InvalidInput, OverMemoryLimit, Predictor, PredictorOptions, Session,
+    TimedOut, Wait,
+};
+#[doc(no_inline)]
+pub use doppio_tensor::{DType, Tensor};
 pub use model::Model;
 
 /// For doppio's other crates only. It may change in any release.

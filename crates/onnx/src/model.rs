@@ -105,7 +105,7 @@ impl Model {
     fn load(self, options: &PredictorOptions) -> Result<Predictor> {
         let graph = self.0.import(Initializers::Fixed)?;
         let inputs = self.inputs().to_vec();
-        let outputs = self.outputs().iter().map(|port| port.name.clone()).collect();
+        let outputs = self.outputs().to_vec();
         load_graph(GraphModel { graph, inputs, outputs, overrides: self.into_overrides() }, options)
     }
 

@@ -4,17 +4,19 @@ use std::any::Any;
 use std::sync::Arc;
 
 use anyhow::Result;
-use doppio_blob::BlobHandle;
+use doppio_blob::{Blob, BlobHandle};
 use doppio_net::RunContext;
 use doppio_proto::NetDef;
-
-/// Adds the caller's cancellation token and observers to the context of a run.
-pub(crate) type Configure<'a> = &'a mut dyn FnMut(RunContext) -> RunContext;
+use doppio_tensor::Tensor;
 
 /// A model in the form in which it runs, which all callers share.
 pub(crate) trait Engine: Any + Send + Sync {
     /// What it runs, in order.
     fn net(&self) -> &NetDef;
+
+    /// Whether it only computes, on the CPU. Then a run can be dropped at any point, and so can an
+    /// instance, and a failure follows from the inputs.
+    fn is_pure(&self) -> bool;
 
     /// A new set of working buffers.
     fn instantiate(self: Arc<Self>) -> Result<Box<dyn Instance>>;
@@ -29,6 +31,18 @@ pub(crate) trait Instance: Send + Sync {
 
     fn outputs(&self) -> &[BlobHandle];
 
-    /// Runs on the inputs that were fed, and forgets them.
-    fn run(&mut self, configure: Configure) -> Result<()>;
+    /// Checks the inputs that were fed and gets ready for them. Returns the context for the run.
+    fn prepare(&mut self) -> Result<RunContext>;
+
+    /// Runs, after [`prepare`](Self::prepare).
+    fn run(&mut self, cx: &RunContext) -> Result<()>;
+
+    /// The memory that its buffers take.
+    fn held_bytes(&mut self) -> usize;
+}
+
+/// The memory of the tensor or the sequence of tensors in a blob.
+pub(crate) fn held_bytes(blob: &Blob) -> usize {
+    let sequence = blob.downcast_ref::<Vec<Tensor>>().into_iter().flatten();
+    sequence.chain(blob.downcast_ref()).map(Tensor::capacity_bytes).sum()
 }

@@ -1,5 +1,7 @@
 //! What a model takes and gives.
 
+use doppio_graph::Port;
+
 /// The roles of the values that a model finds already there, and of those that it leaves.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Interface {
@@ -14,4 +16,7 @@ pub(crate) struct Interface {
     /// Declared inputs whose values are never read.
     pub(crate) ignored: Vec<String>,
     pub(crate) outputs: Vec<String>,
+    /// What is known about each of `inputs`, and then of `optional`.
+    pub(crate) input_ports: Vec<Port>,
+    pub(crate) output_ports: Vec<Port>,
 }

@@ -18,6 +18,7 @@
 #[cfg(feature = "caffe2")]
 mod caffe2;
 mod engine;
+mod error;
 mod interface;
 mod memory;
 mod names;
@@ -26,12 +27,22 @@ mod passes;
 mod plan;
 mod predictor;
 mod retarget;
+mod run;
 mod session;
+mod spares;
 #[cfg(test)]
 mod testing;
 
 #[cfg(feature = "caffe2")]
 pub use caffe2::summary::{ModelSummary, Parameter};
+#[doc(inline)]
+pub use doppio_graph::{Port, Size, ValueType};
+// What a run takes and may fail with, so that a service needs no other crate for them.
+#[doc(no_inline)]
+pub use doppio_net::{CancelToken, Cancelled, TimedOut, Wait};
+#[doc(no_inline)]
+pub use doppio_tensor::OverMemoryLimit;
+pub use error::InvalidInput;
 pub use options::PredictorOptions;
 pub use predictor::Predictor;
 pub use retarget::retarget;

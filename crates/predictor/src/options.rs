@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use doppio_graph::{Port, ValueType};
 use doppio_tensor::Device;
 use doppio_threads::ThreadPool;
 use doppio_workspace::Workspace;
@@ -17,6 +18,8 @@ pub struct PredictorOptions {
     pub(crate) optimize: bool,
     pub(crate) device: Device,
     threads: Option<usize>,
+    memory_limit: Option<usize>,
+    pub(crate) declared: Vec<Port>,
     pub(crate) root_folder: PathBuf,
     pub(crate) confine_files: bool,
     pub(crate) parent: Option<Workspace>,
@@ -28,6 +31,8 @@ impl Default for PredictorOptions {
             optimize: true,
             device: Device::Cpu,
             threads: None,
+            memory_limit: None,
+            declared: Vec::new(),
             root_folder: ".".into(),
             confine_files: true,
             parent: None,
@@ -57,6 +62,20 @@ impl PredictorOptions {
         Self { threads: (threads > 0).then_some(threads), ..self }
     }
 
+    /// The most bytes that one run may allocate for tensors, beyond the buffers that earlier runs
+    /// have left. Past that, it fails with [`OverMemoryLimit`](crate::OverMemoryLimit).
+    pub fn memory_limit(self, bytes: usize) -> Self {
+        Self { memory_limit: Some(bytes), ..self }
+    }
+
+    /// Says what an input of a Caffe2 model must be, as its files do not. Each run checks it, and
+    /// the types of the outputs follow from it.
+    pub fn declare_input(mut self, name: &str, value_type: ValueType) -> Self {
+        self.declared.retain(|port| port.name != name);
+        self.declared.push(Port::new(name.to_owned(), value_type));
+        self
+    }
+
     /// The folder that the model's own paths start from. A parent's takes its place.
     pub fn root_folder(self, root_folder: impl Into<PathBuf>) -> Self {
         Self { root_folder: root_folder.into(), ..self }
@@ -73,10 +92,14 @@ impl PredictorOptions {
         Self { parent: Some(parent.clone()), ..self }
     }
 
-    /// Calls `load` on the threads that the predictor will have, and hands those to it.
+    /// Calls `load` on the threads that the predictor will have, and gives it those and its limits.
     pub(crate) fn on_threads(&self, load: impl FnOnce() -> Result<Predictor>) -> Result<Predictor> {
-        let Some(pool) = self.threads.map(ThreadPool::new) else { return load() };
-        let predictor = pool.install(load)?;
-        Ok(Predictor { pool: Some(pool), ..predictor })
+        let pool = self.threads.map(ThreadPool::new);
+        let predictor = match &pool {
+            Some(pool) => pool.install(load),
+            None => load(),
+        };
+        let has_parent = self.parent.is_some();
+        Ok(Predictor { pool, memory_limit: self.memory_limit, has_parent, ..predictor? })
     }
 }

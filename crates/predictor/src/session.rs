@@ -1,14 +1,18 @@
 //! One caller's use of a predictor.
 
 use std::fmt;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use doppio_blob::BlobHandle;
-use doppio_net::RunContext;
+use doppio_net::{RunContext, Wait};
+use doppio_tensor::__private::allocated_bytes;
 use doppio_tensor::{Device, Tensor};
 
-use crate::Predictor;
 use crate::engine::Instance;
+use crate::run::HAS_CLOCK;
+use crate::spares::Buffers;
+use crate::{InvalidInput, Predictor};
 
 /// Exclusive use of one set of a [`Predictor`]'s working buffers, which return to it on drop.
 ///
@@ -32,17 +36,19 @@ use crate::engine::Instance;
 pub struct Session<'a> {
     predictor: &'a Predictor,
     /// Taken only by `drop`.
-    instance: Option<Box<dyn Instance>>,
+    buffers: Option<Buffers>,
+    /// What its thread had allocated when it began.
+    allocated: i64,
 }
 
 impl<'a> Session<'a> {
-    pub(crate) fn new(predictor: &'a Predictor, mut instance: Box<dyn Instance>) -> Self {
-        instance.forget_inputs();
-        Self { predictor, instance: Some(instance) }
+    pub(crate) fn new(predictor: &'a Predictor, mut buffers: Buffers) -> Self {
+        buffers.instance.forget_inputs();
+        Self { predictor, buffers: Some(buffers), allocated: allocated_bytes() }
     }
 
     fn instance(&mut self) -> &mut dyn Instance {
-        self.instance.as_deref_mut().expect("only `drop` takes the instance")
+        &mut *self.buffers.as_mut().expect("only `drop` takes the buffers").instance
     }
 
     /// The blob to write an input into, for the next run only. It holds memory worth reusing.
@@ -54,9 +60,14 @@ impl<'a> Session<'a> {
         } else if is_in(&interface.ignored) {
             Ok(BlobHandle::default())
         } else if is_in(&interface.weights) {
-            bail!("`{name}` is a weight; to feed it, load the model without optimisation")
+            Err(InvalidInput::because(anyhow!(
+                "`{name}` is a weight; to feed it, load the model without optimisation"
+            )))
         } else {
-            bail!("the model has no input `{name}`; its inputs are {:?}", interface.inputs)
+            let all = &interface.inputs;
+            Err(InvalidInput::because(anyhow!(
+                "the model has no input `{name}`; its inputs are {all:?}"
+            )))
         }
     }
 
@@ -75,19 +86,32 @@ impl<'a> Session<'a> {
         self.run_with(|cx| cx)
     }
 
+    /// Runs the net until `wait` ends, as [`Predictor::run_within`] does.
+    pub fn run_within(&mut self, wait: Wait) -> Result<()> {
+        let (cancel, timeout) = wait.into_parts();
+        self.run_with_timeout(timeout, |cx| cx.with_cancel_token(cancel.clone()))
+    }
+
     /// Runs the net, with whatever cancellation token and observers `configure` adds.
     pub fn run_with(&mut self, configure: impl FnOnce(RunContext) -> RunContext) -> Result<()> {
-        let mut configure = Some(configure);
-        let mut configure = |cx| configure.take().expect("a run has one context")(cx);
-        match &self.predictor.pool {
-            Some(pool) => pool.install(|| self.instance().run(&mut configure)),
-            None => self.instance().run(&mut configure),
-        }
+        self.run_with_timeout(None, configure)
+    }
+
+    #[doc(hidden)]
+    pub fn run_with_timeout(
+        &mut self,
+        timeout: Option<Duration>,
+        configure: impl FnOnce(RunContext) -> RunContext,
+    ) -> Result<()> {
+        let predictor = self.predictor;
+        let outcome = predictor.run_instance(self.instance(), timeout, configure);
+        self.instance().forget_inputs();
+        outcome
     }
 
     /// The blobs that hold the outputs, in order, until the next run or the end of the session.
     pub fn output_blobs(&self) -> &[BlobHandle] {
-        self.instance.as_deref().map_or(&[], Instance::outputs)
+        self.buffers.as_ref().map_or(&[], |buffers| buffers.instance.outputs())
     }
 
     /// Copies of the outputs, on the CPU.
@@ -104,7 +128,12 @@ impl<'a> Session<'a> {
 
 impl Drop for Session<'_> {
     fn drop(&mut self) {
-        self.predictor.idle.lock().extend(self.instance.take());
+        let Some(mut buffers) = self.buffers.take() else { return };
+        // Buffers that are never measured are never freed, and so operators keep their state.
+        if HAS_CLOCK && self.predictor.engine.is_pure() {
+            buffers.may_have_grown(allocated_bytes().abs_diff(self.allocated));
+        }
+        self.predictor.spares.give_back(buffers);
     }
 }
 

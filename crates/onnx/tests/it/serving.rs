@@ -1,6 +1,7 @@
 //! A model's inputs and outputs.
 
 use doppio_onnx::__private::proto::ModelProto;
+use doppio_onnx::InvalidInput;
 use doppio_tensor::{DType, Tensor};
 
 use crate::support::*;
@@ -122,5 +123,19 @@ fn only_a_square_makes_a_spelled_out_norm_one_step() {
         let norm = model(21, norm);
         check(&norm, &[&x], &[&tensor(&[1, 2], &[size, -3.0 * size])]);
         assert_eq!(load(&typed(&norm, &[&x], true)).unwrap().net().op.len() == 1, is_fused);
+    }
+}
+
+#[test]
+fn a_predictor_has_the_models_ports_and_blames_bad_indices_on_the_request() {
+    let mut lookup = graph("ids", [node("y = Gather(table, ids)")], "y");
+    lookup.input[0].r#type = Some(tensor_type(DType::I64, [None]));
+    lookup.output[0].r#type = Some(tensor_type(DType::F32, [None]));
+    lookup.initializer.push(stored("table", &vector(&[5.0f32, 6.0])));
+    let predictor = load(&model(14, lookup)).unwrap();
+    assert_eq!(predictor.input_ports()[0].value_type.to_string(), "int64[?]");
+    assert_eq!(predictor.output_ports()[0].value_type.to_string(), "float32[?]");
+    for ids in [vector(&[2i64]), vector(&[1i32])] {
+        assert!(predictor.run(&[&ids]).unwrap_err().is::<InvalidInput>());
     }
 }

@@ -6,14 +6,16 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use doppio_blob::BlobHandle;
+use doppio_graph::Port;
 use doppio_net::{Net, RunContext};
 use doppio_ops::__private::copy_value;
 use doppio_proto::NetDef;
 use doppio_workspace::Workspace;
 
+use crate::InvalidInput;
 use crate::caffe2::parent::Fallback;
 use crate::caffe2::program::Program;
-use crate::engine::{Configure, Engine, Instance};
+use crate::engine::{Engine, Instance, held_bytes};
 use crate::interface::Interface;
 
 /// A model that runs as a net.
@@ -21,11 +23,18 @@ pub(crate) struct Model {
     pub(crate) interface: Interface,
     pub(crate) program: Program,
     pub(crate) fallback: Option<Fallback>,
+    /// The inputs that runs check.
+    pub(crate) declared: Vec<Port>,
+    pub(crate) is_pure: bool,
 }
 
 impl Engine for Model {
     fn net(&self) -> &NetDef {
         &self.program.net
+    }
+
+    fn is_pure(&self) -> bool {
+        self.is_pure
     }
 
     fn instantiate(self: Arc<Self>) -> Result<Box<dyn Instance>> {
@@ -45,6 +54,7 @@ struct NetInstance {
 struct InputSlot {
     name: String,
     blob: BlobHandle,
+    declared: Option<Port>,
     required: bool,
     /// Whether its default is a real value, and no placeholder.
     optional: bool,
@@ -57,6 +67,8 @@ struct InputSlot {
 struct Created {
     workspace: Workspace,
     net: Net,
+    /// The blobs that several names of `workspace` share.
+    buffers: Workspace,
     outputs: Vec<BlobHandle>,
     /// The blobs to set before each run, as (value, blob).
     resets: Vec<(BlobHandle, BlobHandle)>,
@@ -64,11 +76,12 @@ struct Created {
 
 impl NetInstance {
     fn new(model: Arc<Model>) -> Result<Self> {
-        let Model { interface, program, .. } = &*model;
+        let Model { interface, program, declared, .. } = &*model;
         let required: HashSet<_> = interface.required.iter().collect();
         let slot = |(position, name): (usize, &String)| InputSlot {
             name: name.clone(),
             blob: BlobHandle::default(),
+            declared: declared.iter().find(|port| port.name == *name).cloned(),
             required: required.contains(name),
             optional: position >= interface.inputs.len(),
             bound: required.contains(name),
@@ -80,6 +93,17 @@ impl NetInstance {
         by_name.sort_by_key(|&position| &inputs[position].name);
         let created = Created::new(program, &mut inputs)?;
         Ok(Self { model, inputs, by_name, created, runs_fallback: false })
+    }
+
+    fn check_inputs(&self) -> Result<()> {
+        for InputSlot { name, blob, declared, fed, required, .. } in &self.inputs {
+            let all = &self.model.interface.inputs;
+            ensure!(*fed || !required, "input `{name}` is missing; the model takes {all:?}");
+            if let Some(port) = declared.as_ref().filter(|_| *fed) {
+                port.check_input(&blob.read())?;
+            }
+        }
+        Ok(())
     }
 
     /// Creates the net again if other defaults are replaced than last time, or if a parent's weights
@@ -115,24 +139,32 @@ impl Instance for NetInstance {
         &self.created.outputs
     }
 
-    fn run(&mut self, configure: Configure) -> Result<()> {
-        for InputSlot { name, fed, required, .. } in &self.inputs {
-            let all = &self.model.interface.inputs;
-            ensure!(*fed || !required, "input `{name}` is missing; the model takes {all:?}");
-        }
+    fn prepare(&mut self) -> Result<RunContext> {
+        self.check_inputs().map_err(InvalidInput::because)?;
         self.bind()?;
-        let Created { workspace, net, resets, .. } = &self.created;
+        Ok(RunContext::new(&self.created.workspace))
+    }
+
+    fn run(&mut self, cx: &RunContext) -> Result<()> {
+        let Created { net, resets, .. } = &self.created;
         for (value, blob) in resets {
             copy_value(&value.read(), &mut blob.write())?;
         }
-        let mut outcome = net.run(&configure(RunContext::new(workspace)));
-        if let Some(input) = self.inputs.iter().find(|input| !input.fed && !input.optional) {
-            outcome = outcome.with_context(|| {
-                format!("input `{}` was not fed, and has only a placeholder", input.name)
-            });
+        let outcome = net.run(cx);
+        match self.inputs.iter().find(|input| !input.fed && !input.optional) {
+            Some(InputSlot { name, .. }) => outcome
+                .with_context(|| format!("input `{name}` was not fed, and has only a placeholder")),
+            None => outcome,
         }
-        self.forget_inputs();
-        outcome
+    }
+
+    fn held_bytes(&mut self) -> usize {
+        let of_workspace = |workspace: &Workspace| {
+            let names = workspace.local_blob_names();
+            let blobs = names.iter().filter_map(|name| workspace.find_blob(name));
+            blobs.map(|blob| held_bytes(&blob.read())).sum::<usize>()
+        };
+        of_workspace(&self.created.workspace) + of_workspace(&self.created.buffers)
     }
 }
 
@@ -177,6 +209,6 @@ impl Created {
         let net = Net::new(&workspace, &def)?;
         let outputs =
             program.outputs.iter().map(|name| workspace.blob(name)).collect::<Result<_>>()?;
-        Ok(Self { workspace, net, outputs, resets })
+        Ok(Self { workspace, net, buffers, outputs, resets })
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use doppio_net::WorkspaceExt;
+use doppio_net::{WorkspaceExt, find_operator};
 use doppio_process::release_free_memory;
 use doppio_proto::NetDef;
 use doppio_tensor::Device;
@@ -11,12 +11,13 @@ use doppio_workspace::Workspace;
 
 use super::check::{check_model, check_operators};
 use super::compile::{can_optimize, compile};
+use super::control::plain_ops;
 use super::instance::Model;
 use super::program::Program;
 use super::scopes;
 use crate::interface::Interface;
 use crate::retarget::retarget;
-use crate::{Predictor, PredictorOptions};
+use crate::{Port, Predictor, PredictorOptions, ValueType};
 
 impl Predictor {
     /// Loads a model with the default [`PredictorOptions`].
@@ -55,22 +56,33 @@ impl PredictorOptions {
         self.device.check()?;
         retarget(&mut predict, Device::Cpu);
         check_operators(&weights, &interface, &predict)?;
+        interface.infer_ports(&predict, &weights, &self.declared)?;
 
-        let (mut program, fallback) =
-            if self.optimize && can_optimize(&predict, &interface, &weights) {
-                compile(predict, &interface, &weights, self.device)
-                    .context("cannot optimise the net")?
-            } else {
-                interface.optional.append(&mut interface.weights);
-                (Program::as_written(predict, &interface.outputs, &weights), None)
-            };
+        let is_stateless = can_optimize(&predict, &interface, &weights);
+        let is_pure = is_stateless && self.device.is_host() && only_computes(&predict);
+        let (mut program, fallback) = if self.optimize && is_stateless {
+            compile(predict, &interface, &weights, self.device)
+                .context("cannot optimise the net")?
+        } else {
+            let port = |name: &String| Port::new(name.clone(), ValueType::Unknown);
+            interface.input_ports.extend(interface.weights.iter().map(port));
+            interface.optional.append(&mut interface.weights);
+            (Program::as_written(predict, &interface.outputs, &weights), None)
+        };
         if !self.device.is_host() {
             program.move_to(self.device)?;
         }
         release_free_memory();
-        let model = Model { interface: interface.clone(), program, fallback };
+        let declared = self.declared.clone();
+        let model = Model { interface: interface.clone(), program, fallback, declared, is_pure };
         Predictor::from_engine(interface, Arc::new(model), self.device)
     }
+}
+
+/// Whether no operator has a side effect, or state that matters. Exported nets keep their `Dropout`.
+fn only_computes(net: &NetDef) -> bool {
+    let is_pure = |name| name == "Dropout" || find_operator(name).is_ok_and(|op| op.is_pure());
+    plain_ops(net).iter().all(|op| is_pure(op.r#type()))
 }
 
 /// One operator at a time, so that each weight's definition is freed as its tensor is made.

@@ -12,6 +12,7 @@ pub(crate) mod instance;
 mod load;
 mod operator;
 mod parent;
+mod ports;
 mod program;
 mod roles;
 mod scopes;

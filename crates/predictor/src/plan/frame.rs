@@ -12,6 +12,7 @@ use doppio_function_registry::{BoundFunction, BufferArg};
 use doppio_graph::{Inputs, Routine, copy_contents};
 use doppio_net::__private::catching_panics;
 use doppio_net::RunContext;
+use doppio_tensor::__private::check_budget;
 use doppio_tensor::{Device, Shape, Tensor};
 use smallvec::SmallVec;
 
@@ -59,6 +60,8 @@ impl Frame {
                         break;
                     }
                     self.run(plan, body, cx)?;
+                    // A sequence grows by clones, which are counted but never refused.
+                    check_budget(0)?;
                 },
             }
         }

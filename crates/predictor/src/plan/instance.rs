@@ -18,9 +18,9 @@ use doppio_workspace::Workspace;
 
 use super::Plan;
 use super::frame::Frame;
-use crate::engine::{Configure, Engine, Instance};
+use crate::engine::{Engine, Instance, held_bytes};
 use crate::interface::Interface;
-use crate::{Predictor, PredictorOptions};
+use crate::{InvalidInput, Predictor, PredictorOptions};
 
 /// A model that has been imported as a graph of functions and routines.
 #[derive(Debug)]
@@ -29,8 +29,8 @@ pub struct GraphModel {
     pub graph: Graph,
     /// What each parameter of the graph must be.
     pub inputs: Vec<Port>,
-    /// The name of each result.
-    pub outputs: Vec<String>,
+    /// What each result is.
+    pub outputs: Vec<Port>,
     /// Present if a run may replace some of the graph's constants.
     pub overrides: Option<Overrides>,
 }
@@ -53,6 +53,7 @@ impl std::fmt::Debug for Overrides {
 pub fn load_graph(model: GraphModel, options: &PredictorOptions) -> Result<Predictor> {
     let GraphModel { graph, inputs, outputs, overrides } = model;
     ensure!(options.device.is_host(), "this model runs on the CPU only, not {}", options.device);
+    ensure!(options.declared.is_empty(), "this model declares its own inputs");
     let defaults = overrides.iter().flat_map(|overrides| &overrides.defaults);
     let ports = Vec::from_iter(inputs.iter().chain(defaults.map(|(port, _)| port)).cloned());
     let mut names = Vec::from_iter(ports.iter().map(|port| port.name.clone()));
@@ -62,7 +63,9 @@ pub fn load_graph(model: GraphModel, options: &PredictorOptions) -> Result<Predi
         required: names.clone(),
         inputs: names,
         optional,
-        outputs,
+        outputs: outputs.iter().map(|port| port.name.clone()).collect(),
+        input_ports: ports.clone(),
+        output_ports: outputs,
         ..Interface::default()
     };
 
@@ -101,6 +104,10 @@ impl Engine for Planned {
         &self.plan.listing
     }
 
+    fn is_pure(&self) -> bool {
+        true
+    }
+
     fn instantiate(self: Arc<Self>) -> Result<Box<dyn Instance>> {
         let handles = |count| Vec::from_iter((0..count).map(|_| BlobHandle::default()));
         Ok(Box::new(PlanInstance {
@@ -127,14 +134,13 @@ struct PlanInstance {
 
 struct Frames {
     usual: Frame,
-    general: Option<Frame>,
+    general: Option<(Arc<Plan>, Frame)>,
 }
 
 impl PlanInstance {
-    fn run_checked(&mut self, cx: &RunContext) -> Result<()> {
-        let model = &*self.model;
-        let required = model.plan.inputs.len();
-        for (position, (port, input)) in model.ports.iter().zip(&self.inputs).enumerate() {
+    fn check_inputs(&self) -> Result<()> {
+        let required = self.model.plan.inputs.len();
+        for (position, (port, input)) in self.model.ports.iter().zip(&self.inputs).enumerate() {
             if self.fed[position] {
                 port.check_input(&input.read())?;
             } else if position < required {
@@ -142,21 +148,11 @@ impl PlanInstance {
                 port.check_input(&Blob::default())?;
             }
         }
+        Ok(())
+    }
 
-        let Frames { usual, general } = self.frames.get_mut();
-        let handles = [&self.inputs[..], &self.outputs[..]];
-        let replaced = &self.fed[required..];
-        let Some(overrides) = model.overrides.as_ref().filter(|_| replaced.contains(&true)) else {
-            return run_plan(&model.plan, usual, handles, cx);
-        };
-        let plan = model.general_plan(overrides).context("cannot replace an initializer")?;
-        for (position, (_, default)) in (required..).zip(&overrides.defaults) {
-            if !self.fed[position] {
-                self.inputs[position].write().set(default.clone());
-            }
-        }
-        let frame = general.take().map_or_else(|| Frame::new(&plan), Ok)?;
-        run_plan(&plan, general.insert(frame), handles, cx)
+    fn replaces_a_default(&self) -> bool {
+        self.fed[self.model.plan.inputs.len()..].contains(&true)
     }
 }
 
@@ -200,9 +196,39 @@ impl Instance for PlanInstance {
         &self.outputs
     }
 
-    fn run(&mut self, configure: Configure) -> Result<()> {
-        let outcome = self.run_checked(&configure(RunContext::new(&self.workspace)));
-        self.forget_inputs();
-        outcome
+    fn prepare(&mut self) -> Result<RunContext> {
+        self.check_inputs().map_err(InvalidInput::because)?;
+        let model = &*self.model;
+        if let Some(overrides) = model.overrides.as_ref().filter(|_| self.replaces_a_default()) {
+            if let general @ None = &mut self.frames.get_mut().general {
+                let plan =
+                    model.general_plan(overrides).context("cannot replace an initializer")?;
+                let frame = Frame::new(&plan)?;
+                *general = Some((plan, frame));
+            }
+            for (position, (_, default)) in (model.plan.inputs.len()..).zip(&overrides.defaults) {
+                if !self.fed[position] {
+                    self.inputs[position].write().set(default.clone());
+                }
+            }
+        }
+        Ok(RunContext::new(&self.workspace))
+    }
+
+    fn run(&mut self, cx: &RunContext) -> Result<()> {
+        let is_general = self.replaces_a_default();
+        let Frames { usual, general } = self.frames.get_mut();
+        let handles = [&self.inputs[..], &self.outputs[..]];
+        match general.as_mut().filter(|_| is_general) {
+            Some((plan, frame)) => run_plan(plan, frame, handles, cx),
+            None => run_plan(&self.model.plan, usual, handles, cx),
+        }
+    }
+
+    fn held_bytes(&mut self) -> usize {
+        let Frames { usual, general } = self.frames.get_mut();
+        let slots = general.iter().flat_map(|(_, frame)| &frame.slots).chain(&usual.slots);
+        let handles = self.inputs.iter().chain(&self.outputs);
+        slots.map(held_bytes).chain(handles.map(|blob| held_bytes(&blob.read()))).sum()
     }
 }

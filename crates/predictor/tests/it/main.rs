@@ -1,5 +1,6 @@
 //! The predictor as a caller sees it.
 
+mod limits;
 mod nested;
 
 use doppio_cpu_backend as _;
