@@ -59,15 +59,15 @@ fn each_crate_builds_on_what_the_table_says() {
 }
 
 #[test]
-fn serving_onnx_links_no_caffe2_operator_database_or_queue() {
+fn serving_onnx_needs_no_caffe2_operator_database_queue_or_c_compiler() {
     let output = Command::new(env!("CARGO"))
-        .args(["tree", "--package=doppio-onnx", "--edges=normal", "--prefix=none"])
+        .args(["tree", "--package=doppio-onnx", "--edges=normal,build", "--prefix=none"])
         .output()
         .unwrap();
     let tree = String::from_utf8(output.stdout).unwrap();
     let links = |name| tree.lines().any(|line| line.split(' ').next() == Some(name));
     assert!(links("doppio-predictor"), "{tree}");
-    for name in ["doppio-ops", "doppio-storage", "doppio-queue-ops"] {
+    for name in ["doppio-ops", "doppio-storage", "doppio-queue-ops", "cc", "cmake"] {
         assert!(!links(name), "{name}");
     }
 }

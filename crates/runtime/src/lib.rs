@@ -17,7 +17,7 @@
 //!
 //! | to | start at |
 //! | --- | --- |
-//! | serve a trained model | [`predictor::Predictor`] |
+//! | serve a trained model | [`predictor::Predictor`], [`batching::Batcher`] |
 //! | read, write or build a definition | [`proto::Definition`], [`proto::NetDef`] |
 //! | run nets and plans | [`workspace::Workspace`], [`net::WorkspaceExt`] |
 //! | feed them from other threads | [`queue::FeedQueue`] |
@@ -28,7 +28,8 @@
 //!
 //! An error is an [`anyhow::Error`], whose chain leads from the plan down to the blob; `{error:#}`
 //! prints all of it. The causes to branch on, with [`is`](anyhow::Error::is), are [`net::Cancelled`],
-//! [`net::TimedOut`], [`net::Stalled`], [`queue::Closed`] and [`queue::ProducerFailed`].
+//! [`net::TimedOut`], [`net::Stalled`], [`queue::Closed`], [`queue::ProducerFailed`],
+//! [`predictor::InvalidInput`], [`tensor::OverMemoryLimit`] and [`batching::QueueFull`].
 //!
 //! # Features
 //!
@@ -52,6 +53,8 @@ pub mod safetensors;
 
 #[doc(no_inline)]
 pub use anyhow;
+#[doc(inline)]
+pub use doppio_batching as batching;
 #[doc(inline)]
 pub use doppio_blob as blob;
 pub use doppio_cpu_backend::{num_threads, set_num_threads};

@@ -15,7 +15,8 @@ use crate::packages::{self, NEED_SYSTEM_LIBRARIES, Package};
 
 /// The crates that users may name. The others are published only because these build on them, and
 /// their items are promised only where one of these re-exports them.
-const PUBLIC: [&str; 15] = [
+const PUBLIC: [&str; 16] = [
+    "doppio-batching",
     "doppio-blob",
     "doppio-cli",
     "doppio-cpu-backend",
