@@ -1,7 +1,6 @@
 //! `doppio.FeedQueue`, but for its `start`.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use doppio::queue::{self, Closed, FeedSource, TimedOut, Wait};
 use doppio::tensor::{DType, Device, Tensor};
@@ -12,7 +11,7 @@ use pyo3::types::{PyList, PyTuple};
 
 use crate::arrays::{ArraySource, Recycler, dtype_of, into_python_recycling};
 use crate::error::{Error, Result};
-use crate::interrupt::run_interruptibly;
+use crate::interrupt::{run_interruptibly, timeout_of};
 use crate::queue_stats::QueueStats;
 
 /// A bounded queue of batches of arrays.
@@ -178,10 +177,7 @@ fn waiting<T: Send>(
     seconds: Option<f64>,
     work: impl FnOnce(Wait) -> anyhow::Result<T> + Send,
 ) -> Result<T> {
-    if seconds.is_some_and(|seconds| seconds < 0.0 || seconds.is_nan()) {
-        return Err(PyValueError::new_err("a timeout must be None or at least 0").into());
-    }
-    let timeout = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let timeout = timeout_of(seconds)?;
     run_interruptibly(py, |cancel| work(Wait::until_cancelled(&cancel).with_timeout(timeout)))
         .map_err(|Error(error)| match error.is::<TimedOut>() {
             true => PyTimeoutError::new_err(format!("{error:#}")).into(),

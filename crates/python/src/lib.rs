@@ -17,6 +17,7 @@ mod onnx;
 mod predictor;
 mod python_op;
 mod queue_stats;
+mod serving;
 mod shapes;
 mod storage;
 mod value;
@@ -94,6 +95,7 @@ fn _doppio(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<onnx::StopFlag>()?;
     module.add_function(wrap_pyfunction!(onnx::set_onnx_seed, module)?)?;
     module.add_class::<predictor::PyPredictor>()?;
+    module.add_class::<serving::Batcher>()?;
     module.add_class::<storage::DbCursor>()?;
     module.add_class::<storage::DbWriter>()?;
     module.add_class::<workspace::PyWorkspace>()?;

@@ -1,22 +1,56 @@
 //! A predictor that reads NumPy's arrays straight into its own buffers.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Context;
+use doppio::predictor::{Size, ValueType};
 use doppio::prelude::*;
+use numpy::PyArrayDescr;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::arrays::{ArraySource, into_python};
+use crate::arrays::{ArraySource, dtype_of, into_python};
 use crate::error::Result;
-use crate::interrupt::run_interruptibly;
+use crate::interrupt::{run_interruptibly, timeout_of};
+use crate::onnx::{PyPort, ports};
+use crate::serving::typed;
 use crate::workspace::PyWorkspace;
 
 /// A model with fixed weights, which any number of threads may run at once.
 #[pyclass(name = "Predictor", module = "doppio._doppio", frozen, subclass)]
 pub(crate) struct PyPredictor {
-    predictor: Predictor,
+    pub(crate) predictor: Arc<Predictor>,
     device: Device,
+}
+
+/// The keywords of `doppio.workspace.Predictor`.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Options<'py> {
+    device: String,
+    optimize: bool,
+    root_folder: PathBuf,
+    allow_any_path: bool,
+    threads: usize,
+    memory_limit: Option<usize>,
+    input_types: Vec<(String, Bound<'py, PyArrayDescr>, Option<DeclaredShape>)>,
+}
+
+type DeclaredShape = Vec<Option<DeclaredSize>>;
+
+#[derive(FromPyObject)]
+enum DeclaredSize {
+    Fixed(usize),
+    Named(String),
+}
+
+fn declared_size(declared: Option<DeclaredSize>) -> Size {
+    match declared {
+        Some(DeclaredSize::Fixed(size)) => Size::Fixed(size),
+        Some(DeclaredSize::Named(name)) => Size::Named(name),
+        None => Size::Any,
+    }
 }
 
 #[pymethods]
@@ -26,25 +60,30 @@ impl PyPredictor {
         py: Python,
         init_net: &[u8],
         predict_net: &[u8],
-        device: &str,
-        optimize: bool,
         parent: Option<&PyWorkspace>,
-        files: (PathBuf, bool),
+        given: Options,
     ) -> Result<Self> {
-        let (root_folder, allow_any_path) = files;
-        let device = device.parse()?;
+        let device = given.device.parse()?;
         let mut options = PredictorOptions::new()
             .device(device)
-            .optimize(optimize)
-            .root_folder(root_folder)
-            .confine_files(!allow_any_path);
+            .optimize(given.optimize)
+            .root_folder(given.root_folder)
+            .confine_files(!given.allow_any_path)
+            .threads(given.threads);
+        if let Some(bytes) = given.memory_limit {
+            options = options.memory_limit(bytes);
+        }
+        for (name, dtype, shape) in given.input_types {
+            let sizes = shape.map(|shape| shape.into_iter().map(declared_size).collect());
+            options = options.declare_input(&name, ValueType::Tensor(dtype_of(&dtype)?, sizes));
+        }
         if let Some(parent) = parent {
             options = options.parent(&parent.0);
         }
         py.detach(|| {
             let init = NetDef::from_bytes(init_net).context("cannot read the init net")?;
             let predict = NetDef::from_bytes(predict_net).context("cannot read the predict net")?;
-            Ok(Self { predictor: options.load(init, predict)?, device })
+            Ok(Self { predictor: Arc::new(options.load(init, predict)?), device })
         })
     }
 
@@ -66,10 +105,24 @@ impl PyPredictor {
         self.predictor.outputs()
     }
 
+    /// The ports of `inputs` and of `outputs`.
+    fn _ports(&self, py: Python) -> PyResult<[Vec<PyPort>; 2]> {
+        let inputs = &self.predictor.input_ports()[..self.inputs().len()];
+        Ok([ports(py, inputs)?, ports(py, self.predictor.output_ports())?])
+    }
+
     /// Runs on a list of arrays, or a dict of them by name, and returns a list of new arrays.
-    fn run<'py>(&self, inputs: &Bound<'py, PyAny>) -> Result<Vec<Bound<'py, PyAny>>> {
+    ///
+    /// After `timeout` seconds it stops, and raises `doppio.serving.TimedOut`.
+    #[pyo3(signature = (inputs, *, timeout = None))]
+    fn run<'py>(
+        &self,
+        inputs: &Bound<'py, PyAny>,
+        timeout: Option<f64>,
+    ) -> Result<Vec<Bound<'py, PyAny>>> {
         let py = inputs.py();
-        let sources = self.named_sources(inputs)?;
+        let timeout = timeout_of(timeout)?;
+        let sources = named_sources(&self.predictor, inputs).map_err(typed)?;
         let outputs = run_interruptibly(py, |cancel| {
             let mut session = self.predictor.session()?;
             for (name, source) in &sources {
@@ -77,30 +130,28 @@ impl PyPredictor {
                     .copy_into(session.input_blob(name)?.write().tensor_mut(), self.device)
                     .with_context(|| format!("input `{name}`"))?;
             }
-            session.run_with(|cx| cx.with_cancel_token(cancel))?;
+            session.run_with_timeout(timeout, |cx| cx.with_cancel_token(cancel))?;
             session.outputs()
-        })?;
-        outputs.into_iter().map(|output| into_python(py, output)).collect()
+        });
+        outputs.map_err(typed)?.into_iter().map(|output| into_python(py, output)).collect()
     }
 }
 
-impl PyPredictor {
-    fn named_sources(&self, inputs: &Bound<PyAny>) -> Result<Vec<(String, ArraySource)>> {
-        if let Ok(by_name) = inputs.cast::<PyDict>() {
-            let source = |(name, value): (Bound<PyAny>, _)| {
-                Ok((name.to_string(), ArraySource::new(&value)?))
-            };
-            return by_name.iter().map(source).collect();
-        }
-        if inputs.is_instance_of::<numpy::PyUntypedArray>() {
-            let message = "expected a list or a dict of arrays, found one array; write `run([x])`";
-            return Err(pyo3::exceptions::PyTypeError::new_err(message).into());
-        }
-        let names = self.predictor.positional_inputs(inputs.len()?)?;
-        let values = inputs.try_iter()?;
-        names
-            .zip(values)
-            .map(|(name, value)| Ok((name.into(), ArraySource::new(&value?)?)))
-            .collect()
+/// The arrays in a list or a dict, each with the name of the input that it is for.
+pub(crate) fn named_sources(
+    predictor: &Predictor,
+    inputs: &Bound<PyAny>,
+) -> Result<Vec<(String, ArraySource)>> {
+    if let Ok(by_name) = inputs.cast::<PyDict>() {
+        let source =
+            |(name, value): (Bound<PyAny>, _)| Ok((name.to_string(), ArraySource::new(&value)?));
+        return by_name.iter().map(source).collect();
     }
+    if inputs.is_instance_of::<numpy::PyUntypedArray>() {
+        let message = "expected a list or a dict of arrays, found one array; write `run([x])`";
+        return Err(pyo3::exceptions::PyTypeError::new_err(message).into());
+    }
+    let names = predictor.positional_inputs(inputs.len()?)?;
+    let values = inputs.try_iter()?;
+    names.zip(values).map(|(name, value)| Ok((name.into(), ArraySource::new(&value?)?))).collect()
 }

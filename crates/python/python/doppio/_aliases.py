@@ -10,9 +10,15 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import sys
-from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import TYPE_CHECKING
+
+# Only a type checker needs the base class, which is slow to import.
+if TYPE_CHECKING:
+    from importlib.abc import Loader
+else:
+    Loader = object
 
 # The modules that are also `doppio.NAME`. Pickles of release 0.1 refer to the private ones.
 SHORT_NAMES = frozenset(
@@ -96,7 +102,7 @@ def alias_spec(name: str, target: str) -> ModuleSpec | None:
     return ModuleSpec(name, _AliasLoader(target), origin=found.origin, is_package=is_package)
 
 
-class _ShortNames(MetaPathFinder):
+class _ShortNames:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         package, _, inside = name.partition(".")
         if package != "doppio" or inside.partition(".")[0] not in SHORT_NAMES:

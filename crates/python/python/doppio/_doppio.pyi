@@ -130,7 +130,12 @@ class StopFlag:
 
 class OnnxSession:
     def __new__(
-        cls, model: _Path | bytes, folder: _Path | None, optimize: bool, threads: int
+        cls,
+        model: _Path | bytes,
+        folder: _Path | None,
+        optimize: bool,
+        threads: int,
+        memory_limit: int | None,
     ) -> Self: ...
     @property
     def inputs(self) -> list[_OnnxPort]: ...
@@ -141,7 +146,11 @@ class OnnxSession:
     @property
     def metadata(self) -> dict[str, Any]: ...
     def run(
-        self, names: _Sequence[str], feed: dict[str, Any], stop: StopFlag | None
+        self,
+        names: _Sequence[str],
+        feed: dict[str, Any],
+        stop: StopFlag | None,
+        timeout: float | None,
     ) -> list[Any]: ...
     def start_profiling(self) -> None: ...
     def end_profiling(self, path: _Path) -> bool: ...
@@ -151,10 +160,8 @@ class Predictor:
         cls,
         init_net: bytes,
         predict_net: bytes,
-        device: str,
-        optimize: bool,
         parent: Workspace | None,
-        files: tuple[_Path, bool],
+        given: dict[str, Any],
     ) -> Self: ...
     @property
     def inputs(self) -> list[str]: ...
@@ -162,7 +169,18 @@ class Predictor:
     def optional_inputs(self) -> list[str]: ...
     @property
     def outputs(self) -> list[str]: ...
-    def run(self, inputs: _Sequence[object] | Mapping[Any, object]) -> list[NDArray[Any]]: ...
+    def _ports(self) -> list[list[_OnnxPort]]: ...
+    def run(
+        self, inputs: _Sequence[object] | Mapping[Any, object], *, timeout: float | None = None
+    ) -> list[NDArray[Any]]: ...
+
+class Batcher:
+    def __new__(
+        cls, model: Predictor | OnnxSession, max_rows: int, max_wait: float, capacity: int
+    ) -> Self: ...
+    def run(
+        self, inputs: _Sequence[object] | Mapping[str, object], timeout: float | None
+    ) -> list[NDArray[Any]]: ...
 
 class DbCursor(Iterator[tuple[bytes, bytes]]):
     def __new__(cls, db_type: str, path: _Path) -> Self: ...

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from doppio import _doppio
-from doppio.caffe2._objects import Workspace
+
+if TYPE_CHECKING:
+    from doppio.caffe2._objects import Workspace
 
 
 class FeedQueue(_doppio.FeedQueue):
@@ -51,4 +53,7 @@ def _produce(producer: _doppio.Producer, batches: Iterator[Sequence[object]]) ->
 
 def queue_stats(workspace: Workspace | None = None) -> list[_doppio.QueueStats]:
     """The stats of every queue in a workspace, by default the current one, sorted by blob name."""
+    # It brings protobuf, which a program that only serves ONNX need not wait for.
+    from doppio.caffe2._objects import Workspace
+
     return _doppio.queue_stats((Workspace.current if workspace is None else workspace)._native)

@@ -7,11 +7,17 @@ use doppio_process::sync::Mutex;
 pub(crate) struct Recycler {
     spares: Mutex<Vec<Tensor>>,
     limit: usize,
+    max_bytes: usize,
 }
 
 impl Recycler {
     pub(crate) fn new(limit: usize) -> Self {
-        Self { spares: Mutex::default(), limit }
+        Self { spares: Mutex::default(), limit, max_bytes: usize::MAX }
+    }
+
+    /// Keeps no tensor that has more memory than this.
+    pub(crate) fn of_at_most(self, max_bytes: usize) -> Self {
+        Self { max_bytes, ..self }
     }
 
     pub(crate) fn take(&self) -> Tensor {
@@ -20,7 +26,7 @@ impl Recycler {
 
     pub(super) fn give(&self, tensor: Tensor) {
         let mut spares = self.spares.lock();
-        if spares.len() < self.limit {
+        if spares.len() < self.limit && tensor.capacity_bytes() <= self.max_bytes {
             spares.push(tensor);
         }
     }

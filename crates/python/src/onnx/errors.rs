@@ -1,15 +1,18 @@
 //! Errors as the exceptions that ONNX Runtime's callers catch.
 
+use doppio::onnx::InvalidInput;
 use pyo3::PyTypeInfo;
 use pyo3::prelude::*;
 
 use crate::error::Error;
+use crate::serving::typed;
 
 pyo3::import_exception!(doppio.onnx._errors, Fail);
 pyo3::import_exception!(doppio.onnx._errors, InvalidArgument);
 pyo3::import_exception!(doppio.onnx._errors, InvalidGraph);
 pyo3::import_exception!(doppio.onnx._errors, InvalidProtobuf);
 pyo3::import_exception!(doppio.onnx._errors, NoSuchFile);
+pyo3::import_exception!(doppio.onnx._errors, Refused);
 
 /// An exception of type `E` that shows the whole chain.
 pub(super) fn raised<E: PyTypeInfo>(error: anyhow::Error) -> PyErr {
@@ -25,6 +28,9 @@ pub(super) fn unreadable(error: anyhow::Error) -> PyErr {
 }
 
 /// The exception for a run that failed. One from a signal handler stays itself.
-pub(super) fn failed(Error(error): Error) -> PyErr {
-    error.downcast().unwrap_or_else(raised::<Fail>)
+pub(super) fn failed(error: Error) -> PyErr {
+    if error.0.is::<InvalidInput>() {
+        return raised::<Refused>(error.0);
+    }
+    typed(error).0.downcast().unwrap_or_else(raised::<Fail>)
 }

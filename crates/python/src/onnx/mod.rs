@@ -9,10 +9,9 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use doppio::blob::Blob;
 use doppio::net::{CancelToken, RunContext};
 use doppio::onnx::{Metadata, Model, Port, Predictor, PredictorOptions};
@@ -21,14 +20,17 @@ use doppio_process::sync::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
-use self::errors::{InvalidArgument, InvalidGraph, failed, raised, unreadable};
-use self::ports::{PyPort, ports};
+use self::errors::{Fail, InvalidArgument, InvalidGraph, failed, raised, unreadable};
+pub(crate) use self::ports::{PyPort, ports};
 use crate::arrays::Recycler;
 use crate::error::Result;
-use crate::interrupt::run_interruptibly;
+use crate::interrupt::{run_interruptibly_under, timeout_of};
 
 /// A caller usually still holds one run's output while it makes the next.
 const SPARES_PER_OUTPUT: usize = 2;
+
+/// A larger spare would keep the memory of one huge request, and lend it to small outputs for good.
+const MAX_SPARE_BYTES: usize = 32 << 20;
 
 /// Seeds the random operators of the ONNX models that are loaded next.
 #[pyfunction]
@@ -38,37 +40,44 @@ pub(crate) fn set_onnx_seed(seed: i64) {
 
 /// Ends the runs that were given it, for as long as it is set.
 #[pyclass(module = "doppio._doppio", frozen)]
-pub(crate) struct StopFlag(Arc<AtomicBool>);
+pub(crate) struct StopFlag(Mutex<CancelToken>);
 
 #[pymethods]
 impl StopFlag {
     #[new]
     fn new() -> Self {
-        Self(Arc::default())
+        Self(Mutex::default())
     }
 
     fn get(&self) -> bool {
-        self.0.load(Relaxed)
+        self.0.lock().is_cancelled()
     }
 
     fn set(&self, is_set: bool) {
-        self.0.store(is_set, Relaxed);
+        let mut token = self.0.lock();
+        if is_set {
+            token.cancel();
+        } else if token.is_cancelled() {
+            *token = CancelToken::new();
+        }
     }
 }
 
 impl StopFlag {
-    /// A token that this flag cancels, as does `other`.
-    fn or(&self, other: CancelToken) -> anyhow::Result<CancelToken> {
-        ensure!(!self.get(), "the run was cancelled, as `terminate` is set");
-        let flag = Arc::clone(&self.0);
-        Ok(CancelToken::polling(move || flag.load(Relaxed) || other.check().is_err()))
+    /// The token that setting it cancels.
+    fn token(&self) -> PyResult<CancelToken> {
+        let token = self.0.lock().clone();
+        if token.is_cancelled() {
+            return Err(Fail::new_err("the run was cancelled, as `terminate` is set"));
+        }
+        Ok(token)
     }
 }
 
 /// An ONNX model, which any number of threads may run at once.
 #[pyclass(module = "doppio._doppio", frozen)]
 pub(crate) struct OnnxSession {
-    predictor: Predictor,
+    pub(crate) predictor: Arc<Predictor>,
     inputs: Vec<Port>,
     optional_inputs: Vec<Port>,
     outputs: Vec<Port>,
@@ -89,6 +98,7 @@ impl OnnxSession {
         folder: Option<PathBuf>,
         optimize: bool,
         threads: usize,
+        memory_limit: Option<usize>,
     ) -> PyResult<Self> {
         let py = model.py();
         let model = if let Ok(bytes) = model.cast::<PyBytes>().map(|bytes| bytes.as_bytes()) {
@@ -101,7 +111,10 @@ impl OnnxSession {
             py.detach(|| Model::open(path))
         };
         let model = model.map_err(unreadable)?;
-        let options = PredictorOptions::new().optimize(optimize).threads(threads);
+        let mut options = PredictorOptions::new().optimize(optimize).threads(threads);
+        if let Some(bytes) = memory_limit {
+            options = options.memory_limit(bytes);
+        }
         py.detach(|| Self::load(model, &options)).map_err(raised::<InvalidGraph>)
     }
 
@@ -141,6 +154,7 @@ impl OnnxSession {
         names: Vec<String>,
         feed: &Bound<'py, PyDict>,
         stop: Option<&StopFlag>,
+        timeout: Option<f64>,
     ) -> Result<Vec<Bound<'py, PyAny>>> {
         let py = feed.py();
         let wanted = match names.is_empty() {
@@ -150,10 +164,10 @@ impl OnnxSession {
             }
         };
         let mut inputs = self.read_inputs(feed).map_err(raised::<InvalidArgument>)?;
-        let outputs = run_interruptibly(py, |cancel| match stop {
-            Some(stop) => self.compute(&mut inputs, stop.or(cancel)?),
-            None => self.compute(&mut inputs, cancel),
-        });
+        let timeout = timeout_of(timeout)?;
+        let stop = stop.map_or(Ok(CancelToken::never()), StopFlag::token)?;
+        let outputs =
+            run_interruptibly_under(py, &stop, |cancel| self.compute(&mut inputs, cancel, timeout));
         let mut outputs = outputs.map_err(failed)?;
 
         let mut made = vec![None; outputs.len()];
@@ -189,12 +203,13 @@ impl OnnxSession {
         let optional_inputs = model.optional_inputs().to_vec();
         let outputs = model.outputs().to_vec();
         let named = |port: &Port| (port.name.clone(), port.clone());
+        let recycler = |_| Arc::new(Recycler::new(SPARES_PER_OUTPUT).of_at_most(MAX_SPARE_BYTES));
         Ok(Self {
             metadata: model.metadata().clone(),
-            predictor: model.into_predictor_with(options)?,
+            predictor: Arc::new(model.into_predictor_with(options)?),
             input_ports: inputs.iter().chain(&optional_inputs).map(named).collect(),
             output_positions: outputs.iter().map(|port| port.name.clone()).zip(0..).collect(),
-            recyclers: outputs.iter().map(|_| Arc::new(Recycler::new(SPARES_PER_OUTPUT))).collect(),
+            recyclers: outputs.iter().map(recycler).collect(),
             profiler: Mutex::default(),
             inputs,
             optional_inputs,
@@ -244,6 +259,7 @@ impl OnnxSession {
         &self,
         inputs: &mut [(&str, Blob)],
         cancel: CancelToken,
+        timeout: Option<Duration>,
     ) -> anyhow::Result<Vec<Blob>> {
         let mut session = self.predictor.session()?;
         let handles = inputs.iter().map(|(name, _)| session.input_blob(name));
@@ -257,7 +273,8 @@ impl OnnxSession {
             output.write().set(recycler.take());
         }
         exchange();
-        let outcome = session.run_with(|cx| self.observed(cx).with_cancel_token(cancel));
+        let outcome =
+            session.run_with_timeout(timeout, |cx| self.observed(cx).with_cancel_token(cancel));
         exchange();
         outcome?;
         Ok(session

@@ -6,9 +6,9 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
 /// A name, a type as ONNX spells it, and the dimensions.
-pub(super) type PyPort = (String, String, Vec<Py<PyAny>>);
+pub(crate) type PyPort = (String, String, Vec<Py<PyAny>>);
 
-pub(super) fn ports(py: Python, ports: &[Port]) -> PyResult<Vec<PyPort>> {
+pub(crate) fn ports(py: Python, ports: &[Port]) -> PyResult<Vec<PyPort>> {
     let size = |size: &Size| match size {
         Size::Fixed(size) => size.into_py_any(py),
         Size::Named(name) => name.into_py_any(py),

@@ -1,12 +1,18 @@
 """The exceptions that ONNX Runtime's callers catch. Here each is also a `RuntimeError`."""
 
+from doppio.serving import InvalidInput
+
 
 class Fail(RuntimeError):
     """A run failed, or was ended through its `RunOptions`."""
 
 
-class InvalidArgument(RuntimeError, ValueError):
+class InvalidArgument(InvalidInput):
     """An input is missing or unknown, or has the wrong type or shape; or an output is unknown."""
+
+
+class Refused(InvalidArgument, Fail):
+    """An operator refused what followed from the inputs. ONNX Runtime raises either base."""
 
 
 class NoSuchFile(RuntimeError, FileNotFoundError):

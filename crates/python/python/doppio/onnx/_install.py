@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from importlib import metadata
 from importlib.machinery import ModuleSpec
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from doppio._aliases import alias_spec
-from doppio.onnx._environment import __version__
+
+if TYPE_CHECKING:
+    from importlib import metadata
 
 _NAME = "onnxruntime"
 
@@ -19,18 +20,7 @@ INNER_MODULES = frozenset(
 )
 
 
-class _Distribution(metadata.Distribution):
-    """For libraries that look for ONNX Runtime with `importlib.metadata`."""
-
-    def read_text(self, filename: str) -> str | None:
-        fields = f"Metadata-Version: 2.1\nName: {_NAME}\nVersion: {__version__}\n"
-        return fields if filename == "METADATA" else None
-
-    def locate_file(self, path: object) -> Path:
-        return Path(__file__).parent / str(path)
-
-
-class _Alias(metadata.DistributionFinder):
+class _Alias:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         package, *inside = name.split(".")
         if package != _NAME:
@@ -46,7 +36,9 @@ class _Alias(metadata.DistributionFinder):
         self, context: metadata.DistributionFinder.Context | None = None
     ) -> Iterator[metadata.Distribution]:
         if context and context.name == _NAME:
-            yield _Distribution()
+            from doppio.onnx._distribution import Distribution
+
+            yield Distribution(_NAME)
 
 
 def _is_redirected() -> bool:

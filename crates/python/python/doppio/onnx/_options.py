@@ -47,7 +47,7 @@ def _entry(entries: dict[str, str], key: str) -> str:
 
 @dataclass(eq=False)
 class SessionOptions:
-    """How to load a model. Only the first five fields have an effect."""
+    """How to load a model. Only the first five fields and `memory_limit` have an effect."""
 
     #: The size of a pool of the session's own. With 0 it shares the process's pool.
     intra_op_num_threads: int = 0
@@ -69,6 +69,9 @@ class SessionOptions:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
+
+    #: The most bytes that one run may allocate for tensors. ONNX Runtime lacks it.
+    memory_limit: int | None = None
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
 
     def add_session_config_entry(self, key: str, value: str) -> None:

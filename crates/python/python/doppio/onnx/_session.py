@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -56,6 +55,8 @@ def _save_copy(model: str | bytes, path: Path) -> None:
     if isinstance(model, bytes):
         path.write_bytes(model)
     elif not (path.exists() and path.samefile(model)):
+        import shutil  # It takes longer to import than a small model takes to load.
+
         shutil.copyfile(model, path)
 
 
@@ -74,11 +75,17 @@ class InferenceSession:
         model = os.fspath(path_or_bytes)
         options = sess_options or SessionOptions()
         _warn_of_others(providers)
-        self._session = _doppio.OnnxSession(
-            model,
-            options._entries.get(_EXTERNAL_FOLDER),
+        folder = options._entries.get(_EXTERNAL_FOLDER)
+        settings = (
             options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
             max(options.intra_op_num_threads, 0),
+            options.memory_limit,
+        )
+        self._session = _doppio.OnnxSession(model, folder, *settings)
+        self._recipe = (
+            model if isinstance(model, bytes) else Path(model).absolute(),
+            None if folder is None else Path(folder).absolute(),
+            *settings,
         )
         # Libraries read these three.
         self._model_path = model if isinstance(model, str) else None
@@ -89,15 +96,28 @@ class InferenceSession:
         if options.optimized_model_filepath:
             _save_copy(model, Path(options.optimized_model_filepath))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the model's path, or the bytes that it was given as, and loads it anew."""
+        return {name: value for name, value in vars(self).items() if name != "_session"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._session = _doppio.OnnxSession(*self._recipe)
+
     def run(
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
+        *,
+        timeout: float | None = None,
     ) -> list[Any]:
-        """The named outputs, or all of them. It reads arrays in place, and releases the GIL."""
+        """The named outputs, or all of them. It reads arrays in place, and releases the GIL.
+
+        After `timeout` seconds it stops, and raises `doppio.serving.TimedOut`.
+        """
         stop = run_options._stop if run_options else None
-        return self._session.run(output_names or (), dict(input_feed), stop)
+        return self._session.run(output_names or (), dict(input_feed), stop, timeout)
 
     def run_async(
         self,

@@ -6,12 +6,14 @@ import ctypes
 import importlib
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from doppio.onnx import _errors
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 # NumPy's name for each element type, at its code in ONNX.
 _TYPES = (
