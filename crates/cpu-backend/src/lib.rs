@@ -35,7 +35,6 @@ mod reduction;
 mod reference;
 
 // Naming it registers the rare functions, which need no kernel.
-use doppio_portable as _;
 
 pub use doppio_kernels::{num_threads, set_num_threads};
 

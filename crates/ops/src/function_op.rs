@@ -169,7 +169,7 @@ fn layouts(first: &Tensor, last: &Tensor, output: &Tensor) -> Option<[u64; 3]> {
 
 /// Built in place, as moving it would cost more than the arithmetic of a small call.
 #[inline(always)]
-fn argument(input: Input<'_>) -> BufferArg<'_> {
+pub(crate) fn argument(input: Input<'_>) -> BufferArg<'_> {
     BufferArg::from(input.tensor()).named(input.name())
 }
 

@@ -7,12 +7,28 @@ use doppio_function_registry::testing::uniform;
 use doppio_net::__private::differentiate;
 use doppio_net::WorkspaceExt;
 use doppio_net::gradient::Gradient;
-use doppio_proto::{IntoArgument, OperatorDef};
-use doppio_tensor::{Element, Tensor};
+use doppio_proto::{IntoArgument, NetDef, OperatorDef};
+use doppio_tensor::{ByteString, Element, Tensor};
 use doppio_workspace::Workspace;
 
 pub(crate) fn tensor<T: Element>(shape: &[usize], values: impl AsRef<[T]>) -> Tensor {
     Tensor::from_slice(shape, values.as_ref()).unwrap()
+}
+
+pub(crate) fn vector<T: Element, const N: usize>(values: [T; N]) -> Tensor {
+    tensor(&[N], values)
+}
+
+pub(crate) fn floats<const N: usize>(values: [f32; N]) -> Tensor {
+    vector(values)
+}
+
+pub(crate) fn matrix<T: Element, const M: usize, const N: usize>(rows: [[T; N]; M]) -> Tensor {
+    tensor(&[M, N], rows.as_flattened())
+}
+
+pub(crate) fn words<const N: usize>(words: [&str; N]) -> Tensor {
+    vector(words.map(ByteString::from))
 }
 
 /// An operator that reads `x0`, `x1`, ... and writes `y0`, `y1`, ....
@@ -46,11 +62,44 @@ impl Run {
         self
     }
 
-    fn execute(&self) -> Result<Workspace> {
+    /// Gives it so many outputs.
+    pub(crate) fn with_outputs(mut self, count: usize) -> Self {
+        self.def.output = (0..count).map(|index| format!("y{index}")).collect();
+        self
+    }
+
+    /// Asserts that it gives exactly these outputs.
+    #[track_caller]
+    pub(crate) fn gives<const N: usize>(&self, expected: [Tensor; N]) {
+        assert_eq!(self.clone().with_outputs(N).outputs(), expected, "{}", self.def.r#type());
+    }
+
+    /// Asserts that it fails with a message that contains `expected`.
+    #[track_caller]
+    pub(crate) fn fails_with(&self, expected: &str) {
+        let message = self.error();
+        assert!(message.contains(expected), "{message}");
+    }
+
+    /// The outputs after so many runs of one operator.
+    #[track_caller]
+    pub(crate) fn repeated(&self, runs: usize) -> Result<Vec<Tensor>> {
+        let workspace = self.fed();
+        workspace.create_net(&NetDef::new("net").with_op(self.def.clone()))?;
+        (0..runs).try_for_each(|_| workspace.run_net("net"))?;
+        self.def.output.iter().map(|name| workspace.fetch(name)).collect()
+    }
+
+    fn fed(&self) -> Workspace {
         let workspace = Workspace::new();
         for (name, input) in self.def.input.iter().zip(&self.inputs) {
             workspace.feed(name, input.clone());
         }
+        workspace
+    }
+
+    fn execute(&self) -> Result<Workspace> {
+        let workspace = self.fed();
         workspace.run_operator_once(&self.def)?;
         Ok(workspace)
     }

@@ -45,17 +45,35 @@ pub(crate) fn several<const N: usize>(
     declared(name, inputs, Case::new(name, inputs, each).outputs(N))
 }
 
-/// Adds the checks that follow from what the function and its operator declare.
-fn declared(name: &str, inputs: &[Tensor], mut case: Case) -> Case {
+/// A call whose outputs must have these elements. It checks no gradient.
+pub(crate) fn known<const N: usize>(name: &str, inputs: &[Tensor], expected: [&[f64]; N]) -> Case {
+    let expected = expected.map(<[f64]>::to_vec);
+    let each = move |_: &[Tensor], outputs: &mut [Tensor]| {
+        for (output, elements) in expected.iter().enumerate() {
+            let values = ArrayD::from_shape_vec(outputs[output].shape(), elements.clone())?;
+            reference(|_| values.clone())(&[], &mut outputs[output..])?;
+        }
+        Ok(())
+    };
+    also_in_place(name, inputs, Case::new(name, inputs, each).outputs(N))
+}
+
+fn also_in_place(name: &str, inputs: &[Tensor], mut case: Case) -> Case {
     let function = find_function(name).expect("a case names a function");
     for input in (0..inputs.len()).filter(|&input| function.works_in_place(input, 0)) {
         case = case.in_place(input, 0);
     }
+    case
+}
+
+/// Adds the checks that follow from what the function and its operator declare.
+fn declared(name: &str, inputs: &[Tensor], case: Case) -> Case {
+    let case = also_in_place(name, inputs, case);
     match declarations().find(|operator| operator.name == name).and_then(|found| found.gradient) {
-        Some((roles, of)) if inputs[0].dtype() == DType::F32 => {
+        Some((backward, roles, of)) if inputs[0].dtype() == DType::F32 => {
             let mut roles = roles.to_vec();
             roles.retain(|&role| !matches!(role, Role::Input(input) if input >= inputs.len()));
-            case.backward(&format!("{name}Gradient"), &roles, of)
+            case.backward(backward, &roles, of)
         }
         _ => case,
     }
@@ -86,8 +104,26 @@ pub(crate) fn tensor<T: Element>(shape: &[usize], values: &[T]) -> Tensor {
     Tensor::from_slice(shape, values).expect("the values fill the shape")
 }
 
+pub(crate) fn vector<T: Element, const N: usize>(values: [T; N]) -> Tensor {
+    tensor(&[N], &values)
+}
+
+pub(crate) fn floats<const N: usize>(values: [f32; N]) -> Tensor {
+    vector(values)
+}
+
+pub(crate) fn matrix<T: Element, const M: usize, const N: usize>(rows: [[T; N]; M]) -> Tensor {
+    tensor(&[M, N], rows.as_flattened())
+}
+
 pub(crate) fn number(value: f64) -> ArrayD<f64> {
     arr0(value).into_dyn()
+}
+
+/// The box of `x` that starts at `corner` and has this shape.
+pub(crate) fn window(x: &ArrayD<f64>, corner: &[usize], shape: &[usize]) -> ArrayD<f64> {
+    let ends = |axis: usize| corner[axis]..corner[axis] + shape[axis];
+    x.slice_each_axis(|along| ends(along.axis.0).into()).to_owned()
 }
 
 /// The softmax over each group of so many neighbouring channels.

@@ -7,6 +7,7 @@
 //! This crate is internal, and may change in any release.
 #![forbid(unsafe_code)]
 
+pub mod arguments;
 #[cfg(feature = "testing")]
 mod cases;
 mod class_maps;
@@ -14,6 +15,9 @@ mod declaration;
 mod keys;
 mod loss;
 mod operators;
+mod plain;
 mod pointwise;
+mod update;
+mod windows;
 
 pub use declaration::{Declaration, declarations};

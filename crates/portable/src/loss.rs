@@ -84,7 +84,7 @@ impl Signature for TotalLossGradient {
         let (forward, dloss) = inputs.split_at(inputs.len() - 1);
         forward[0].expect_dtype(&[DType::F32])?;
         self.0.check(forward)?;
-        expect_floats(&dloss[0], 1)?;
+        expect_float_count(&dloss[0], 1)?;
         outputs.set_like(0, &forward[0]);
         Ok(())
     }
@@ -95,7 +95,7 @@ pub(crate) fn scalar_fact() -> Fact {
 }
 
 /// Fails unless `input` has `len` elements of `float32`, in any shape.
-pub(crate) fn expect_floats(input: &BufferArg, len: usize) -> Result<()> {
+pub(crate) fn expect_float_count(input: &BufferArg, len: usize) -> Result<()> {
     input.expect_dtype(&[DType::F32])?;
     input.expect_len(len)
 }

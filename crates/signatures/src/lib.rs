@@ -10,7 +10,7 @@ pub mod convolution;
 pub mod detection;
 pub mod elementwise;
 pub mod embedding;
-mod floats;
+pub mod floats;
 pub mod linear;
 pub mod loss;
 pub mod movement;

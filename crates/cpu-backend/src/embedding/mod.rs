@@ -2,36 +2,116 @@
 
 #[cfg(any(test, feature = "testing"))]
 mod cases;
+mod quantize;
 
 use anyhow::{Result, anyhow};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::distance::dot;
-use doppio_kernels::embedding::{self as kernel, Table};
+use doppio_kernels::embedding::{self as kernel, Indices, Packed, Table};
 use doppio_kernels::with_scratch;
-use doppio_signatures::embedding::{DequantizeRows, Lookup, LookupGradient, Pooling, QuantizeRows};
+use doppio_signatures::embedding::{Lookup, LookupGradient, Pooling, RowFormat, Storage};
 use doppio_tensor::DType;
 
 use crate::arguments::{floats_mut, indices_below};
 
 register_function!(Lookup, Cpu, lookup);
 register_function!(LookupGradient, Cpu, lookup_gradient);
-register_function!(QuantizeRows, Cpu, quantize);
-register_function!(DequantizeRows, Cpu, dequantize);
 
-fn lookup(lookup: &Lookup, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    let (table, lengths, looked_up) =
-        (&inputs[0], &inputs[inputs.len() - 1], &inputs[inputs.len() - 2]);
-    let indices =
-        lookup.indexed.then(|| indices_below(looked_up, table.shape()[0], "rows")).transpose()?;
-    let weights = (lookup.pooling == Pooling::WeightedSum).then(|| inputs[1].data()).transpose()?;
-    let table = match table.dtype() {
-        DType::F16 => Table::F16(table.data()?),
-        DType::U8 => Table::Quantized(table.data()?),
-        _ => Table::F32(table.data()?),
-    };
-    let (width, mean) = (outputs[0].shape()[1..].iter().product(), lookup.pooling == Pooling::Mean);
-    with_starts(lengths, looked_up.shape()[0], |starts| {
-        kernel::Lookup { width, indices, weights, starts, mean }.sum(table, outputs[0].data_mut()?);
+fn lookup(how: &Lookup, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
+    let rows = inputs[0].shape()[0];
+    let looked_up = &inputs[how.looked_up()];
+    let last = &inputs[inputs.len() - 1];
+    let map = (how.pruned && last.data::<i32>()? != [0]).then_some(last);
+    let end = map.map_or(rows, |map| map.len());
+    let indices = how.indexed.then(|| indices_below(looked_up, end, "rows")).transpose()?;
+    let weights = how.weighted.then(|| inputs[1].data()).transpose()?;
+    let table = table(how.storage, inputs)?;
+    let width = outputs[0].shape()[1..].iter().product();
+    let mean = how.pooling == Pooling::Mean;
+    let y = outputs[0].data_mut()?;
+    with_starts(&inputs[how.lengths()], looked_up.shape()[0], |starts| {
+        let lookup = kernel::Lookup { width, indices, weights, starts, mean };
+        match map {
+            Some(map) => return sum_pruned(lookup, map, rows, table, y),
+            None if how.positional => return sum_by_position(lookup, &inputs[1], table, y),
+            None if how.pooling == Pooling::Max => lookup.max(inputs[0].data()?, y),
+            None => lookup.sum(table, y),
+        }
+        Ok(())
+    })
+}
+
+fn table<'a>(storage: Storage, inputs: &[BufferArg<'a>]) -> Result<Table<'a>> {
+    let table = &inputs[0];
+    Ok(match storage {
+        Storage::Floats if table.dtype() == DType::F16 => Table::F16(table.data()?),
+        Storage::Floats => Table::F32(table.data()?),
+        Storage::Fused(RowFormat { half_scales: false, .. }) => Table::Quantized(table.data()?),
+        Storage::Fused(RowFormat { bits, .. }) => {
+            Table::Packed(Packed { bytes: table.data()?, bits, scales: None })
+        }
+        Storage::Scaled => {
+            let scales = Some(inputs[inputs.len() - 1].data::<f32>()?.as_chunks().0);
+            Table::Packed(Packed { bytes: table.data()?, bits: 8, scales })
+        }
+    })
+}
+
+/// Sums the lookups whose rows `map` keeps. Those that it drops still count towards a mean.
+fn sum_pruned(
+    all: kernel::Lookup,
+    map: &BufferArg,
+    rows: usize,
+    table: Table,
+    y: &mut [f32],
+) -> Result<()> {
+    let targets = map.data::<i32>()?;
+    let segments = all.starts.len() - 1;
+    with_scratch(segments + 1, |starts: &mut [usize]| {
+        with_scratch(all.starts[segments], |indices: &mut [i32]| {
+            with_scratch(indices.len(), |weights: &mut [f32]| {
+                let mut kept = 0;
+                starts[0] = 0;
+                for segment in 0..segments {
+                    let scale = all.scale(segment);
+                    // Overwriting what is dropped needs no branch that pruning would make random.
+                    for position in all.positions(segment) {
+                        indices[kept] = targets[all.row(position)];
+                        weights[kept] = all.weight(position) * scale;
+                        kept += usize::from(indices[kept] != -1);
+                    }
+                    starts[segment + 1] = kept;
+                }
+                let indices = Indices::I32(&indices[..kept]);
+                if let Some((_, row)) = indices.find_outside(rows) {
+                    return Err(map.error(anyhow!("{row} is neither -1 nor one of {rows} rows")));
+                }
+                let indices = Some(indices);
+                let weights = Some(&*weights);
+                kernel::Lookup { indices, weights, starts, mean: false, ..all }.sum(table, y);
+                Ok(())
+            })
+        })
+    })
+}
+
+/// Sums with the weight of each lookup's position in its segment.
+fn sum_by_position(
+    lookup: kernel::Lookup,
+    by_position: &BufferArg,
+    table: Table,
+    y: &mut [f32],
+) -> Result<()> {
+    let segments = lookup.starts.len() - 1;
+    with_scratch(lookup.starts[segments], |weights: &mut [f32]| {
+        for positions in (0..segments).map(|segment| lookup.positions(segment)) {
+            let len = positions.len();
+            let Some(leading) = by_position.data::<f32>()?.get(..len) else {
+                return Err(by_position.mismatch(format_args!("weights for a segment of {len}")));
+            };
+            weights[positions].copy_from_slice(leading);
+        }
+        kernel::Lookup { weights: Some(weights), ..lookup }.sum(table, y);
         Ok(())
     })
 }
@@ -83,22 +163,4 @@ fn with_starts(
             }
         }
     })
-}
-
-fn quantize(_: &QuantizeRows, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    kernel::quantize_rows(
-        inputs[0].data()?,
-        QuantizeRows::width(&inputs[0])?,
-        outputs[0].data_mut()?,
-    );
-    Ok(())
-}
-
-fn dequantize(_: &DequantizeRows, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
-    kernel::dequantize_rows(
-        inputs[0].data()?,
-        DequantizeRows::width(&inputs[0])?,
-        outputs[0].data_mut()?,
-    );
-    Ok(())
 }

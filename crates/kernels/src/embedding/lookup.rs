@@ -6,15 +6,15 @@
 use std::ops::Range;
 
 use doppio_simd::cache::LINE_BYTES;
-use doppio_simd::{Floats, Ints, MAX_LANES, Simd, dispatch, prefetch};
+use doppio_simd::{Floats, Ints, MAX_LANES, Simd, dispatch, for_vectors, prefetch};
 use doppio_threads::{min_task_rows, parallel_chunks};
 use half::f16;
 
 use super::quantize::scale_and_offset;
-use super::table::{Indices, ROW_TRAILER, Table, prefetch_row};
+use super::table::{Indices, RowFormat, Table, prefetch_row};
 
 /// How many lookups ahead a row is asked for: enough to cover the latency of memory.
-const LOOKAHEAD: usize = 10;
+pub(super) const LOOKAHEAD: usize = 10;
 
 /// Lookups in a table, grouped into segments.
 #[derive(Clone, Copy, Debug)]
@@ -34,16 +34,39 @@ pub struct Lookup<'a> {
 impl Lookup<'_> {
     /// Writes a row for each segment: the sum of its rows of `table`.
     pub fn sum(&self, table: Table, sums: &mut [f32]) {
-        let segments = self.starts.len() - 1;
-        assert_eq!(sums.len(), segments * self.width, "wrong length for the sums");
-        let typical = self.starts[segments].div_ceil(segments.max(1));
-        // A row comes from memory, and so costs more than its elements.
-        let min_segments = min_task_rows(typical.saturating_mul(self.width + 32));
-        parallel_chunks(sums, self.width, min_segments, |first, sums| match table {
+        self.share_segments(sums, |first, sums| match table {
             Table::F32(table) => dispatch!(|s| self.sum_segments(s, table, first, sums)),
             Table::F16(table) => dispatch!(|s| self.sum_segments(s, table, first, sums)),
             Table::Quantized(table) => dispatch!(|s| self.sum_segments(s, table, first, sums)),
+            Table::Packed(table) => table.sum_segments(self, first, sums),
         });
+    }
+
+    /// Writes a row for each segment: the largest of each column over its rows of `table`, or zero
+    /// if it has none. A NaN wins, and weights are ignored.
+    pub fn max(&self, table: &[f32], maxima: &mut [f32]) {
+        let width = self.width;
+        self.share_segments(maxima, |first, maxima| {
+            dispatch!(|s| for (segment, to) in (first..).zip(maxima.chunks_exact_mut(width)) {
+                let positions = self.positions(segment);
+                to.fill(if positions.is_empty() { 0.0 } else { f32::NEG_INFINITY });
+                for position in positions {
+                    prefetch_row(table, self.row(position + LOOKAHEAD), width);
+                    let row = &table[self.row(position) * width..][..width];
+                    for_vectors!(s, width, |at| at.store(at.load(to).maximum(at.load(row)), to));
+                }
+            })
+        });
+    }
+
+    /// Calls `task` with runs of rows of `results`, and the segment of each run's first row.
+    fn share_segments(&self, results: &mut [f32], task: impl Fn(usize, &mut [f32]) + Sync) {
+        let segments = self.starts.len() - 1;
+        assert_eq!(results.len(), segments * self.width, "wrong length for the results");
+        let typical = self.starts[segments].div_ceil(segments.max(1));
+        // A row comes from memory, and so costs more than its elements.
+        let min_segments = min_task_rows(typical.saturating_mul(self.width + 32));
+        parallel_chunks(results, self.width, min_segments, task);
     }
 
     /// The reverse of [`Self::sum`]: writes a row for each lookup, which is its segment's row of
@@ -75,13 +98,15 @@ impl Lookup<'_> {
         self.indices.and_then(|indices| indices.get(position)).unwrap_or(position)
     }
 
+    /// The factor of a lookup.
     #[inline(always)]
-    fn weight(&self, position: usize) -> f32 {
+    pub fn weight(&self, position: usize) -> f32 {
         self.weights.map_or(1.0, |weights| weights[position])
     }
 
+    /// The factor of a segment's sum.
     #[inline(always)]
-    fn scale(&self, segment: usize) -> f32 {
+    pub fn scale(&self, segment: usize) -> f32 {
         if self.mean { (self.positions(segment).len().max(1) as f32).recip() } else { 1.0 }
     }
 
@@ -194,7 +219,7 @@ impl Stored for f16 {
 }
 
 impl Stored for u8 {
-    const TRAILER: usize = ROW_TRAILER;
+    const TRAILER: usize = RowFormat::BYTES.row_len(0);
 
     #[inline(always)]
     fn load<S: Simd>(s: S, from: &[Self]) -> S::F32 {
@@ -207,6 +232,6 @@ impl Stored for u8 {
     }
 }
 
-fn padded<T: Copy + Default>(values: &[T]) -> [T; MAX_LANES] {
+pub(super) fn padded<T: Copy + Default>(values: &[T]) -> [T; MAX_LANES] {
     std::array::from_fn(|lane| values.get(lane).copied().unwrap_or_default())
 }

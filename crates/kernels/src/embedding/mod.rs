@@ -2,12 +2,14 @@
 //! out of range, or shapes and slices disagree.
 
 mod lookup;
+mod packed;
 mod quantize;
 mod table;
 #[cfg(test)]
 mod tests;
 
 pub use lookup::Lookup;
-pub use quantize::{dequantize_rows, quantize_rows};
+pub use packed::Packed;
+pub use quantize::{Fit, dequantize_rows, quantize_rows};
 pub(crate) use table::prefetch_row;
-pub use table::{Indices, ROW_TRAILER, Table};
+pub use table::{Indices, RowFormat, Table};

@@ -4,8 +4,33 @@ use doppio_simd::cache::LINE_BYTES;
 use doppio_simd::{dispatch, prefetch};
 use half::f16;
 
-/// Bytes after the codes of a quantised row: its scale and its offset, as little-endian `f32`.
-pub const ROW_TRAILER: usize = 8;
+use super::packed::Packed;
+
+/// The layout of a quantised row: its codes, and then its scale and offset, little-endian.
+#[derive(Clone, Copy, Debug)]
+pub struct RowFormat {
+    /// The bits that a code is stored in: 2, 4 or 8.
+    pub bits: usize,
+    /// Whether the scale and offset are `f16`, not `f32`.
+    pub half_scales: bool,
+}
+
+impl RowFormat {
+    /// One byte a value, and `f32` scales.
+    pub const BYTES: Self = Self { bits: 8, half_scales: false };
+
+    #[inline(always)]
+    pub(super) const fn codes_per_byte(self) -> usize {
+        8 / self.bits
+    }
+
+    /// The bytes in a row of `width` values.
+    #[inline(always)]
+    pub const fn row_len(self, width: usize) -> usize {
+        let scale = if self.half_scales { size_of::<f16>() } else { size_of::<f32>() };
+        width / self.codes_per_byte() + 2 * scale
+    }
+}
 
 /// Rows of equal width, one after another.
 #[derive(Clone, Copy, Debug)]
@@ -14,8 +39,10 @@ pub enum Table<'a> {
     F32(&'a [f32]),
     /// Half precision.
     F16(&'a [f16]),
-    /// As [`quantize_rows`](super::quantize_rows) writes them.
+    /// In the format [`RowFormat::BYTES`].
     Quantized(&'a [u8]),
+    /// Any other codes.
+    Packed(Packed<'a>),
 }
 
 /// Numbers of rows or classes, of either width.

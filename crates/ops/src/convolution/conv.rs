@@ -14,6 +14,8 @@ register_function_operator! {
     ConvRelu;
     ConvTranspose, args: [NO_INPUT_GRADIENT], gradient: gradient;
     ConvTransposeGradient;
+    LC | LC1D | LC2D | LC3D = LC, args: [NO_INPUT_GRADIENT], gradient: gradient;
+    LCGradient | LC1DGradient | LC2DGradient | LC3DGradient = LCGradient;
 }
 
 fn gradient(backward: &mut Backward) -> Result<()> {

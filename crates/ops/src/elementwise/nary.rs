@@ -12,6 +12,8 @@ use crate::{FunctionCall, register_function_operator};
 register_function_operator! {
     /// `x0, x1, ... → y`: the sum of tensors of one shape. A single input may have any type.
     Sum, call: sum, otherwise: |_| Ok(pass_on), gradient: sum_gradient;
+    /// `Sum`, for nets that name it so for integers.
+    SumInt = Sum, call: sum, otherwise: |_| Ok(pass_on);
     Mean, gradient: |backward| to_each_input(backward, &[Role::OutputGrad(0)]);
     Max | Min, gradient: choice_gradient;
     WeightedSum, args: keys::WEIGHTED_SUM, gradient: weighted_sum_gradient;

@@ -1,31 +1,42 @@
 //! Sums of a table's rows, by segment. `lengths` cuts the lookups into consecutive segments.
 
+mod quantized;
 #[cfg(test)]
 mod tests;
 
 use anyhow::Result;
 use doppio_function_registry::{BoundFunction, BufferArg, FuncConfig};
-use doppio_net::gradient::Role::{Input, OutputGrad};
-use doppio_net::gradient::{Backward, Gradient, none};
+use doppio_net::gradient::Role::{Input, Output, OutputGrad};
+use doppio_net::gradient::{Backward, Gradient};
 use doppio_net::{Io, OpContext, Operator, register_operator};
-use doppio_tensor::{DType, Device};
+use doppio_tensor::{DType, Device, Tensor};
 use smallvec::SmallVec;
 
-use crate::register_function_operator;
+use crate::function_op::argument;
+use crate::{register_function_operator, rows};
+
+const GRAD_ON_WEIGHTS: (&str, &str) =
+    ("grad_on_weights", "Whether the weights get a gradient. Default: no.");
 
 register_operator! {
     /// `dy, lengths → rows`: the gradient of each row that went into a segment, as older nets ask for it.
     SparseLengthsSumGradient | SparseLengthsMeanGradient | LengthsSumGradient | LengthsMeanGradient =
         CountingGradient::new, inputs: 2, outputs: 1, pure: true;
     /// `weights, dy, lengths → rows` of `SparseLengthsWeightedSum`, as older nets ask for it.
-    SparseLengthsWeightedSumGradient = CountingGradient::new, inputs: 3, outputs: 1, pure: true;
+    SparseLengthsWeightedSumGradient | LengthsWeightedSumGradient = CountingGradient::new,
+        inputs: 3, outputs: 1, pure: true;
+    /// `weights, dy, lengths, x → dx, dweights` of `LengthsWeightedSum`.
+    LengthsWeightedSumWithMainInputGradient = gradient_with_weights, inputs: 4, outputs: 2, pure: true;
 }
 
 register_function_operator! {
     SparseLengthsSum, gradient: |backward| sparse_gradient(backward, "Sum");
     SparseLengthsMean, gradient: |backward| sparse_gradient(backward, "Mean");
     SparseLengthsWeightedSum, gradient: |backward| sparse_gradient(backward, "WeightedSum"),
-        args: [("grad_on_weights", "Whether the weights get a gradient. Default: no.")];
+        args: [GRAD_ON_WEIGHTS];
+    LengthsWeightedSum, gradient: dense_weighted_gradient, args: [GRAD_ON_WEIGHTS];
+    LengthsMax, gradient: max_gradient;
+    SparseLengthsMax | SparseLengthsPositionalWeightedSum;
     LengthsSum, gradient: |backward| dense_gradient(backward, "Sum");
     LengthsMean, gradient: |backward| dense_gradient(backward, "Mean");
 
@@ -34,11 +45,9 @@ register_function_operator! {
     SparseLengthsIndicesInGradientMeanGradient | LengthsIndicesInGradientMeanGradient
         = SparseLengthsIndicesInGradientMeanGradient;
     SparseLengthsIndicesInGradientWeightedSumGradient;
-    SparseLengthsIndicesInGradientWeightedSumWithMainInputGradient;
-
-    FloatToFused8BitRowwiseQuantized | Fused8BitRowwiseQuantizedToFloat, gradient: none;
-    SparseLengthsSumFused8BitRowwise | SparseLengthsMeanFused8BitRowwise
-        | SparseLengthsWeightedSumFused8BitRowwise, gradient: none;
+    SparseLengthsIndicesInGradientWeightedSumWithMainInputGradient
+        | SparseLengthsWeightedSumWithMainInputGradient
+        = SparseLengthsIndicesInGradientWeightedSumWithMainInputGradient;
 }
 
 /// The one function behind every spelling of a pooling's gradient.
@@ -63,11 +72,38 @@ impl Operator for CountingGradient {
         let rows = [lengths.iter().map(|&length| usize::try_from(length).unwrap_or(0)).sum()];
         let mut arguments = SmallVec::<[BufferArg; 4]>::new();
         for index in 0..io.input_count() {
-            arguments.push(BufferArg::from(io.input(index)?.tensor()).named(io.input_name(index)));
+            arguments.push(argument(io.input(index)?));
         }
         arguments.push(BufferArg::shape_only(DType::I64, &rows)?);
         self.0.calc_into(&arguments, &mut [io.output(0)])
     }
+}
+
+/// Calls the sparse gradient, with indices that take each row in turn.
+fn gradient_with_weights(cx: &OpContext) -> Result<impl Operator + use<>> {
+    let mut function = BoundFunction::new(&gradient_function(cx), Device::Cpu, &FuncConfig::new())?;
+    let mut indices = Tensor::default();
+    Ok(move |io: &mut Io| {
+        let inputs = io.inputs::<4>()?;
+        rows::collect(&mut indices, 0..rows::count(inputs[3])? as i64)?;
+        let [weights, dy, lengths, x] = inputs.map(argument);
+        function.calc_into(&[weights, dy, lengths, x, (&indices).into()], &mut io.outputs::<2>())
+    })
+}
+
+fn dense_weighted_gradient(backward: &mut Backward) -> Result<()> {
+    let roles = [Input(1), OutputGrad(0), Input(2), Input(0)];
+    if backward.forward().get_arg(GRAD_ON_WEIGHTS.0)? == Some(true) {
+        backward.call_by_roles("LengthsWeightedSumWithMainInputGradient", &roles, &[0, 1])
+    } else {
+        backward.call_by_roles("LengthsWeightedSumGradient", &roles[..3], &[0])
+    }
+}
+
+fn max_gradient(backward: &mut Backward) -> Result<()> {
+    let roles = [Output(0), OutputGrad(0), Input(1), Input(0)];
+    let op_type = "LengthsMaxWithMainInputAndForwardOutputGradient";
+    backward.needs_value(0, &[0]).call_by_roles(op_type, &roles, &[0])
 }
 
 fn dense_gradient(backward: &mut Backward, pooling: &str) -> Result<()> {
@@ -86,7 +122,7 @@ fn sparse_gradient(backward: &mut Backward, pooling: &str) -> Result<()> {
     inputs.extend([backward.output_grad(0)?, backward.input(last)]);
     let mut op_type = format!("SparseLengthsIndicesInGradient{pooling}");
     let mut outputs = vec![values.clone()];
-    if weights.is_some() && forward.get_arg("grad_on_weights")? == Some(true) {
+    if weights.is_some() && forward.get_arg(GRAD_ON_WEIGHTS.0)? == Some(true) {
         op_type += "WithMainInput";
         inputs.push(table);
         outputs.push(backward.input_grad(1));

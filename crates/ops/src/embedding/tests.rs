@@ -1,6 +1,8 @@
-use doppio_function_registry::testing::uniform;
+use doppio_function_registry::testing::{distinct, uniform};
+use doppio_proto::OperatorDef;
 
-use crate::testing::{Run, tensor};
+use crate::function_operator::function_call;
+use crate::testing::{Run, floats, matrix, tensor, vector};
 
 fn lookup(op_type: &str, indices: &[i64], lengths: &[i32]) -> Run {
     let weights = op_type.contains("Weighted").then(|| uniform(&[indices.len()]));
@@ -52,4 +54,38 @@ fn stray_indices_and_lengths_are_named() {
     }
     let error = Run::new("Fused8BitRowwiseQuantizedToFloat", [tensor(&[1, 7], [0u8; 7])]).error();
     assert!(error.contains("8 bytes of scale and offset"), "{error}");
+}
+
+#[test]
+fn consecutive_rows_differentiate_by_weight_and_by_maximum() {
+    let weighted =
+        Run::new("LengthsWeightedSum", [uniform(&[3, 2]), uniform(&[3]), vector([2, 0, 1])]);
+    weighted.check_gradient(&[0]);
+    weighted.arg("grad_on_weights", 1).check_gradient(&[0, 1]);
+    Run::new("LengthsMax", [distinct(&[3, 2]), vector([2, 0, 1])]).check_gradient(&[0]);
+}
+
+#[test]
+fn pruning_maps_and_drops_lookups() {
+    let inputs =
+        [vector([2i64, 1, 0]), vector([2, 1]), vector([0, -1, 1]), floats([1.0, 2.0, 3.0])];
+    Run::new("SparseLengthsSumSparseLookup", inputs).gives([
+        vector([1i64, 0]),
+        vector([1, 1]),
+        floats([1.0, 3.0]),
+    ]);
+}
+
+#[test]
+fn quantised_rows_are_gathered_as_floats() {
+    let table = matrix([[0.0f32, 255.0], [510.0, 0.0]]);
+    let table = Run::new("FloatToFused8BitRowwiseQuantized", [table]).output();
+    Run::new("GatherFused8BitRowwise", [table, vector([1])]).gives([matrix([[510.0f32, 0.0]])]);
+}
+
+#[test]
+fn the_greedy_engine_clips_outliers() {
+    let def = OperatorDef::new("FloatToFused4BitRowwiseQuantized", ["x"], ["y"]);
+    let is_greedy = |def| function_call(&def).unwrap().unwrap().1.get_or("greedy", false).unwrap();
+    assert!(is_greedy(def.clone().with_engine("GREEDY")) && !is_greedy(def));
 }

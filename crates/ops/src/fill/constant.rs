@@ -1,14 +1,15 @@
 //! Tensors of one value.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use doppio_net::gradient::none;
 use doppio_net::{Io, OpContext, Operator, register_operator};
 use doppio_proto::OperatorDef;
 use doppio_tensor::{ByteString, DType, Device, Tensor, f16, with_dtype};
 
-use super::dtype_arg;
 use super::shape::{FillShape, SHAPE_ARGS};
+use super::{dtype_arg, on_host};
 use crate::meaning::register_meaning;
+use crate::rows::clear;
 
 register_operator! {
     /// `[like], [value] → y`: a tensor whose elements are all `value`, or the one element of the
@@ -19,10 +20,18 @@ register_operator! {
             ("value", "The value. Default: 0, false or the empty string."),
             ("dtype", "The type. Default: `int64` for an integer `value`, and otherwise `float32`."),
         ];
+    /// `[like] → y`: `ConstantFill` of `float16`.
+    Float16ConstantFill = ConstantFill::of_halves, inputs: 0..=1, pure: true, gradient: none,
+        args: SHAPE_ARGS, args: [("value", "The value. Default: 0.")];
+    /// `[like] → y`: zeros, with `value` on the diagonal. That of a tall matrix starts again after
+    /// each square and one more row. More than two dimensions must be equal.
+    DiagonalFill = diagonal, inputs: 0..=1, pure: true, gradient: none, args: SHAPE_ARGS,
+        args: [("value", "The value. Default: 0."), ("dtype", "The type, as for `ConstantFill`.")];
 }
 
 register_meaning! {
-    ConstantFill = |def| FillShape::meaning(def, value_type(def)?);
+    ConstantFill | DiagonalFill = |def| FillShape::meaning(def, value_type(def)?);
+    Float16ConstantFill = |def| FillShape::meaning(def, DType::F16);
 }
 
 struct ConstantFill {
@@ -35,6 +44,11 @@ struct ConstantFill {
 impl ConstantFill {
     fn new(cx: &OpContext) -> Result<Self> {
         Ok(Self { shape: FillShape::new(cx)?, value: value_arg(cx)?, on_device: None })
+    }
+
+    fn of_halves(cx: &OpContext) -> Result<Self> {
+        let value = Tensor::scalar(f16::from_f32(cx.arg_or("value", 0.0)?));
+        Ok(Self { shape: FillShape::new(cx)?, value, on_device: None })
     }
 }
 
@@ -92,4 +106,21 @@ impl Operator for ConstantFill {
         };
         io.output(0).copy_on(device, filled)
     }
+}
+
+fn diagonal(cx: &OpContext) -> Result<impl Operator + use<>> {
+    let mut shape = FillShape::new(cx)?;
+    let value = value_arg(cx)?;
+    Ok(move |io: &mut Io| {
+        let shape = shape.get(io)?;
+        ensure!(
+            shape.len() == 2 || shape.len() > 2 && shape.iter().all(|&size| size == shape[0]),
+            "expected two dimensions, or more that are equal, found {shape:?}"
+        );
+        on_host(io, |y| {
+            clear(y, value.dtype(), shape, &[])?;
+            let step = shape[1..].iter().fold(1, |step, size| step * size + 1);
+            (0..y.len()).step_by(step).try_for_each(|at| y.copy_range(at, &value, 0, 1))
+        })
+    })
 }

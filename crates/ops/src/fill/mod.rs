@@ -4,6 +4,7 @@ mod constant;
 mod given;
 mod random;
 mod range;
+mod sampling;
 mod shape;
 #[cfg(test)]
 mod tests;

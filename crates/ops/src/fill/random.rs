@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use doppio_net::gradient::none;
 use doppio_net::{Io, OpContext, Operator, register_operator};
 use doppio_proto::{FromArgument, OperatorDef};
-use doppio_tensor::{DType, Scalar, Shape, Tensor, element_count};
+use doppio_tensor::{DType, Scalar, Shape, Tensor, element_count, f16};
 use rand::RngExt;
 use rand::distr::uniform::SampleUniform;
 use rand::distr::{Distribution, Uniform};
@@ -29,6 +29,9 @@ register_operator! {
     /// `[like], [min, max] → y`: uniform `int32`. Limits from inputs that cross give no rows.
     UniformIntFill = uniform::<i32>, inputs: 0..=3, gradient: none,
         args: LIMIT_ARGS, args: SHAPE_ARGS;
+    /// `[like] → y`: `UniformFill`, rounded to `float16`.
+    Float16UniformFill = uniform_halves, inputs: 0..=1, gradient: none,
+        args: LIMIT_ARGS, args: SHAPE_ARGS;
     /// `[like] → y`: normally distributed floats.
     GaussianFill = gaussian, inputs: 0..=1, gradient: none,
         args: [("mean", "The mean. Default: 0."), ("std", "The standard deviation. Default: 1.")],
@@ -44,6 +47,7 @@ register_operator! {
 register_meaning! {
     GaussianFill | XavierFill | MSRAFill = |def| FillShape::meaning(def, DType::F32);
     UniformFill = |def| uniform_meaning(def, DType::F32);
+    Float16UniformFill = |def| FillShape::meaning(def, DType::F16);
     UniformIntFill = |def| uniform_meaning(def, DType::I32);
 }
 
@@ -53,10 +57,10 @@ fn uniform_meaning(def: &OperatorDef, dtype: DType) -> Result<Meaning> {
 }
 
 /// An operator that draws from the distribution that `choose` gives for the output's shape.
-fn drawing<D: Distribution<f32>, F: Fn(&[usize]) -> Result<D> + Send + 'static>(
+fn drawing<T: Scalar, D: Distribution<T>, F: Fn(&[usize]) -> Result<D> + Send + 'static>(
     cx: &OpContext,
     choose: F,
-) -> Result<impl Operator + use<D, F>> {
+) -> Result<impl Operator + use<T, D, F>> {
     let mut shape = FillShape::new(cx)?;
     let mut rng = generator(cx);
     Ok(move |io: &mut Io| {
@@ -74,6 +78,11 @@ fn draw<T: Scalar>(
 ) -> Result<()> {
     y.resized(shape)?.fill_with(|| rng.sample(&distribution));
     Ok(())
+}
+
+fn uniform_halves(cx: &OpContext) -> Result<impl Operator + use<>> {
+    let floats = between(cx.arg_or("min", 0f32)?, cx.arg_or("max", 1f32)?)?;
+    drawing(cx, move |_| Ok(floats.map(f16::from_f32)))
 }
 
 fn gaussian(cx: &OpContext) -> Result<impl Operator + use<>> {

@@ -3,7 +3,7 @@ use doppio_proto::OperatorDef;
 use doppio_tensor::{ByteString, Tensor};
 use doppio_workspace::Workspace;
 
-use crate::testing::{Run, tensor};
+use crate::testing::{Run, floats, matrix, tensor, vector};
 
 fn fill(op: &str, shape: &[i64]) -> Run {
     Run::new(op, []).arg("shape", shape)
@@ -133,4 +133,49 @@ fn random_fills_have_their_moments_and_honour_the_seed() {
     integers.sort_unstable();
     integers.dedup();
     assert_eq!(integers, [-1, 0, 1]);
+}
+
+#[test]
+fn a_diagonal_wraps_in_a_tall_matrix() {
+    let fill = |shape: &[i64]| Run::new("DiagonalFill", []).arg("shape", shape).arg("value", 3);
+    fill(&[4, 2]).gives([matrix([[3i64, 0], [0, 3], [0, 0], [3, 0]])]);
+    fill(&[2, 2, 2]).gives([tensor(&[2, 2, 2], [3i64, 0, 0, 0, 0, 0, 0, 3])]);
+    fill(&[2, 3, 2]).fails_with("more that are equal");
+}
+
+#[test]
+fn halves_are_filled() {
+    let half = doppio_tensor::f16::from_f32;
+    Run::new("Float16ConstantFill", [])
+        .arg("shape", [2])
+        .arg("value", 1.5)
+        .gives([vector([half(1.5); 2])]);
+    let drawn = Run::new("Float16UniformFill", []).arg("shape", [50]).arg("min", 0.5).output();
+    assert!(drawn.data().unwrap().iter().all(|x| (half(0.5)..=half(1.0)).contains(x)));
+}
+
+#[test]
+fn distinct_draws_avoid_what_they_are_told() {
+    let draw = |count| {
+        let inputs = [tensor(&[count], vec![0; count]), vector([2, 9])];
+        Run::new("UniqueUniformFill", inputs).arg("min", 1).arg("max", 4)
+    };
+    let mut drawn = draw(3).output();
+    drawn.data_mut::<i32>().unwrap().sort_unstable();
+    assert_eq!(drawn, vector([1, 3, 4]));
+    draw(4).fails_with("cannot draw 4 distinct integers of 3");
+}
+
+#[test]
+fn draws_follow_their_weights() {
+    let weights = matrix([[0.0f32, 0.0, 2.0], [0.0, 1.0, 0.0]]);
+    Run::new("WeightedSample", [weights, matrix([[1.0f32, 2.0, 3.0], [4.0, 5.0, 6.0]])])
+        .gives([matrix([[2], [1]]), matrix([[3.0f32], [5.0]])]);
+    Run::new("WeightedSample", [matrix([[-1.0f32]])]).fails_with("-1 is not a weight");
+    let many = Run::new("WeightedMultiSampling", [floats([0.0, 1.0, 4.0, 4.0])]);
+    let drawn = many.arg("num_samples", 4000).output();
+    let count = |index| drawn.data::<i32>().unwrap().iter().filter(|&&at| at == index).count();
+    assert_eq!(count(1) + count(2), 4000);
+    // That is more than seven standard deviations to each side.
+    assert!((800..1200).contains(&count(1)), "{}", count(1));
 }

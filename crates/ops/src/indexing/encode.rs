@@ -1,11 +1,12 @@
 //! Changing how ids are written.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use doppio_net::gradient::none;
 use doppio_net::{Io, Operator, register_operator};
 use doppio_tensor::with_dtype;
 
 use super::{count, positions};
+use crate::lengths::Lengths;
 
 register_operator! {
     /// `indices, size → y`: a `float32` row for each index, which is 1 there and 0 elsewhere.
@@ -13,8 +14,8 @@ register_operator! {
     /// `x → values, remapping?`: the distinct integers of a vector, ascending, and where among them
     /// each element is, as `int32`.
     Unique = |_| Ok(unique()), outputs: 1..=2, pure: true;
-    /// `lengths → ids`: repeats each position as many times as its length says, as `int32`.
-    LengthsToSegmentIds = |_| Ok(lengths_to_segment_ids), pure: true;
+    /// `lengths, indices, size → y`: like `OneHot`, with one row for each segment of `indices`.
+    SegmentOneHot = |_| Ok(segment_one_hot), inputs: 3, pure: true, gradient: none;
 }
 
 fn one_hot(io: &mut Io) -> Result<()> {
@@ -53,19 +54,16 @@ fn unique() -> impl Operator {
     }
 }
 
-fn lengths_to_segment_ids(io: &mut Io) -> Result<()> {
-    let input = io.input(0)?;
-    input.dims::<1>()?;
-    let lengths = input.data::<i32>()?;
-    if let Some(negative) = lengths.iter().find(|&&len| len < 0) {
-        return Err(input.error(anyhow!("expected lengths of at least 0, found {negative}")));
-    }
-    let total = lengths.iter().fold(0usize, |total, &len| total.saturating_add(len as usize));
-    let mut ids = io.output(0).resized::<i32>(&[total])?;
-    for (&len, id) in lengths.iter().zip(0..=i32::MAX) {
-        let (segment, rest) = ids.split_at_mut(len as usize);
-        segment.fill(id);
-        ids = rest;
+fn segment_one_hot(io: &mut Io) -> Result<()> {
+    let [lengths, indices, size] = io.inputs()?;
+    indices.dims::<1>()?;
+    let lengths = Lengths::splitting(lengths, indices)?;
+    let size = count(size)?;
+    let mut indices = positions(indices, size)?;
+    let y = io.output(0).resized::<f32>(&[lengths.count(), size])?;
+    y.fill(0.0);
+    for (row, len) in lengths.iter().enumerate() {
+        indices.by_ref().take(len).for_each(|index| y[row * size + index] = 1.0);
     }
     Ok(())
 }

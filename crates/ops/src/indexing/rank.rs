@@ -134,7 +134,11 @@ fn top_k(cx: &OpContext) -> Result<impl Operator + use<>> {
 ///
 /// Candidates gather until there are twice as many as needed. The worse half then goes, and what is
 /// left sets a bar that most later elements fail with one comparison.
-fn select_largest(elements: impl Iterator<Item = f32>, k: usize, best: &mut Vec<(f32, usize)>) {
+pub(super) fn select_largest(
+    elements: impl Iterator<Item = f32>,
+    k: usize,
+    best: &mut Vec<(f32, usize)>,
+) {
     let order = |a: &(f32, usize), b: &(f32, usize)| {
         let by_value = b.0.partial_cmp(&a.0).unwrap_or_else(|| b.0.is_nan().cmp(&a.0.is_nan()));
         by_value.then(a.1.cmp(&b.1))

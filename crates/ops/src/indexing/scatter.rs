@@ -1,7 +1,7 @@
 //! Writing and adding rows by index. Every index is checked before anything changes.
 
 use anyhow::{Result, ensure};
-use doppio_net::gradient::{Backward, Role, calls};
+use doppio_net::gradient::{Backward, Role, calls, identity};
 use doppio_net::{Input, Io, OpContext, Operator, register_operator};
 use doppio_tensor::{DType, Element, Shape, Tensor, with_dtype};
 
@@ -11,6 +11,14 @@ use crate::register_function_operator;
 register_operator! {
     /// `x, indices, rows → x`: overwrites rows of `x`, in place. Of repeated indices the last wins.
     ScatterAssign = |_| Ok(scatter_assign), inputs: 3, must_be_in_place: |input, _| input == 0;
+    /// `x, indices, row → x`: overwrites rows of a matrix with one row, in place. It resets
+    /// parameters, so the gradient passes through whole.
+    CopyRowsToTensor = |_| Ok(copy_one_row), inputs: 3, must_be_in_place: |input, _| input == 0,
+        gradient: identity;
+    /// `x, indices, updates → y`: `x` with each update written at its own position, except that its
+    /// index gives the position along one axis.
+    Scatter = scatter_elements, inputs: 3, pure: true, in_place: [(0, 0)],
+        args: [("axis", "That axis. Default: 1.")];
     /// `x, weight, indices, (rows, weight)... → x`: scales the indexed rows of `x`, in place, and adds
     /// weighted rows to them. Both steps happen once for each repetition of an index.
     ScatterWeightedSum = scatter_weighted_sum, inputs: 3.., must_be_in_place: |input, _| input == 0;
@@ -70,6 +78,49 @@ fn scatter_assign(io: &mut Io) -> Result<()> {
     indices
         .enumerate()
         .try_for_each(|(row, to)| x.copy_range(to * width, &rows, row * width, width))
+}
+
+fn copy_one_row(io: &mut Io) -> Result<()> {
+    let x = io.peek(0)?;
+    let row = io.input(2)?;
+    let [len, width] = x.dims()?;
+    row.expect_dtype(&[x.dtype()])?;
+    row.expect_shape(&[width])?;
+    let mut indices = positions(io.input(1)?, len)?;
+    let x = io.update(0, 0)?;
+    indices.try_for_each(|to| x.copy_range(to * width, &row, 0, width))
+}
+
+fn scatter_elements(cx: &OpContext) -> Result<impl Operator + use<>> {
+    let axis = cx.arg_or("axis", 1)?;
+    Ok(move |io: &mut Io| {
+        let x = io.peek(0)?;
+        let indices = io.input(1)?;
+        let updates = io.input(2)?;
+        let axis = x.axis(axis)?;
+        let shape = Shape::from_slice(x.shape());
+        let sizes = indices.shape();
+        let fits = |other: usize| other == axis || sizes[other] <= shape[other];
+        if sizes.len() != shape.len() || !(0..shape.len()).all(fits) {
+            return Err(indices.mismatch(format_args!("a shape within {shape:?}")));
+        }
+        updates.expect_dtype(&[x.dtype()])?;
+        updates.expect_shape(sizes)?;
+        let indices = positions(indices, shape[axis])?;
+        let y = io.update(0, 0)?;
+        for (from, index) in indices.enumerate() {
+            let mut rest = from;
+            let mut stride = 1;
+            let mut to = 0;
+            for other in (0..shape.len()).rev() {
+                to += stride * if other == axis { index } else { rest % sizes[other] };
+                rest /= sizes[other];
+                stride *= shape[other];
+            }
+            y.copy_range(to, &updates, from, 1)?;
+        }
+        Ok(())
+    })
 }
 
 fn scatter_weighted_sum(cx: &OpContext) -> Result<impl Operator + use<>> {

@@ -1,14 +1,10 @@
 use doppio_function_registry::testing::{distinct, uniform};
 use doppio_net::WorkspaceExt;
 use doppio_proto::OperatorDef;
-use doppio_tensor::{Element, Tensor};
+use doppio_tensor::Tensor;
 use doppio_workspace::Workspace;
 
-use crate::testing::{Run, tensor};
-
-fn vector<T: Element, const N: usize>(values: [T; N]) -> Tensor {
-    tensor(&[N], values)
-}
+use crate::testing::{Run, floats, matrix, tensor, vector, words};
 
 #[test]
 fn results_are_as_worked_out_by_hand() {
@@ -90,7 +86,7 @@ fn bad_input_is_explained() {
         (Run::new("OneHot", [vector([0]), vector([-3])]), "expected a count"),
         (Run::new("SparseToDense", [vector([0]), x()]), "a shape that starts [1]"),
         (Run::new("SparseToDense", [vector([0, i64::MAX]), x()]), "too many elements"),
-        (Run::new("LengthsToSegmentIds", [vector([-1])]), "found -1"),
+        (Run::new("LengthsToSegmentIds", [vector([-1])]), "the length -1 is negative"),
         (Run::new("ScatterAssign", [x(), vector([0]), x()]), "must be one blob"),
     ];
     for (run, expected) in table {
@@ -113,4 +109,59 @@ fn a_refused_scatter_changes_nothing() {
         assert!(workspace.run_operator_once(&OperatorDef::new(op_type, inputs, ["x"])).is_err());
         assert_eq!(workspace.fetch("x").unwrap(), vector([1.0f32, 2.0]));
     }
+}
+
+#[test]
+fn masks_keep_rows_and_put_them_back() {
+    let mask = vector([true, false, true]);
+    Run::new("BooleanMask", [words(["a", "b", "c"]), mask.clone()])
+        .gives([words(["a", "c"]), vector([0i64, 2])]);
+    Run::new("BooleanMask", [uniform(&[3, 2]), mask.clone()]).check_gradient(&[0]);
+    Run::new("BooleanMaskLengths", [vector([2, 0, 1]), mask.clone()]).gives([vector([1, 0, 1])]);
+    let pairs = [mask, vector([1, 2]), vector([true, true, false]), vector([3])];
+    Run::new("BooleanUnmask", pairs.clone()).gives([vector([1, 3, 2])]);
+    Run::new("BooleanUnmask", &pairs[..2]).fails_with("no mask is true at position 1");
+    Run::new("RemoveDataBlocks", [matrix([[1], [2], [3]]), vector([2, 0, 2])])
+        .gives([matrix([[2]])]);
+}
+
+#[test]
+fn elements_are_found_by_value() {
+    Run::new("Find", [vector([4, 6, 4]), matrix([[4, 5]])]).gives([matrix([[2, -1]])]);
+    let repeating = floats([0.0, f32::NAN, -0.0, f32::NAN]);
+    Run::new("FindDuplicateElements", [repeating]).gives([vector([2i64])]);
+    Run::new("FindDuplicateElements", [words(["a", "b", "a", "a"])]).gives([vector([2i64, 3])]);
+    Run::new("IsMemberOf", [matrix([[1, 2]])])
+        .arg("value", [2, 3])
+        .gives([matrix([[false, true]])]);
+    Run::new("IsMemberOf", [words(["a", "b"])]).arg("value", ["a"]).gives([vector([true, false])]);
+    let split = Run::new("StumpFuncIndex", [floats([2.0, 1.0, 0.0])]).arg("threshold", 1.0);
+    split.gives([vector([1i64, 2]), vector([0i64])]);
+}
+
+#[test]
+fn ragged_rows_are_ranked() {
+    let segments =
+        Run::new("LengthsTopK", [floats([1.0, 3.0, 2.0, 5.0]), vector([3, 1])]).arg("k", 2);
+    segments.gives([matrix([[3.0f32, 2.0], [5.0, 0.0]]), matrix([[1, 2], [0, -1]])]);
+    segments.with_outputs(2).check_gradient(&[0]);
+    let x = matrix([[1.0f32, 3.0], [2.0, 5.0]]);
+    let rows = Run::new("FlexibleTopK", [x.clone(), vector([2i64, 1])]);
+    rows.gives([floats([3.0, 1.0, 5.0]), vector([1i64, 0, 1])]);
+    rows.with_outputs(2).check_gradient(&[0]);
+    Run::new("FlexibleTopK", [x, vector([3, 1])])
+        .with_outputs(2)
+        .fails_with("from 1 to 2, found 3");
+}
+
+#[test]
+fn rows_and_elements_are_written_by_index() {
+    let x = matrix([[1, 2, 3], [4, 5, 6]]);
+    let copy = Run::new("CopyRowsToTensor", [x.clone(), vector([1]), vector([7, 8, 9])]);
+    assert_eq!(copy.writing(&["x0"]).output(), matrix([[1, 2, 3], [7, 8, 9]]));
+    let scatter = Run::new("Scatter", [x, matrix([[1], [0]]), matrix([[9], [8]])]);
+    scatter.gives([matrix([[1, 9, 3], [8, 5, 6]])]);
+    scatter.arg("axis", 0).gives([matrix([[8, 2, 3], [9, 5, 6]])]);
+    Run::new("SegmentOneHot", [vector([2, 0]), vector([2i64, 0]), vector([3i64])])
+        .gives([matrix([[1.0f32, 0.0, 1.0], [0.0; 3]])]);
 }

@@ -1,5 +1,7 @@
 //! How far predictions are from their labels.
 
+mod average_precision;
+mod hierarchy;
 #[cfg(test)]
 mod tests;
 

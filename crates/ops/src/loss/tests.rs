@@ -1,7 +1,7 @@
 use doppio_function_registry::testing::{uniform, uniform_in};
 use doppio_tensor::Tensor;
 
-use crate::testing::{Run, tensor};
+use crate::testing::{Run, floats, matrix, tensor};
 
 fn softmax_loss(inputs: impl Into<Vec<Tensor>>) -> Run {
     Run::new("SoftmaxWithLoss", inputs).writing(&["p", "loss"])
@@ -71,4 +71,12 @@ fn bad_labels_are_named() {
     for (run, expected) in cases {
         assert!(run.error().contains(expected), "{}", run.error());
     }
+}
+
+#[test]
+fn average_precision_counts_the_latest_rows() {
+    let inputs = [matrix([[0.9f32, 0.1], [0.5, 0.2]]), matrix([[0, 0], [1, 0]])];
+    let meter = Run::new("APMeter", inputs).arg("buffer_size", 3);
+    assert_eq!(meter.repeated(1).unwrap(), [floats([0.5, 0.0])]);
+    assert_eq!(meter.repeated(2).unwrap(), [floats([7.0 / 12.0, 0.0])]);
 }

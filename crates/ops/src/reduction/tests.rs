@@ -4,7 +4,7 @@ use doppio_proto::OperatorDef;
 use doppio_tensor::Tensor;
 use doppio_workspace::Workspace;
 
-use crate::testing::{Run, tensor};
+use crate::testing::{Run, floats, tensor, vector};
 
 #[test]
 fn gradients_match_finite_differences() {
@@ -71,4 +71,13 @@ fn bad_input_is_explained() {
         let error = run.error();
         assert!(error.contains(expected), "{error}");
     }
+}
+
+#[test]
+fn totals_grow_from_run_to_run() {
+    let decaying = Run::new("Accumulate", [floats([4.0])]).arg("gamma", 0.5);
+    assert_eq!(decaying.repeated(3).unwrap(), [floats([7.0])]);
+    let x = floats([0.0, 0.25, 0.5, 1.0, 2.0, -1.0]);
+    let counting = Run::new("AccumulateHistogram", [x]).arg("num_buckets", 2).with_outputs(2);
+    assert_eq!(counting.repeated(2).unwrap(), [vector([1i64, 2, 1, 2]), vector([2i64, 4, 2, 4])]);
 }

@@ -10,8 +10,8 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use doppio_net::{Io, OpContext, Operator, register_operator};
 
-use super::Lengths;
 use super::viterbi::best;
+use crate::lengths::Lengths;
 
 register_operator! {
     /// `scores[, lengths] → lengths, labels`: the labels of the best path through
@@ -42,7 +42,7 @@ fn sequences<'a>(
     let lengths = io.optional_input(1)?.map(|given| Lengths::within(given, count, steps));
     let lengths = lengths.transpose()?;
     let steps_of = move |sequence: usize| {
-        let len = lengths.map_or(steps, |lengths| lengths.values.at(sequence) as usize);
+        let len = lengths.map_or(steps, |lengths| lengths.at(sequence));
         scores.chunks(classes).skip(sequence).step_by(count).take(len)
     };
     Ok((0..count).map(steps_of))

@@ -6,7 +6,8 @@ use doppio_net::gradient::Role::{Input as Forward, OutputGrad};
 use doppio_net::{Input, Io, OpContext, Operator, register_operator};
 use doppio_tensor::{DType, Tensor};
 
-use super::{Lengths, clear, copy_rows, split_shape};
+use crate::lengths::Lengths;
+use crate::rows::{clear, copy_rows, split_shape};
 
 register_operator! {
     /// `lengths, flat → packed[, present]`: pads the sequences to `[sequences, steps, ...]`.

@@ -7,7 +7,8 @@ use doppio_net::gradient::Backward;
 use doppio_net::{Input, Io, OpContext, Operator, register_operator};
 use doppio_tensor::{Element, Tensor, with_dtype};
 
-use super::{Lengths, clear, copy_rows, split_shape};
+use crate::lengths::Lengths;
+use crate::rows::{clear, copy_rows, split_shape};
 
 register_operator! {
     /// `flat[, lengths[, start[, end]]] → flat[, lengths]`: puts copies of the row `start` before

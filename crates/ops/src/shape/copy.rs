@@ -1,8 +1,8 @@
 //! Copying tensors, within and between devices.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use doppio_net::gradient::{Backward, Gradient, Role, identity, none};
-use doppio_net::{Io, register_operator};
+use doppio_net::{Io, OpContext, Operator, register_operator};
 use doppio_tensor::Device;
 
 use super::undone_by;
@@ -32,16 +32,52 @@ register_operator! {
         args: [("name", "The label."), ("is_backward", "Whether the label is for the backward pass.")];
     /// Passes a tensor on, and makes its gradient dense if that is sparse.
     EnsureDense = |_| Ok(unchanged), pure: true, in_place: [(0, 0)], gradient: dense_gradient;
+    /// Passes a tensor on, and negates its gradient.
+    NegateGradient = |_| Ok(unchanged), pure: true, in_place: [(0, 0)],
+        gradient: undone_by("Negative");
+    /// `xs..., others... → xs...`: changes nothing, but makes what reads the outputs wait for all
+    /// the inputs in a parallel net.
+    AsyncNetBarrier | DataCouple = barrier, inputs: 1.., outputs: 1..,
+        must_be_in_place: |input, output| input == output;
+    /// `xs... → xs..., all`: passes tensors of one type on, and copies their elements into a vector.
+    UnsafeCoalesce = coalesce, inputs: 1.., outputs: 2..;
 }
 
 register_meaning! {
-    Copy | Alias | AliasWithName | EnsureDense = |_| Ok(Meaning::Identity);
+    Copy | Alias | AliasWithName | EnsureDense | NegateGradient = |_| Ok(Meaning::Identity);
     CopyFromCPUInput | CopyOnDeviceLike | EnsureCPUOutput =
         |_| Ok(Meaning::shaped(|inputs| Some(inputs[0].clone())));
 }
 
 fn unchanged(io: &mut Io) -> Result<()> {
     io.update(0, 0).map(drop)
+}
+
+fn barrier(cx: &OpContext) -> Result<impl Operator + use<>> {
+    ensure!(cx.outputs().len() <= cx.inputs().len(), "there are more outputs than inputs");
+    Ok(|_: &mut Io| Ok(()))
+}
+
+fn coalesce(cx: &OpContext) -> Result<impl Operator + use<>> {
+    let count = cx.inputs().len();
+    ensure!(cx.outputs().len() == count + 1, "expected one more output than there are inputs");
+    Ok(move |io: &mut Io| {
+        let dtype = io.input(0)?.dtype();
+        let mut len = 0;
+        for index in 0..count {
+            io.input(index)?.expect_dtype(&[dtype])?;
+            len += io.input(index)?.len();
+        }
+        io.output(count).resize(dtype, &[len])?;
+        let mut next = 0;
+        for index in 0..count {
+            let x = io.input(index)?;
+            io.output(index).copy_from(&x)?;
+            io.output(count).copy_range(next, &x, 0, x.len())?;
+            next += x.len();
+        }
+        Ok(())
+    })
 }
 
 fn to_own_device(io: &mut Io) -> Result<()> {

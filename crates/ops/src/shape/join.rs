@@ -5,8 +5,10 @@ use doppio_function_registry::__private::Call;
 use doppio_net::gradient::Backward;
 use doppio_net::{Io, OpContext, Operator};
 use doppio_signatures::movement::Joint;
+use doppio_tensor::Shape;
 
 use super::{MovementOp, integers, unused_dims};
+use crate::lengths::Lengths;
 use crate::meaning::{Meaning, register_meaning};
 use crate::{config_from_args, register_function_operator};
 
@@ -18,6 +20,12 @@ register_function_operator! {
     /// of `split`.
     Split | DepthSplit = Split, inputs: 1..=2, moves_strings: true, otherwise: split,
         gradient: split_gradient;
+    /// `whole, lengths → parts...`: `Split`, where each part takes as many of `lengths` as the
+    /// others, and their sum is its size.
+    SplitByLengths = Split, inputs: 2, supplies: ["split", "add_axis"], create: split_by_lengths,
+        gradient: split_gradient, args: [
+            ("use_scaling_lengths", "Multiplies the lengths by what makes them fill the axis. Default: no."),
+        ];
 }
 
 register_meaning! {
@@ -52,6 +60,40 @@ fn split(cx: &OpContext) -> Result<MovementOp> {
         def.set_arg("split", &integers(settings[0])?[..]);
         Ok(())
     }))
+}
+
+fn split_by_lengths(cx: &OpContext) -> Result<impl Operator + use<>> {
+    let joint = Joint::new(&config_from_args(cx.def())?)?;
+    let scales = cx.arg_or("use_scaling_lengths", false)?;
+    Ok(move |io: &mut Io| {
+        let [whole, input] = io.inputs()?;
+        let axis = joint.existing_axis(whole.rank());
+        let axis = axis.ok_or_else(|| whole.mismatch("a tensor that has the axis"))?;
+        let extent = whole.shape()[axis];
+        let lengths = Lengths::of(input)?;
+        let parts = io.output_count();
+        if !lengths.count().is_multiple_of(parts) {
+            return Err(input.mismatch(format_args!("a multiple of {parts} lengths")));
+        }
+        let scale = if scales { extent.checked_div(lengths.total()).unwrap_or(0) } else { 1 };
+        if lengths.total().saturating_mul(scale) != extent {
+            return Err(input.mismatch(format_args!("lengths that fill an axis of {extent}")));
+        }
+        let inner: usize = whole.shape()[axis + 1..].iter().product();
+        let mut shape = Shape::from_slice(whole.shape());
+        let mut sizes = lengths.iter().map(|len| len * scale);
+        let mut start = 0;
+        for part in io.all_outputs() {
+            shape[axis] = sizes.by_ref().take(lengths.count() / parts).sum();
+            part.resize(whole.dtype(), &shape)?;
+            let run = shape[axis] * inner;
+            for row in 0..part.len() / run.max(1) {
+                part.copy_range(row * run, &whole, (row * extent + start) * inner, run)?;
+            }
+            start += shape[axis];
+        }
+        Ok(())
+    })
 }
 
 fn concat_gradient(backward: &mut Backward) -> Result<()> {

@@ -3,10 +3,12 @@
 use anyhow::{Result, ensure};
 use doppio_net::gradient::Role::{Input as X, OutputGrad};
 use doppio_net::gradient::{Backward, calls};
-use doppio_net::{Input, OpContext};
+use doppio_net::{Input, Io, OpContext, Operator, register_operator};
 use doppio_proto::OperatorDef;
+use doppio_tensor::{Shape, Tensor};
 
 use super::{MovementOp, integers, undone_by};
+use crate::lengths::Lengths;
 use crate::register_function_operator;
 
 register_function_operator! {
@@ -34,6 +36,38 @@ register_function_operator! {
     Expand, inputs: 2, supplies: ["shape"], create: expand,
         gradient: calls([OutputGrad(0), X(0)], [0]);
     ExpandGradient;
+}
+
+register_operator! {
+    /// `x, repeats → y`: repeats a tensor along each of its axes.
+    NumpyTile = |_| Ok(tile_each_axis()), inputs: 2, pure: true;
+}
+
+fn tile_each_axis() -> impl Operator {
+    let mut partial = Tensor::default();
+    move |io: &mut Io| {
+        let [x, repeats] = io.inputs()?;
+        repeats.expect_shape(&[x.rank()])?;
+        let repeats = Lengths::of(repeats)?;
+        let sizes = x.shape().iter().zip(repeats.iter());
+        let y = io.output(0);
+        y.resize(x.dtype(), &Shape::from_iter(sizes.map(|(size, n)| size.saturating_mul(n))))?;
+        if y.is_empty() {
+            return Ok(());
+        }
+        y.copy_from(&x)?;
+        for (axis, times) in repeats.iter().enumerate().filter(|&(_, times)| times > 1) {
+            std::mem::swap(y, &mut partial);
+            let mut shape = Shape::from_slice(partial.shape());
+            let run: usize = shape[axis..].iter().product();
+            shape[axis] *= times;
+            y.resize(x.dtype(), &shape)?;
+            for copy in 0..y.len() / run {
+                y.copy_range(copy * run, &partial, copy / times * run, run)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 fn transpose_gradient(backward: &mut Backward) -> Result<()> {

@@ -6,7 +6,7 @@ use doppio_proto::{NetDef, OperatorDef};
 use doppio_tensor::{ByteString, Tensor};
 use doppio_workspace::Workspace;
 
-use crate::testing::{Run, tensor};
+use crate::testing::{Run, floats, matrix, tensor, vector, words};
 
 const TWO: &[&str] = &["y0", "y1"];
 
@@ -171,4 +171,37 @@ fn upsampling_repeats_pixels() {
     assert_eq!(upsample.output(), tensor(&[1, 1, 2, 4], [1.0f32, 1.0, 2.0, 2.0].repeat(2)));
     upsample.clone().arg("scale", 3).check_gradient(&[0]);
     assert!(upsample.arg("scale", 0).error().contains("must be positive"));
+}
+
+#[test]
+fn tiles_repeat_along_every_axis() {
+    let x = matrix([[1, 2]]);
+    Run::new("NumpyTile", [x.clone(), vector([2i64, 2])]).gives([matrix([[1, 2, 1, 2]; 2])]);
+    Run::new("NumpyTile", [x, vector([0, 2])]).gives([tensor::<i32>(&[0, 4], [])]);
+    Run::new("NumpyTile", [words(["a"]), vector([2])]).gives([words(["a", "a"])]);
+}
+
+#[test]
+fn lengths_split_a_tensor() {
+    let split = |x, lengths| Run::new("SplitByLengths", [x, lengths]).with_outputs(2);
+    let x = matrix([[1, 2, 3], [4, 5, 6]]);
+    split(x, vector([1, 1, 0, 1])).gives([matrix([[1, 2], [4, 5]]), matrix([[3], [6]])]);
+    let short = split(uniform(&[2, 6]), vector([1, 2]));
+    short.fails_with("lengths that fill an axis of 6");
+    short.arg("use_scaling_lengths", true).check_gradient_of(1, &[0]);
+}
+
+#[test]
+fn some_operators_only_pass_tensors_on() {
+    let xs = [floats([1.0]), matrix([[2.0f32, 3.0]])];
+    let joined = Run::new("UnsafeCoalesce", xs.clone()).writing(&["x0", "x1", "all"]).outputs();
+    assert_eq!(joined, [xs[0].clone(), xs[1].clone(), floats([1.0, 2.0, 3.0])]);
+    assert_eq!(Run::new("AsyncNetBarrier", xs.clone()).writing(&["x0", "x1"]).outputs(), xs);
+    assert_eq!(Run::new("DataCouple", xs.clone()).writing(&["x0"]).outputs(), xs[..1]);
+    Run::new("NegateGradient", &xs[..1]).gives([floats([1.0])]);
+    let def = doppio_proto::OperatorDef::new("NegateGradient", ["x"], ["y"]);
+    let dy = doppio_net::gradient::Gradient::Dense("dy".into());
+    let (ops, _) = doppio_net::__private::differentiate(&def, &[Some(dy)]).unwrap();
+    assert_eq!(ops[0].r#type(), "Negative");
+    Run::new("SumInt", [vector([1, 2]), vector([3, 4])]).gives([vector([4, 6])]);
 }

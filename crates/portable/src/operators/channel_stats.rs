@@ -3,7 +3,7 @@
 use anyhow::bail;
 
 use super::prelude::*;
-use crate::loss::expect_floats;
+use crate::loss::expect_float_count;
 
 const KEYS: [(&str, &str); 1] = [("order", "`NCHW` (the default) or `NHWC`.")];
 
@@ -13,6 +13,10 @@ register_signature! {
     /// `x, mean, inv_std, dy → dscale, dbias`: the gradients of the parameters of `SpatialBN`.
     ChannelBackpropStats = |keys| Channels::new(keys).map(Backprop), inputs: 4, outputs: 2,
         keys: KEYS;
+    /// `x → means, squares`: the mean of each channel's elements, and that of their squares.
+    BatchMoments = batch_moments, outputs: 2, keys: KEYS;
+    /// `dmeans, dsquares, x → dx` of `BatchMoments`.
+    BatchMomentsGradient = batch_moments_gradient, inputs: 3, keys: KEYS;
 }
 
 register_function!(Channels, Cpu, moments);
@@ -21,8 +25,11 @@ register_function!(Backprop, Cpu, backprop);
 declare_operator! {
     ChannelStats;
     ChannelBackpropStats;
+    BatchMoments, gradient: &[OutputGrad(0), OutputGrad(1), Input(0)] => [0];
+    BatchMomentsGradient;
 }
 
+#[derive(Clone, Copy)]
 struct Channels {
     are_last: bool,
 }
@@ -83,12 +90,46 @@ fn moments(channels: &Channels, inputs: &[BufferArg], outputs: &mut [BufferMut])
     channels.add_up(&inputs[0], &mut outputs[1], |at, _| x[at] * x[at])
 }
 
+fn batch_moments(keys: &FuncConfig) -> Result<Plain> {
+    let channels = Channels::new(keys)?;
+    Ok(Plain::new(
+        move |inputs, outputs| channels.infer(inputs, outputs),
+        move |inputs, outputs| {
+            moments(&channels, inputs, outputs)?;
+            let count = (inputs[0].len() / outputs[0].len().max(1)).max(1) as f32;
+            floats_mut::<2>(outputs)?.into_iter().flatten().for_each(|sum| *sum /= count);
+            Ok(())
+        },
+    ))
+}
+
+fn batch_moments_gradient(keys: &FuncConfig) -> Result<Plain> {
+    let channels = Channels::new(keys)?;
+    Ok(Plain::new(
+        move |inputs, outputs| {
+            expect_vectors(&inputs[..2], channels.layout(&inputs[2])?.0)?;
+            outputs.set_like(0, &inputs[2]);
+            Ok(())
+        },
+        move |inputs, outputs| {
+            let (channels, run) = channels.layout(&inputs[2])?;
+            let [dmeans, dsquares, x] = floats(inputs)?;
+            let count = (x.len() / channels.max(1)) as f32;
+            for (at, dx) in outputs[0].data_mut::<f32>()?.iter_mut().enumerate() {
+                let channel = at / run % channels;
+                *dx = (dmeans[channel] + 2.0 * x[at] * dsquares[channel]) / count;
+            }
+            Ok(())
+        },
+    ))
+}
+
 struct Backprop(Channels);
 
 impl Signature for Backprop {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
         let (channels, _) = self.0.layout(&inputs[0])?;
-        inputs[1..3].iter().try_for_each(|moment| expect_floats(moment, channels))?;
+        inputs[1..3].iter().try_for_each(|moment| expect_float_count(moment, channels))?;
         inputs[3].expect_like(&inputs[0])?;
         self.0.infer(inputs, outputs)
     }
@@ -124,5 +165,8 @@ cases::register_cases!(|| {
         let normalized = (&inputs[0] - &inputs[1]) * &inputs[2];
         [sums(&(normalized * &inputs[3]), 1), sums(&inputs[3], 1)]
     });
-    vec![moments(("NCHW", 1)), moments(("NHWC", 3)), backprop]
+    let means = cases::several("BatchMoments", &inputs[..1], |x| {
+        [sums(&x[0], 1) / 16.0, sums(&x[0].pow2(), 1) / 16.0]
+    });
+    vec![moments(("NCHW", 1)), moments(("NHWC", 3)), backprop, means]
 });

@@ -5,7 +5,7 @@ use doppio_arity::Role::{Input, OutputGrad};
 
 use super::prelude::*;
 use super::smooth_l1_loss::{KEYS, SmoothL1};
-use crate::loss::{Loss, Term, TotalLoss, TotalLossGradient, expect_floats, per_positive};
+use crate::loss::{Loss, Term, TotalLoss, TotalLossGradient, expect_float_count, per_positive};
 
 register_signature! {
     /// `x, targets, locations, positives → loss`: the smooth L1 loss on some boxes of an NCHW `x`,
@@ -35,8 +35,8 @@ impl Loss for Selected {
         if !targets.is_empty() && !matches!(targets.shape(), [_, 4]) {
             return Err(targets.mismatch("a matrix with 4 columns"));
         }
-        expect_floats(&inputs[2], targets.len())?;
-        expect_floats(&inputs[3], 1)
+        expect_float_count(&inputs[2], targets.len())?;
+        expect_float_count(&inputs[3], 1)
     }
 
     fn factor(&self, inputs: &[BufferArg]) -> Result<f32> {

@@ -6,7 +6,7 @@ use super::prelude::*;
 use crate::class_maps::ClassMaps;
 use crate::keys::count;
 use crate::loss::{
-    Loss, SCALE, Term, TotalLoss, TotalLossGradient, expect_floats, labelled, log_sigmoid,
+    Loss, SCALE, Term, TotalLoss, TotalLossGradient, expect_float_count, labelled, log_sigmoid,
     per_positive,
 };
 
@@ -65,7 +65,7 @@ impl Focal {
 impl Loss for Focal {
     fn check(&self, inputs: &[BufferArg]) -> Result<()> {
         ClassMaps::of(&inputs[0], self.classes)?.expect_labels(&inputs[1])?;
-        expect_floats(&inputs[2], 1)
+        expect_float_count(&inputs[2], 1)
     }
 
     fn factor(&self, inputs: &[BufferArg]) -> Result<f32> {

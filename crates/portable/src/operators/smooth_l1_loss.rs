@@ -3,7 +3,7 @@
 use doppio_arity::Role::{Input, OutputGrad};
 
 use super::prelude::*;
-use crate::loss::{Loss, SCALE, Term, TotalLoss, TotalLossGradient, expect_floats};
+use crate::loss::{Loss, SCALE, Term, TotalLoss, TotalLossGradient, expect_float_count};
 
 pub(super) const KEYS: [(&str, &str); 2] =
     [("beta", "The error at which the loss turns from quadratic to linear. Default: 1."), SCALE];
@@ -50,7 +50,7 @@ impl Loss for SmoothL1 {
         if inputs[1].shape().first() != Some(rows) {
             return Err(inputs[1].mismatch(format_args!("{rows} rows")));
         }
-        inputs[1..].iter().try_for_each(|input| expect_floats(input, x.len()))
+        inputs[1..].iter().try_for_each(|input| expect_float_count(input, x.len()))
     }
 
     fn factor(&self, inputs: &[BufferArg]) -> Result<f32> {

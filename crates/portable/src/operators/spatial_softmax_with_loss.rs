@@ -4,7 +4,7 @@ use doppio_arity::Role::{Input, Output, OutputGrad};
 
 use super::prelude::*;
 use crate::class_maps::ClassMaps;
-use crate::loss::{expect_floats, labelled, number};
+use crate::loss::{expect_float_count, labelled, number};
 
 const KEYS: [(&str, &str); 1] =
     [("scale", "A factor on the gradient, but not on the loss, as in Caffe2. Default: 1.")];
@@ -37,7 +37,7 @@ fn class_maps(inputs: &[BufferArg]) -> Result<ClassMaps> {
     let maps = ClassMaps::of(&inputs[0], channels)?;
     inputs[1].expect_dtype(&[DType::I32])?;
     inputs[1].expect_shape(&[images, height, width])?;
-    inputs.get(2).map(|weights| expect_floats(weights, maps.sites)).transpose()?;
+    inputs.get(2).map(|weights| expect_float_count(weights, maps.sites)).transpose()?;
     Ok(maps)
 }
 
@@ -87,7 +87,7 @@ impl Signature for Backward {
         let (forward, results) = inputs.split_at(inputs.len() - 2);
         class_maps(forward)?;
         results[0].expect_like(&forward[0])?;
-        expect_floats(&results[1], 1)?;
+        expect_float_count(&results[1], 1)?;
         outputs.set_like(0, &forward[0]);
         Ok(())
     }

@@ -3,5 +3,5 @@
 mod lookup;
 mod quantize;
 
-pub use lookup::{Lookup, LookupGradient, Pooling};
-pub use quantize::{DequantizeRows, QuantizeRows};
+pub use lookup::{Lookup, LookupGradient, Pooling, Storage};
+pub use quantize::{DequantizeRows, QuantizeRows, RowFormat};

@@ -1,0 +1,115 @@
+//! Copying whole rows between tensors of any type. A row is one position along the first axis.
+
+use std::ops::Range;
+
+use anyhow::{Result, anyhow};
+use doppio_net::Input;
+use doppio_tensor::{ByteString, DType, Element, Shape, Tensor};
+
+/// The first `N` dimensions of `data`, and the shape of each row under them.
+pub(crate) fn split_shape<'a, const N: usize>(
+    data: Input<'a>,
+) -> Result<([usize; N], &'a [usize])> {
+    match data.shape().split_first_chunk() {
+        Some((&leading, row)) => Ok((leading, row)),
+        None => Err(data.mismatch(format_args!("at least {N} dimensions"))),
+    }
+}
+
+/// Makes `output` zeros or empty strings, with rows of the shape `row` under `leading` dimensions.
+pub(crate) fn clear(
+    output: &mut Tensor,
+    dtype: DType,
+    leading: &[usize],
+    row: &[usize],
+) -> Result<()> {
+    let shape = Shape::from_iter(leading.iter().chain(row).copied());
+    output.resize(dtype, &shape)?;
+    match output.bytes_mut() {
+        Some(bytes) => bytes.fill(0),
+        None => output.data_mut()?.fill(ByteString::default()),
+    }
+    Ok(())
+}
+
+/// Copies `count` rows of `row_len` elements.
+pub(crate) fn copy_rows(
+    (target, to): (&mut Tensor, usize),
+    (source, from): (&Tensor, usize),
+    count: usize,
+    row_len: usize,
+) -> Result<()> {
+    target.copy_range(to * row_len, source, from * row_len, count * row_len)
+}
+
+/// The elements of `indices`, after checking that all are from 0 up to `len`.
+pub(crate) fn positions(
+    indices: Input<'_>,
+    len: usize,
+) -> Result<impl Iterator<Item = usize> + Clone> {
+    let values = indices.indices()?.iter();
+    match values.clone().find(|&index| !usize::try_from(index).is_ok_and(|index| index < len)) {
+        Some(index) => {
+            Err(indices.error(anyhow!("index {index} is out of range for an axis of {len}")))
+        }
+        None => Ok(values.map(|index| index as usize)),
+    }
+}
+
+/// The number of rows of an input, which must not be a scalar.
+pub(crate) fn count(input: Input) -> Result<usize> {
+    input.shape().first().copied().ok_or_else(|| input.mismatch("at least one dimension"))
+}
+
+/// Fails unless an input has so many rows.
+pub(crate) fn expect_count(input: Input, rows: usize) -> Result<()> {
+    if count(input)? == rows { Ok(()) } else { Err(input.mismatch(format_args!("{rows} rows"))) }
+}
+
+/// The elements in each row.
+pub(crate) fn width(tensor: &Tensor) -> usize {
+    tensor.shape()[1..].iter().product()
+}
+
+/// The shape of so many rows like those of a tensor.
+pub(crate) fn shape_with(rows: usize, like: &Tensor) -> Shape {
+    let mut shape = Shape::from_slice(like.shape());
+    shape[0] = rows;
+    shape
+}
+
+/// Makes `target` these ranges of the rows of `source`, end to end. They must lie within it.
+pub(crate) fn gather(
+    target: &mut Tensor,
+    source: &Tensor,
+    ranges: impl IntoIterator<Item = Range<usize>> + Clone,
+) -> Result<()> {
+    let rows = ranges.clone().into_iter().map(|range| range.len()).fold(0, usize::saturating_add);
+    target.resize(source.dtype(), &shape_with(rows, source))?;
+    let width = width(source);
+    let mut next = 0;
+    for range in ranges {
+        copy_rows((target, next), (source, range.start), range.len(), width)?;
+        next += range.len();
+    }
+    Ok(())
+}
+
+/// Like [`gather`], for single rows.
+pub(crate) fn pick(
+    target: &mut Tensor,
+    source: &Tensor,
+    rows: impl Iterator<Item = usize> + Clone,
+) -> Result<()> {
+    gather(target, source, rows.map(|row| row..row + 1))
+}
+
+/// Makes `output` a vector of these elements.
+pub(crate) fn collect<T: Element>(
+    output: &mut Tensor,
+    elements: impl Iterator<Item = T> + Clone,
+) -> Result<()> {
+    let len = elements.clone().count();
+    output.resized(&[len])?.iter_mut().zip(elements).for_each(|(to, element)| *to = element);
+    Ok(())
+}

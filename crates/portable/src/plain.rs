@@ -1,0 +1,75 @@
+//! A function that is no member of a family: one closure for its shapes and one for its elements.
+
+use anyhow::Result;
+use doppio_function_registry::{BufferArg, BufferMut, OutputSpecs, Signature, register_function};
+use doppio_signatures::floats::expect_floats;
+use doppio_tensor::DType;
+use doppio_tensor::ndarray::{ArrayView2, ArrayViewMut2};
+
+register_function!(Plain, Cpu, Plain::compute);
+
+type Infer = dyn Fn(&[BufferArg], &mut OutputSpecs) -> Result<()> + Send;
+type Compute = dyn Fn(&[BufferArg], &mut [BufferMut]) -> Result<()> + Send;
+
+pub(crate) struct Plain {
+    infer: Box<Infer>,
+    compute: Box<Compute>,
+}
+
+impl Plain {
+    /// `infer` is [`Signature::infer`], on whose checks `compute` may rely.
+    pub(crate) fn new(
+        infer: impl Fn(&[BufferArg], &mut OutputSpecs) -> Result<()> + Send + 'static,
+        compute: impl Fn(&[BufferArg], &mut [BufferMut]) -> Result<()> + Send + 'static,
+    ) -> Self {
+        Self { infer: Box::new(infer), compute: Box::new(compute) }
+    }
+
+    fn compute(&self, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
+        (self.compute)(inputs, outputs)
+    }
+}
+
+impl Signature for Plain {
+    fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
+        (self.infer)(inputs, outputs)
+    }
+}
+
+/// The rule of a function from `float32` to a `dtype` for each element of its first input.
+pub(crate) fn each_float_to(dtype: DType) -> impl Fn(&[BufferArg], &mut OutputSpecs) -> Result<()> {
+    move |inputs, outputs| {
+        expect_floats(inputs)?;
+        outputs.set(0, dtype, inputs[0].shape());
+        Ok(())
+    }
+}
+
+/// The first dimension of an input, and the product of the others.
+pub(crate) fn rows_and_width(x: &BufferArg) -> Result<[usize; 2]> {
+    match x.shape() {
+        [rows, row @ ..] => Ok([*rows, row.iter().product()]),
+        [] => Err(x.mismatch("at least one dimension")),
+    }
+}
+
+/// Fails unless `input` is a vector of one of these types, and gives its length.
+pub(crate) fn vector_len(input: &BufferArg, dtypes: &[DType]) -> Result<usize> {
+    input.expect_dtype(dtypes)?;
+    Ok(input.dims::<1>()?[0])
+}
+
+/// The sum of `a * b`.
+pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
+    a.iter().zip(b).fold(0.0, |sum, (&a, &b)| sum + f64::from(a) * f64::from(b)) as f32
+}
+
+/// Elements as a matrix of so many columns, which must be at least one.
+pub(crate) fn as_view(elements: &[f32], columns: usize) -> Result<ArrayView2<'_, f32>> {
+    Ok(ArrayView2::from_shape([elements.len() / columns, columns], elements)?)
+}
+
+/// Like [`as_view`], for writing.
+pub(crate) fn as_view_mut(elements: &mut [f32], columns: usize) -> Result<ArrayViewMut2<'_, f32>> {
+    Ok(ArrayViewMut2::from_shape([elements.len() / columns, columns], elements)?)
+}
