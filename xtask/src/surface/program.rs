@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
-use super::Listing;
+use super::{Listing, committed};
 
 /// Runs in docs/examples that between them print every key of `--json`, each after its label.
 const JSON_RUNS: [(&str, &str); 11] = [
@@ -119,10 +119,13 @@ fn registered(shell: &Shell, program: &Path, subject: &str, settings: &str) -> R
         (min, max) if min == max => min.to_string(),
         (min, max) => format!("{min}..={max}"),
     };
+    let earlier = committed(shell, subject);
     let mut lines = Vec::new();
     for entry in &entries {
         let name = name_of(entry)?;
-        lines.push(format!("{name}: {} -> {}", count(&entry["inputs"]), count(&entry["outputs"])));
+        let counts = format!("{name}: {} -> {}", count(&entry["inputs"]), count(&entry["outputs"]));
+        lines.extend(earlier.iter().filter(|line| is_narrower(line, &counts)).cloned());
+        lines.push(counts);
         if entry["has_gradient"] == true {
             lines.push(format!("{name} has a gradient"));
         }
@@ -131,4 +134,36 @@ fn registered(shell: &Shell, program: &Path, subject: &str, settings: &str) -> R
         }
     }
     Ok(Listing { name: subject.into(), lines })
+}
+
+/// Whether `earlier` is another line `Name: inputs -> outputs`, all of whose counts `now` allows.
+fn is_narrower(earlier: &str, now: &str) -> bool {
+    fn parse(line: &str) -> Option<(&str, [[usize; 2]; 2])> {
+        let limits = |counts: &str| {
+            let (min, max) = counts.split_once("..").unwrap_or((counts, counts));
+            Some([min.parse().ok()?, max.trim_start_matches('=').parse().unwrap_or(usize::MAX)])
+        };
+        let (name, counts) = line.split_once(": ")?;
+        let (inputs, outputs) = counts.split_once(" -> ")?;
+        Some((name, [limits(inputs)?, limits(outputs)?]))
+    }
+    let Some(((old_name, old), (name, new))) = parse(earlier).zip(parse(now)) else { return false };
+    let is_within = old.iter().zip(new).all(|(old, new)| new[0] <= old[0] && old[1] <= new[1]);
+    old_name == name && old != new && is_within
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_narrower;
+
+    #[test]
+    fn earlier_counts_stay_only_while_they_are_allowed() {
+        let stays = |earlier| is_narrower(earlier, "Add: 2..=4 -> 1..");
+        assert!(stays("Add: 2..=3 -> 1") && stays("Add: 2 -> 2.."));
+        for line in
+            ["Add: 1..=3 -> 1", "Add: 2.. -> 1", "Add: 2..=4 -> 1..", "Sub: 2 -> 1", "Add.axis"]
+        {
+            assert!(!stays(line), "{line}");
+        }
+    }
 }

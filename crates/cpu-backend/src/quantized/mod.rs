@@ -39,6 +39,13 @@ impl<'a> Operands<'a> {
         )))
     }
 
+    /// That of the filter, or else those of its channels.
+    fn filter_encodings(&self) -> Result<SmallVec<[Encoding; 64]>> {
+        let channels = self.inputs.len() + 1..self.encodings.shape()[0];
+        let rows = if channels.is_empty() { 1..2 } else { channels };
+        rows.map(|row| self.encoding(row)).collect()
+    }
+
     fn bytes(&self, index: usize) -> Result<Bytes<'a>> {
         Ok(Bytes { data: self.inputs[index].data()?, encoding: self.encoding(index)? })
     }

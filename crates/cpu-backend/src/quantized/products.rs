@@ -40,27 +40,35 @@ pub(super) fn connect(
 }
 
 fn run(convolution: Convolution, operands: &Operands, target: Target, y: &mut [u8]) -> Result<()> {
-    let (x, filter) = (operands.bytes(0)?, operands.bytes(1)?);
+    let x = operands.bytes(0)?;
+    let filter = operands.inputs[1].data::<u8>()?;
+    let encodings = operands.filter_encodings()?;
     let Convolution { conv, transposed } = convolution;
     // With the filter's own shape, these decide its packed form.
     let mut key = DefaultHasher::new();
-    (conv.groups, conv.out_channels, transposed, filter.encoding.zero_point).hash(&mut key);
-    let (len, unkept) = (convolution.packed_len(), Derived::default());
+    (conv.groups, conv.out_channels, transposed).hash(&mut key);
+    encodings.iter().for_each(|encoding| encoding.zero_point.hash(&mut key));
+    let len = convolution.packed_len();
+    let unkept = Derived::default();
     let packed =
         operands.inputs[1].derived().unwrap_or(&unkept).get(key.finish(), |Packed(packed)| {
             match packed.resized(&[len]) {
-                Ok(elements) => convolution.pack(filter, elements),
+                Ok(elements) => convolution.pack(filter, &encodings, elements),
                 Err(_) => *packed = Tensor::default(),
             }
         });
     ensure!(packed.0.len() == len, "out of memory for a packed filter of {len} elements");
 
-    let packed = (packed.0.data()?, filter.encoding.scale);
+    let packed = (packed.0.data()?, &encodings[..]);
     match operands.inputs.get(2) {
         None => convolution.run(x, packed, &|_| 0, target, y),
         Some(bias) if bias.dtype() == DType::F32 => {
-            let (bias, step) = (bias.data::<f32>()?, x.encoding.scale * filter.encoding.scale);
-            convolution.run(x, packed, &|channel| (bias[channel] / step).round() as i32, target, y);
+            let bias = bias.data::<f32>()?;
+            let steps = |channel: usize| {
+                let step = x.encoding.scale * encodings.get(channel).unwrap_or(&encodings[0]).scale;
+                (bias[channel] / step).round() as i32
+            };
+            convolution.run(x, packed, &steps, target, y);
         }
         Some(bias) => {
             let bias = bias.data::<i32>()?;

@@ -3,7 +3,7 @@
 use doppio_gemm::int8::EXACT_K;
 
 use super::call::Call;
-use super::encoding::{Bytes, Target};
+use super::encoding::{Bytes, Encoding, Target};
 use super::scaling::with_scaling;
 use super::{depthwise, im2col, transposed};
 use crate::conv::Conv2d;
@@ -36,11 +36,12 @@ impl Convolution {
     }
 
     /// Prepares a filter. The result depends on its shape, `groups` and `transposed`, not on the
-    /// images.
-    pub fn pack(&self, filter: Bytes, packed: &mut [i32]) {
+    /// images. It has one encoding or, unless it is transposed, one for each output channel.
+    pub fn pack(&self, filter: &[u8], encodings: &[Encoding], packed: &mut [i32]) {
         let conv = &self.conv;
+        let run = filter.len() / encodings.len();
         let weight =
-            |index: usize| i16::from(filter.data[index]) - i16::from(filter.encoding.zero_point);
+            |index: usize| i16::from(filter[index]) - i16::from(encodings[index / run].zero_point);
         if self.transposed {
             transposed::pack(conv, weight, packed);
         } else if self.is_depthwise() {
@@ -50,12 +51,12 @@ impl Convolution {
         }
     }
 
-    /// Convolves `x` with a packed filter whose step is `filter_scale`, and adds `bias(channel)`
+    /// Convolves `x` with a packed filter that has these encodings, and adds `bias(channel)`
     /// steps of the product of the two scales.
     pub fn run(
         &self,
         x: Bytes,
-        (packed, filter_scale): (&[i32], f32),
+        (packed, encodings): (&[i32], &[Encoding]),
         bias: &dyn Fn(usize) -> i32,
         target: Target,
         y: &mut [u8],
@@ -64,11 +65,12 @@ impl Convolution {
             return;
         }
         let conv = &self.conv;
-        let factor = x.encoding.scale * filter_scale / target.encoding.scale;
+        let factors =
+            encodings.iter().map(|filter| x.encoding.scale * filter.scale / target.encoding.scale);
         let mut sides = [conv.in_channels, conv.out_channels];
         sides.rotate_left(self.transposed.into());
         let k = conv.window.kernel[0] * conv.window.kernel[1] * (sides[0] / conv.groups);
-        with_scaling([sides[1], k], bias, factor, target, |scaling| {
+        with_scaling([sides[1], k], bias, factors, target, |scaling| {
             let call = Call { conv, output: conv.output(), x, packed, scaling };
             if self.transposed {
                 transposed::run(&call, y);

@@ -15,19 +15,21 @@ pub(super) struct Scaling<'a> {
     pub(super) headroom: i32,
     /// Less the headroom, and followed by padding of two vectors.
     bias: &'a [i32],
-    factor: Factor,
+    factor: Factor<'a>,
     target: Target,
 }
 
 #[derive(Clone, Copy)]
-enum Factor {
+enum Factor<'a> {
     /// `fraction / 2³¹ / 2^shift`, with a rounding after each of the two divisions.
     Fixed { fraction: i32, shift: i32 },
     /// One that is too large or too small for that.
     Float(f32),
+    /// One for each channel, padded like the bias.
+    Channels(&'a [f32]),
 }
 
-impl Factor {
+impl Factor<'_> {
     fn new(factor: f32) -> Self {
         const LEADING_ONE: i32 = 1 << 23;
         let bits = factor.to_bits().cast_signed();
@@ -40,11 +42,12 @@ impl Factor {
     }
 }
 
-/// Calls `work` with the scaling of sums that have at most `k` products.
+/// Calls `work` with the scaling of sums that have at most `k` products. `factors` are one
+/// for all channels, or one for each.
 pub(super) fn with_scaling(
     [channels, k]: [usize; 2],
     bias: &dyn Fn(usize) -> i32,
-    factor: f32,
+    factors: impl ExactSizeIterator<Item = f32>,
     target: Target,
     work: impl FnOnce(Scaling),
 ) {
@@ -58,8 +61,17 @@ pub(super) fn with_scaling(
         let bound = k as u128 * 255 * 255 + u128::from(largest_bias) + SLACK;
         let headroom = bound.ilog2().saturating_sub(30).min(31).cast_signed();
         padded.iter_mut().for_each(|bias| *bias >>= headroom);
-        let factor = Factor::new(factor * (1u32 << headroom) as f32);
-        work(Scaling { headroom, bias: padded, factor, target });
+        let bias = &*padded;
+        let is_shared = factors.len() == 1;
+        let mut factors = factors.map(|factor| factor * (1u32 << headroom) as f32);
+        let mut next = || factors.next().unwrap_or(0.0);
+        if is_shared {
+            return work(Scaling { headroom, bias, factor: Factor::new(next()), target });
+        }
+        with_scratch(bias.len(), |each: &mut [f32]| {
+            each.fill_with(next);
+            work(Scaling { headroom, bias, factor: Factor::Channels(each), target });
+        });
     });
 }
 
@@ -80,22 +92,19 @@ impl Scaling<'_> {
         let target = self.target;
         let first = sums[0] + s.load_i32(bias);
         let second = sums[1] + s.load_i32(&bias[S::LANES..]);
-        match self.factor {
+        let factors = match self.factor {
             Factor::Fixed { fraction, shift } => {
-                target.store_shifted(
-                    s,
-                    [first.mul_fraction(fraction), second.mul_fraction(fraction)],
-                    shift,
-                    to,
-                );
+                let scaled = [first.mul_fraction(fraction), second.mul_fraction(fraction)];
+                return target.store_shifted(s, scaled, shift, to);
             }
-            Factor::Float(factor) => {
-                let factor = s.splat(factor);
-                let zero_point = s.splat(target.zero_point());
-                let levels =
-                    [first.to_f32() * factor + zero_point, second.to_f32() * factor + zero_point];
-                target.store(s, levels, to);
+            Factor::Float(factor) => [s.splat(factor); 2],
+            Factor::Channels(each) => {
+                [s.load(&each[channel..]), s.load(&each[channel + S::LANES..])]
             }
-        }
+        };
+        let zero_point = s.splat(target.zero_point());
+        let levels =
+            [first.to_f32() * factors[0] + zero_point, second.to_f32() * factors[1] + zero_point];
+        target.store(s, levels, to);
     }
 }

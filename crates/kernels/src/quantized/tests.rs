@@ -79,8 +79,8 @@ fn taps(batch: usize, [height, width]: [usize; 2], window: &Window) -> Vec<[usiz
 
 fn convolve(conv: Convolution, x: Bytes, filter: Bytes, target: Target, y: &mut [u8]) {
     let mut packed = vec![-1; conv.packed_len()];
-    conv.pack(filter, &mut packed);
-    conv.run(x, (&packed, filter.encoding.scale), &|channel| 300 * channel as i32, target, y);
+    conv.pack(filter.data, &[filter.encoding], &mut packed);
+    conv.run(x, (&packed, &[filter.encoding]), &|channel| 300 * channel as i32, target, y);
 }
 
 #[test]

@@ -4,10 +4,12 @@ mod arithmetic;
 mod fill;
 mod movement;
 mod operand;
+mod ranges;
 mod stylizer;
 mod tensor;
 #[cfg(test)]
 mod tests;
 mod through_floats;
+mod weights;
 
 pub use tensor::QuantizedTensor;

@@ -1,9 +1,10 @@
 //! Reading and writing the blobs of `Int8*` operators.
 
 use anyhow::{Context, Result, ensure};
-use doppio_function_registry::BufferArg;
+use doppio_blob::Blob;
+use doppio_function_registry::{BoundFunction, BufferArg, FuncConfig};
 use doppio_net::{Io, OpContext};
-use doppio_tensor::{DType, Tensor};
+use doppio_tensor::{DType, Device, Tensor};
 
 use super::tensor::{Encoding, QuantizedTensor};
 
@@ -21,7 +22,14 @@ pub(super) struct Requested {
 
 impl Requested {
     pub(super) fn new(cx: &OpContext) -> Result<Self> {
-        Ok(Self { scale: cx.arg("Y_scale")?, zero_point: cx.arg("Y_zero_point")? })
+        Self::named(cx, "Y")
+    }
+
+    /// That of the output which the arguments call `name`.
+    pub(super) fn named(cx: &OpContext, name: &str) -> Result<Self> {
+        ensure!(!cx.arg_or("dequantize_output", false)?, "`dequantize_output` is not supported");
+        let scale = cx.arg(&format!("{name}_scale"))?;
+        Ok(Self { scale, zero_point: cx.arg(&format!("{name}_zero_point"))? })
     }
 
     /// Like [`new`](Self::new), for an output of bytes.
@@ -45,6 +53,56 @@ impl Requested {
             scale: self.scale.unwrap_or(default.scale),
             zero_point: self.zero_point.unwrap_or(default.zero_point),
         }
+    }
+}
+
+/// The encoding of an output whose floats are at hand. The engine `DNNLOWP` spans them anew in each
+/// run, unless the arguments give a scale.
+#[derive(Clone, Copy)]
+pub(super) enum Choice {
+    Fixed(Encoding),
+    Spanning { is_symmetric: bool },
+}
+
+impl Choice {
+    pub(super) const ARG: (&str, &str) = (
+        "preserve_activation_sparsity",
+        "Where the engine `DNNLOWP` chooses the range, for want of `Y_scale`: makes it symmetric.",
+    );
+
+    pub(super) fn new(cx: &OpContext, name: &str) -> Result<Self> {
+        let requested = Requested::named(cx, name)?;
+        if is_dnnlowp(cx) && requested.scale.is_none() {
+            return Ok(Self::Spanning { is_symmetric: cx.arg_or(Self::ARG.0, false)? });
+        }
+        let encoding = requested.or(Encoding::default()).for_bytes();
+        encoding.map(Self::Fixed).with_context(|| format!("`{name}_scale` and `{name}_zero_point`"))
+    }
+
+    pub(super) fn encoding(self, floats: &[f32]) -> Result<Encoding> {
+        match self {
+            Self::Fixed(encoding) => Ok(encoding),
+            Self::Spanning { is_symmetric } => Encoding::spanning(floats, is_symmetric),
+        }
+    }
+}
+
+/// Rounds floats to bytes.
+pub(super) struct Quantizer(BoundFunction);
+
+impl Quantizer {
+    pub(super) fn new() -> Result<Self> {
+        BoundFunction::new("Int8Quantize", Device::Cpu, &FuncConfig::new()).map(Self)
+    }
+
+    pub(super) fn write(&mut self, floats: BufferArg, choice: Choice, to: &mut Blob) -> Result<()> {
+        let encoding = choice.encoding(floats.data()?).map_err(|error| floats.error(error))?;
+        let table = [encoding.row(); 2];
+        let arguments = [BufferArg::dense(&[2, 2], table.as_flattened())?, floats];
+        let output = to.get_or_default::<QuantizedTensor>();
+        self.0.calc_into(&arguments, &mut [&mut output.data])?;
+        output.encoding = encoding;
+        Ok(())
     }
 }
 

@@ -39,6 +39,26 @@ impl Default for Encoding {
 }
 
 impl Encoding {
+    /// The finest encoding that covers these values and zero. If they have both signs, a symmetric
+    /// one has zero in the middle.
+    pub(super) fn spanning(values: &[f32], is_symmetric: bool) -> Result<Self> {
+        /// What Caffe2 gives a tensor of zeros.
+        const FALLBACK_SCALE: f32 = 0.1;
+        let low = f64::from(values.iter().copied().fold(0.0, f32::min));
+        let high = f64::from(values.iter().copied().fold(0.0, f32::max));
+        ensure!(low.is_finite() && high.is_finite(), "an infinite value cannot be quantized");
+        let is_centred = is_symmetric && low < 0.0 && high > 0.0;
+        let step = if is_centred { (low / -128.0).max(high / 127.0) } else { (high - low) / 255.0 };
+        let scale = if (step as f32).is_normal() { step as f32 } else { FALLBACK_SCALE };
+        let zero_point = if is_centred { 128.0 } else { -low / f64::from(scale) };
+        Ok(Self { scale, zero_point: (zero_point.round_ties_even() as u8).into() })
+    }
+
+    /// The byte nearest to a number.
+    pub(super) fn encode(self, value: f32) -> u8 {
+        ((value / self.scale).round_ties_even() + self.zero_point as f32) as u8
+    }
+
     /// As functions take it.
     pub(super) fn row(self) -> [f32; 2] {
         [self.scale, self.zero_point as f32]

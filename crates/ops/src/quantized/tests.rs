@@ -1,13 +1,13 @@
 use anyhow::Result;
 use doppio_blob::Blob;
 use doppio_net::WorkspaceExt;
-use doppio_proto::OperatorDef;
+use doppio_proto::{NetDef, OperatorDef};
 use doppio_tensor::Tensor;
 use doppio_workspace::Workspace;
 
 use super::QuantizedTensor;
 use crate::storage::{deserialize_blob, serialize_blob};
-use crate::testing::{Run, tensor};
+use crate::testing::{Run, floats, matrix, tensor, vector};
 
 /// The operands of all cases. Bytes climb by 89 from a start, wrapping around.
 fn workspace() -> Workspace {
@@ -243,4 +243,112 @@ fn the_stylizers_convert_pixels_and_repeat_their_noise() {
     let planes = tensor(&[1, 3, 1, 2], [-9.0f32, 253.9, 2.5, f32::NAN, 7.0, 1e20]);
     let packed = Run::new("BRGNCHWCToPackedInt8BGRAStylizerDeprocess", [planes, mean]).output();
     assert_eq!(packed, tensor(&[1, 1, 2, 4], [0u8, 2, 17, 255, 254, 0, 255, 255]));
+}
+
+fn server(call: &str) -> OperatorDef {
+    plain(call).with_engine("DNNLOWP")
+}
+
+/// Runs a definition that writes the blob `name`.
+fn make(workspace: &Workspace, name: &str, mut def: OperatorDef) {
+    def.output = vec![name.to_owned()];
+    workspace.run_operator_once(&def).unwrap();
+}
+
+/// A layer whose first output channel has far smaller weights than its second, and its input `q`.
+fn float_layer() -> Workspace {
+    let workspace = Workspace::new();
+    workspace.feed("x", matrix([[-1.0f32, 0.505, 2.0, 0.25], [1.0, 0.0, -0.505, 0.75]]));
+    workspace.feed("w", matrix([[0.01f32, -0.02, 0.015, 0.005], [1.0, -3.0, 2.0, 0.5]]));
+    workspace.feed("b", floats([0.01, -1.0]));
+    make(&workspace, "q", server("Quantize x"));
+    workspace
+}
+
+/// The expected bytes are those of Caffe2 1.10.2.
+#[test]
+fn float_weights_are_quantized_whole_or_by_channel() {
+    let workspace = float_layer();
+    let bytes = |def| run(&workspace, &encoded(def, 0.0005, 100)).unwrap().data;
+    for (rule, expected) in [
+        ("axis_w=1", [[139u8, 255], [139, 0]]),
+        ("quantize_channelwise=1", [[142, 255], [132, 0]]),
+        ("preserve_weight_sparsity=1", [[190, 255], [96, 0]]),
+    ] {
+        make(&workspace, "packed", server(&format!("FCPackWeight w {rule}")));
+        assert_eq!(bytes(server("FC q packed b")), matrix(expected), "{rule}");
+        assert_eq!(bytes(server(&format!("FC q w b {rule}"))), matrix(expected), "{rule}");
+    }
+
+    let mut pack = server("FCPackWeight w b").with_arg("in_scale", 3.0f32 / 255.0);
+    pack.output.insert(0, "packed".to_owned());
+    workspace.run_operator_once(&pack).unwrap();
+    let bias = workspace.blob("y").unwrap().read().get::<QuantizedTensor>().unwrap().clone();
+    assert_eq!(bias.data, vector([43, -4335]));
+
+    workspace.feed("x", tensor(&[1, 1, 2, 2], [-1.0f32, 0.505, 2.0, 0.25]));
+    workspace.feed("w", tensor(&[4, 1, 1, 1], [0.01f32, -0.02, 1.0, -3.0]));
+    workspace.feed("b", floats([0.01, 0.0, -0.5, 1.0]));
+    make(&workspace, "q", server("Quantize x"));
+    make(&workspace, "packed", server("ConvPackWeight w group=2 quantize_groupwise=1"));
+    let expected = tensor(&[1, 1, 2, 4], [100u8, 140, 116, 0, 160, 20, 0, 255]);
+    assert_eq!(bytes(server("Conv q packed b kernel=1 group=2")), expected);
+}
+
+#[test]
+fn float_weights_that_change_are_quantized_again() {
+    let workspace = float_layer();
+    workspace.create_net(&NetDef::new("net").with_op(encoded(server("FC q w"), 1.0, 100))).unwrap();
+    for (weight, expected) in [(4.0f32, [107u8, 105]), (-4.0, [93, 95])] {
+        workspace.feed("w", matrix([[weight; 4]]));
+        workspace.run_net("net").unwrap();
+        make(&workspace, "z", server("DequantizeRowWise y"));
+        assert_eq!(workspace.fetch("z").unwrap(), matrix(expected.map(|q| [f32::from(q) - 100.0])));
+    }
+}
+
+#[test]
+fn encodings_are_chosen_from_ranges() {
+    let workspace = float_layer();
+    let encoding = |def| run(&workspace, &def).map(|y| (y.scale(), y.zero_point())).unwrap();
+    let symmetric = (2.0 / 127.0, 128);
+    assert_eq!(encoding(server("Quantize x")), (3.0 / 255.0, 85));
+    assert_eq!(encoding(server("Quantize x preserve_activation_sparsity=1")), symmetric);
+    make(&workspace, "scheme", plain("QuantSchemeBlobFill preserve_sparsity=1"));
+    make(&workspace, "chosen", plain("GenQuantParams x scheme"));
+    assert_eq!(encoding(plain("Quantize x chosen")), symmetric);
+    assert_eq!(encoding(server("FC q w b chosen")), symmetric);
+}
+
+#[test]
+fn a_quantized_lstm_has_two_encodings() {
+    let workspace = Workspace::new();
+    workspace.feed("h", tensor(&[1, 1, 1], [0.5f32]));
+    workspace.feed("x", tensor(&[1, 1, 1], [-0.5f32]));
+    workspace.feed("sums", tensor(&[1, 1, 4], [0.5f32, 1.0, -1.0, 0.25]));
+    workspace.feed("step", vector([0]));
+    make(&workspace, "c", server("Quantize x"));
+    let mut unit = encoded(server("LSTMUnit h c sums step sequence_lengths=0"), 0.01, 100);
+    unit.output.push("memory".to_owned());
+    // In floats, the states become -0.0565 and -0.2131.
+    assert_eq!(run(&workspace, &unit).unwrap().data.item::<u8>().unwrap(), 94);
+    make(&workspace, "z", plain("Dequantize memory"));
+    assert!((workspace.fetch("z").unwrap().item::<f32>().unwrap() + 0.2131).abs() < 1e-4);
+}
+
+#[test]
+fn every_channel_of_a_wide_layer_has_its_own_scale() {
+    const CHANNELS: usize = 70;
+    let workspace = Workspace::new();
+    // Each weight is the end of its channel's range, and so is exact.
+    let weights = Vec::from_iter((0..CHANNELS).map(|channel| channel as f32 - 30.0));
+    let products = Vec::from_iter(weights.iter().map(|weight| (100.0 + 2.0 * weight) as u8));
+    for (call, channels_in) in [("Conv q w kernel=1", 1), ("Conv q w kernel=1 group=70", CHANNELS)]
+    {
+        workspace.feed("x", tensor(&[1, 1, 1, channels_in], vec![2.0f32; channels_in]));
+        workspace.feed("w", tensor(&[CHANNELS, 1, 1, 1], &weights));
+        make(&workspace, "q", server("Quantize x"));
+        let def = encoded(server(call).with_arg("quantize_channelwise", 1), 1.0, 100);
+        assert_eq!(run(&workspace, &def).unwrap().data, tensor(&[1, 1, 1, CHANNELS], &products));
+    }
 }

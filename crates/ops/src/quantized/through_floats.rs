@@ -1,45 +1,48 @@
 //! The `Int8*` operators that decode their inputs, compute in floats and round the result.
 
 use anyhow::Result;
-use doppio_function_registry::{BoundFunction, BufferArg, FuncConfig};
+use doppio_function_registry::{BoundFunction, BufferArg};
 use doppio_net::{Io, OpContext, Operator, register_operator};
 use doppio_signatures::elementwise::keys::BROADCAST;
 use doppio_signatures::linear::BatchMatMul;
 use doppio_signatures::normalization::{BatchNorm, ChannelAxis, GroupNorm};
+use doppio_signatures::recurrent::Unit;
 use doppio_tensor::{Device, Tensor, with_dtype};
 use smallvec::SmallVec;
 
-use super::operand::{self, ENCODING_ARGS, Requested};
-use super::tensor::{Encoding, QuantizedTensor};
+use super::operand::{Choice, ENCODING_ARGS, Quantizer};
+use super::tensor::QuantizedTensor;
 use crate::config_from_args;
 
 register_operator! {
     /// `Mul` of quantized or plain tensors, with a quantized result.
-    Int8Mul = ThroughFloats::new, inputs: 2, pure: true, args: ENCODING_ARGS, args: BROADCAST;
+    Int8Mul = ThroughFloats::new, inputs: 2, pure: true, args: ENCODING_ARGS, args: [Choice::ARG], args: BROADCAST;
     /// `BatchMatMul` of quantized or plain tensors, with a quantized result.
-    Int8BatchMatMul = ThroughFloats::new, inputs: 2, pure: true, args: ENCODING_ARGS,
+    Int8BatchMatMul = ThroughFloats::new, inputs: 2, pure: true, args: ENCODING_ARGS, args: [Choice::ARG],
         args: BatchMatMul::KEYS;
     /// `ElementwiseLinear` of quantized or plain tensors, with a quantized result.
-    Int8ElementwiseLinear = ThroughFloats::new, inputs: 3, pure: true, args: ENCODING_ARGS,
+    Int8ElementwiseLinear = ThroughFloats::new, inputs: 3, pure: true, args: ENCODING_ARGS, args: [Choice::ARG],
         args: [ChannelAxis::AXIS];
     /// `GroupNorm` of quantized or plain tensors, with a quantized result.
-    Int8GroupNorm = ThroughFloats::new, inputs: 3, pure: true, args: ENCODING_ARGS,
+    Int8GroupNorm = ThroughFloats::new, inputs: 3, pure: true, args: ENCODING_ARGS, args: [Choice::ARG],
         args: GroupNorm::KEYS, args: [GroupNorm::GROUP];
     /// `SpatialBN` with `is_test`, of quantized or plain tensors, with a quantized result; with
     /// `Relu`, negative results are zero.
     Int8SpatialBN | Int8SpatialBNRelu = ThroughFloats::new, inputs: 5, pure: true,
-        args: ENCODING_ARGS, args: BatchNorm::KEYS;
+        args: ENCODING_ARGS, args: [Choice::ARG], args: BatchNorm::KEYS;
+    /// `LSTMUnit` of quantized or plain tensors, with quantized results.
+    Int8LSTMUnit = ThroughFloats::new, inputs: 4..=5, outputs: 2, pure: true, args: ENCODING_ARGS,
+        args: [Choice::ARG, ("Y2_scale, Y2_zero_point", "The encoding of the second output.")],
+        args: Unit::KEYS, args: Unit::FORGET_BIAS;
 }
 
 struct ThroughFloats {
     function: BoundFunction,
-    quantize: BoundFunction,
+    quantizer: Quantizer,
     relu: bool,
-    encoding: Encoding,
-    /// The first input of `quantize`.
-    encodings: Tensor,
+    choices: Vec<Choice>,
     decoded: Vec<Tensor>,
-    result: Tensor,
+    results: Vec<Tensor>,
 }
 
 impl ThroughFloats {
@@ -50,15 +53,14 @@ impl ThroughFloats {
         if !config.contains("is_test") {
             config.set("is_test", true)?;
         }
-        let encoding = Requested::calibrated(cx)?.or(Encoding::default());
+        let names = &["Y", "Y2"][..cx.outputs().len()];
         Ok(Self {
             function: BoundFunction::new(namesake, Device::Cpu, &config)?,
-            quantize: BoundFunction::new("Int8Quantize", Device::Cpu, &FuncConfig::new())?,
+            quantizer: Quantizer::new()?,
             relu: name.ends_with("Relu"),
-            encoding,
-            encodings: Tensor::from_slice(&[2, 2], [encoding.row(); 2].as_flattened())?,
+            choices: names.iter().map(|name| Choice::new(cx, name)).collect::<Result<_>>()?,
             decoded: vec![Tensor::default(); cx.inputs().len()],
-            result: Tensor::default(),
+            results: vec![Tensor::default(); names.len()],
         })
     }
 }
@@ -83,12 +85,15 @@ impl Operator for ThroughFloats {
             };
             arguments.push(BufferArg::from(floats).named(io.input_name(index)));
         }
-        self.function.calc_into(&arguments, &mut [&mut self.result])?;
+        self.function
+            .calc_into(&arguments, &mut SmallVec::<[_; 2]>::from_iter(&mut self.results))?;
         io.count_flops(|| self.function.latest_flops(&arguments));
-        if self.relu {
-            self.result.data_mut::<f32>()?.iter_mut().for_each(|value| *value = value.max(0.0));
+        for (index, (result, &choice)) in self.results.iter_mut().zip(&self.choices).enumerate() {
+            if self.relu {
+                result.data_mut::<f32>()?.iter_mut().for_each(|value| *value = value.max(0.0));
+            }
+            self.quantizer.write(BufferArg::from(&*result), choice, io.output_blob(index))?;
         }
-        let arguments = [&self.encodings, &self.result].map(BufferArg::from);
-        operand::write(io, self.encoding, |y| self.quantize.calc_into(&arguments, &mut [y]))
+        Ok(())
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! The first input of each function is `encodings`, a `float32` matrix on the host. It has a row
 //! `scale, zero_point` for each later input and then one for the output. Only the rows of `uint8`
-//! arguments count.
+//! arguments count. For `Int8Conv` and `Int8FC` a row for each output channel may follow, and these
+//! replace that of the weights.
 
 use anyhow::{Result, ensure};
 use doppio_function_registry::{
@@ -184,8 +185,8 @@ fn weighted(inputs: &[BufferArg], shape: Shape) -> Result<Shape> {
 
 impl Signature for Quantized {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
-        inputs[0].expect_dtype(&[DType::F32])?;
-        inputs[0].expect_shape(&[inputs.len(), 2])?;
+        let encodings = &inputs[0];
+        encodings.expect_dtype(&[DType::F32])?;
         let x = &inputs[1];
         let inputs = &inputs[1..];
         let [from, to] = match self.operation {
@@ -214,6 +215,14 @@ impl Signature for Quantized {
                 x.shape().into()
             }
         };
+        let rows = inputs.len() + 1;
+        let has_channels = matches!(
+            self.operation,
+            Operation::Conv { transposed: false, .. } | Operation::FullyConnected { .. }
+        );
+        if !has_channels || encodings.shape() != [rows + shape[shape.len() - 1], 2] {
+            encodings.expect_shape(&[rows, 2])?;
+        }
         outputs.set(0, to, &shape);
         Ok(())
     }

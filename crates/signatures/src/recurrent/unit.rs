@@ -52,14 +52,14 @@ pub struct Unit {
 pub struct UnitGradient(pub Unit);
 
 impl Unit {
-    const KEYS: [(&str, &str); 2] = [
+    pub const KEYS: [(&str, &str); 2] = [
         ("sequence_lengths", "Whether `lengths` is given. Default: true."),
         (
             "drop_states",
             "Past its length, an example's state is zero, instead of staying as it is.",
         ),
     ];
-    const FORGET_BIAS: [(&str, &str); 1] =
+    pub const FORGET_BIAS: [(&str, &str); 1] =
         [("forget_bias", "What to add to the forget gate's sum. Default: 0.")];
 
     fn new(config: &FuncConfig, cell: Cell) -> Result<Self> {

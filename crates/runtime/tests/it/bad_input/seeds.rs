@@ -89,6 +89,58 @@ const WRITTEN: &str = "
     ScatterWeightedSum | float32[4,3] float32[1] int32[2]0,3 float32[2,3] float32[1] | 1 |
     SparseToDense | int32[2]0,3 float32[2,5] float32[4,5] | 1 |
     UnsortedSegmentSum | float32[3,2] int32[3]0,4 | 1 |
+    UnsortedSegmentWeightedSum | float32[3,2] float32[3] int32[3]0,4 | 1 |
+    SortedSegmentRangeMax | float32[3,2] int32[3]0,0,1 | 1 |
+    SortedSegmentWeightedSum | float32[3,2] float32[3] int32[3]0,0,1 | 1 |
+    SparseSortedSegmentSum | float32[4,2] int64[3]3,1 int32[3]0,0,1 | 1 |
+    SparseSortedSegmentWeightedSum | float32[4,2] float32[3] int64[3]3,1 int32[3]0,0,1 | 1 |
+    SparseUnsortedSegmentWeightedSum | float32[4,2] float32[3] int64[3]3,1 int32[3]2,0 | 1 |
+    SparseUnsortedSegmentWeightedSumGradient | float32[3] float32[4,2] int32[3]2,0 | 1 |
+    SparseSortedSegmentWeightedSumGradient | float32[3] float32[4,2] int32[3]0,0,1 | 1 |
+    SparseLengthsSumSparseLookup | int64[3]2,1,0 int32[2]2,1 int32[3]0,-1,1 float32[3] | 3 |
+    LengthsWeightedSumWithMainInputGradient | float32[3] float32[2,4] int32[2]2,1 float32[3,4] | 2 |
+    GatherFused8BitRowwise | uint8[3,12] int32[2]2,0 | 1 |
+    LengthsGather | float32[3,2] int32[2]2,1 int32[3]1,0 | 1 |
+    LengthsPad | float32[3,2] int32[2]2,1 | 1 | target_length=3
+    LengthsTopK | float32[3] int32[2]2,1 | 2 | k=2
+    FlexibleTopK | float32[2,3] int64[2]2,1 | 2 |
+    GatherRanges | float32[4] int32[2,2,2]0,2,1,1 | 2 |
+    GatherRangesToDense | float32[4] int32[2,2,2]0,2,1,1 int64[4]3,1 | 2 | lengths=[2,1]
+    SegmentOneHot | int32[2]2,1 int64[3]0,2 int64[]4 | 1 |
+    SplitByLengths | float32[2,3] int32[2]1,2 | 2 |
+    NumpyTile | float32[2,3] int64[2]2,3 | 1 |
+    Scatter | float32[2,3] int64[2,1]2,0 float32[2,1] | 1 |
+    CopyRowsToTensor | float32[4,3] int64[2]0,3 float32[3] | 1 |
+    BooleanMask | float32[3,2] bool[3]1,0 | 2 |
+    BooleanMaskLengths | int32[2]2,1 bool[3]1,0 | 1 |
+    BooleanUnmask | bool[3]1,0 float32[2] bool[3]0,1 float32[1] | 1 |
+    BatchSparseToDense | int32[2]2,1 int64[3]0,2 float32[3] | 1 | dense_last_dim=4
+    SparseToDenseMask | int64[3]7,2 float32[3,2] float32[2] int32[2]2,1 | 2 | mask=[2,7]
+    SparseDropoutWithReplacement | int64[3] int32[2]2,1 | 2 | ratio=0.5
+    SparseItemwiseDropoutWithReplacement | int64[3] int32[2]2,1 | 2 | ratio=0.5
+    MergeIdLists | int32[2]2,1 int64[3]5,1 int32[2]1,0 int64[1] | 2 |
+    MergeDenseFeatureTensors | float32[3,2] bool[3,2]1,0 | 3 | feature_ids=[4,5]
+    MergeSingleScalarFeatureTensors | float32[2] bool[2]1,0 float32[2] bool[2]1 | 3 | feature_ids=[4,5]
+    MergeSingleListFeatureTensors | int32[2]2,0 float32[2] bool[2]1,0 | 4 | feature_ids=[4]
+    MergeSingleMapFeatureTensors | int32[2]2,0 int64[2] float32[2] bool[2]1,0 | 5 | feature_ids=[4]
+    MergeMultiScalarFeatureTensors | int32[2]2,1 int64[3] float32[3] | 3 |
+    MergeMultiListFeatureTensors | int32[2]2,1 int64[3] int32[3]2 float32[6] | 4 |
+    MergeMultiMapFeatureTensors | int32[2]2,1 int64[3] int32[3]2 int64[6] float32[6] | 5 |
+    MergeSingleScalarFeatureTensorsGradient | bool[2]1,0 float32[1] | 1 |
+    MergeSingleListFeatureTensorsGradient | int32[2]2,0 bool[2]1,0 float32[2] | 1 |
+    MergeSingleMapFeatureTensorsGradient | int32[2]2,0 bool[2]1,0 float32[2] | 1 |
+    MergeMultiScalarFeatureTensorsGradient | int32[2]2,1 float32[3] | 1 |
+    MergeMultiListFeatureTensorsGradient | int32[2]2,1 int32[3]2 float32[6] | 1 |
+    MergeMultiMapFeatureTensorsGradient | int32[2]2,1 int32[3]2 float32[6] | 1 |
+    LengthsPartition | int32[2]2,1 int64[3]4,3 float32[3,2] | 6 |
+    GatherByKey | int64[3]4,3 float32[2,2] float32[1,2] | 1 |
+    KeySplit | int64[3]1,0 | 2 | categorical_limit=2
+    DiagonalFill | | 1 | shape=[3,2] value=1.0
+    UniqueUniformFill | float32[3] int32[2]2,9 | 1 | min=0 max=9
+    APMeter | float32[3,2] int32[3,2]1,0,0 | 1 |
+    HuffmanTreeHierarchy | int64[4]1,0,1 | 1 | num_classes=3
+    HSoftmax | float32[2,3] float32[2,3] float32[2] int32[2]0 | 2 | hierarchy=\x12\x04\x12\x02\x10\x02
+    HSoftmaxSearch | float32[2,3] float32[2,3] float32[2] | 2 | tree=
     BBoxTransform | float32[3,5]0,1,2,8,9 float32[3,8]0.1,-0.2 float32[1,3]20,20,1 | 2 |
     BBoxTransform | float32[2,6]0,5,5,4,3,30 float32[2,5]0.1,-0.2 float32[1,3]20,20,1 | 1 | rotated=1
     BoxWithNMSLimit | float32[3,2]0.9,0.5,0.2 float32[3,8]1,2,8,9,3,3,7,9 float32[1]3 | 6 |
@@ -109,6 +161,9 @@ const WRITTEN: &str = "
     Int8Conv | quantized[1,4,5,6] quantized[6,3,3,1] bias[6] | 1 | order=NHWC kernel=3 group=6
     Int8ConvTranspose | quantized[1,4,5,3] quantized[3,2,2,6] bias[6] | 1 | order=NHWC kernel=2 stride=2
     Int8FC | quantized[2,3] quantized[4,3] bias[4] | 1 |
+    Int8FC | quantized[2,3] float32[4,3] float32[4] | 1 | quantize_channelwise=1
+    Int8FCPackWeight | float32[4,3] float32[4] | 2 | in_scale=0.5
+    Int8LSTMUnit | quantized[1,2,3] quantized[1,2,3] quantized[1,2,12] int32[2]1 int32[1]0 | 2 |
     Int8RoIAlign | quantized[1,4,5,3] float32[2,5]0,0,0,2,3 | 1 | order=NHWC pooled_h=2
     Int8ResizeNearest | quantized[1,4,5,3] | 1 | output_size=[2,7]
     Int8GroupNorm | quantized[1,4,5,3] float32[4] float32[4] | 1 | group=2
