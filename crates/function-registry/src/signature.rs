@@ -63,6 +63,8 @@ pub struct Properties {
     pub clamp: Option<[f32; 2]>,
     /// So many leading inputs, and the first output, have their axes as the key `order` says.
     pub images: usize,
+    /// Its first output is a weight, in the form that a kernel reads on every run.
+    pub packs: bool,
     /// The input whose memory the first output may take, where their types and shapes agree.
     pub overwrites: Option<usize>,
 }

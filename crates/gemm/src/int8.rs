@@ -1,4 +1,4 @@
-//! The microkernel for quantised bytes, which it multiplies exactly.
+//! Exact products of quantised bytes, whose sums go to a function of the caller's.
 //!
 //! A byte less its zero point needs nine bits, so both operands hold `i16`. Neighbours along K form a
 //! pair in one `i32`, and one step of the microkernel adds both of their products to a 32-bit sum:
@@ -9,22 +9,16 @@
 
 use std::ops::Range;
 
-use doppio_simd::{InstructionSet, Ints, Isa, MultiplyThenAdd, PairDot, Simd, with_simd};
+use doppio_simd::{Ints, Isa, MultiplyThenAdd, Simd, with_simd};
 
 use crate::driver;
 use crate::matrix::extent;
 use crate::microkernel::{Microkernel, Output, TileShape};
 use crate::operands::Lhs;
+use crate::words::{Pairs, WordKernel, tile_for};
 
 /// So many products of two bytes, less their zero points, always fit an `i32`.
 pub const EXACT_K: usize = 1 << 15;
-
-/// Requantising turns two registers of sums into one of bytes, so two count as one vector here.
-#[inline]
-const fn tile_for(set: InstructionSet) -> TileShape {
-    let lanes = 2 * set.lanes();
-    TileShape::new(6, lanes, lanes)
-}
 
 /// The tile of products of bytes on this processor.
 #[inline]
@@ -110,10 +104,24 @@ impl RhsShape {
             // SAFETY: both operands were just measured, and only `output` refers to `out`.
             unsafe {
                 if let Some(dot) = s.vnni() {
-                    driver::multiply(PairKernel { s, dot }, lhs, panels, 0..m, 0..n, &output);
+                    driver::multiply(
+                        WordKernel { s, dot: Pairs(dot) },
+                        lhs,
+                        panels,
+                        0..m,
+                        0..n,
+                        &output,
+                    );
                 } else {
                     let dot = MultiplyThenAdd(s);
-                    driver::multiply(PairKernel { s, dot }, lhs, panels, 0..m, 0..n, &output);
+                    driver::multiply(
+                        WordKernel { s, dot: Pairs(dot) },
+                        lhs,
+                        panels,
+                        0..m,
+                        0..n,
+                        &output,
+                    );
                 }
             }
         }
@@ -163,43 +171,6 @@ impl RhsShape {
                 }
             },
         );
-    }
-}
-
-#[derive(Clone, Copy)]
-struct PairKernel<S, D> {
-    s: S,
-    dot: D,
-}
-
-impl<S: Simd, D: PairDot<S>> Microkernel for PairKernel<S, D> {
-    type Lhs = i32;
-    type Rhs = i32;
-    type Sums = [S::I32; 2];
-
-    const TILE: TileShape = tile_for(S::SET);
-
-    #[inline(always)]
-    fn vectorize<R>(self, work: impl FnOnce() -> R) -> R {
-        self.dot.vectorize(work)
-    }
-
-    #[inline(always)]
-    fn zero(self) -> Self::Sums {
-        [self.s.splat_i32(0); 2]
-    }
-
-    #[inline(always)]
-    unsafe fn multiply_add(self, a: *const i32, b: *const i32, sums: Self::Sums) -> Self::Sums {
-        let Self { s, dot } = self;
-        // SAFETY: the caller vouches for one pair of `A`.
-        let a = s.splat_i32(unsafe { *a });
-        // SAFETY: and for two registers of `B`.
-        let b = unsafe { std::slice::from_raw_parts(b, 2 * S::LANES) };
-        [
-            dot.add_dot_pairs(sums[0], a, s.load_i32(b)),
-            dot.add_dot_pairs(sums[1], a, s.load_i32(&b[S::LANES..])),
-        ]
     }
 }
 

@@ -12,7 +12,8 @@
 //! | driver | the loops that cut a product into blocks | `driver` |
 //! | epilogue | what happens to a tile on its way to memory | `epilogue` |
 //!
-//! The driver is generic over the microkernel, of which there is one for `f32` and one for [`int8`].
+//! The driver is generic over the microkernel, of which there is one for `f32` and one for the
+//! integers of [`int8`] and [`rescaled`].
 //! Every safe function panics if shapes and slices disagree.
 
 mod block;
@@ -28,6 +29,7 @@ pub mod narrow;
 mod operands;
 mod pack;
 mod product;
+pub mod rescaled;
 mod schedule;
 pub mod skipping;
 #[cfg(any(test, feature = "testing"))]
@@ -36,6 +38,7 @@ pub mod testing;
 mod tests;
 pub mod transpose;
 mod unpacked;
+mod words;
 
 pub use epilogue::{Bias, Epilogue, Steps, Target};
 pub use finiteness::Finiteness;

@@ -37,6 +37,7 @@
 #![forbid(unsafe_code)]
 #![warn(missing_debug_implementations)]
 
+mod cache;
 mod check;
 mod contents;
 mod edit;
@@ -50,6 +51,7 @@ mod port;
 mod rewrite;
 mod routine;
 
+pub use cache::{KvCache, shape_of};
 pub use contents::{Map, copy_contents};
 pub use edit::NewNode;
 pub use graph::{Graph, Node, Source, Use, Value};

@@ -7,7 +7,7 @@ use doppio_blob::Blob;
 use doppio_symbolic::{Dim, Fact};
 use doppio_tensor::{DType, Tensor};
 
-use crate::Map;
+use crate::{Map, shape_of};
 
 /// One input or output.
 #[derive(Clone, Debug, PartialEq)]
@@ -91,13 +91,13 @@ impl ValueType {
     fn admits(&self, value: &Blob) -> bool {
         match self {
             Self::Unknown => !value.is_empty(),
-            Self::Tensor(dtype, sizes) => value.downcast_ref().is_some_and(|tensor: &Tensor| {
-                let shape = tensor.shape();
+            Self::Tensor(dtype, sizes) => shape_of(value).is_ok_and(|shape| {
                 let fits = |(size, &found): (&Size, _)| size.fixed().is_none_or(|n| n == found);
                 let has_shape = |sizes: &Vec<Size>| {
                     sizes.len() == shape.len() && sizes.iter().zip(shape).all(fits)
                 };
-                tensor.dtype() == *dtype && sizes.as_ref().is_none_or(has_shape)
+                value.tensor().map_or(DType::F32, Tensor::dtype) == *dtype
+                    && sizes.as_ref().is_none_or(has_shape)
             }),
             Self::Sequence(inner) if matches!(**inner, Self::Map(..)) => value
                 .downcast_ref::<Vec<Map>>()

@@ -37,6 +37,11 @@ pub trait Routine: Any + fmt::Debug + Send + Sync {
         Properties::default()
     }
 
+    /// The input that may be a [`KvCache`](crate::KvCache), which its one output then continues.
+    fn appends_to(&self) -> Option<usize> {
+        None
+    }
+
     /// Whether it gives the same outputs for the same inputs each time.
     fn is_pure(&self) -> bool {
         true

@@ -1,21 +1,32 @@
 //! Products with a right operand of 2, 4 or 8 bits, which has a scale for each block along K.
 //!
-//! The weights stay as they are stored. A product of a few rows is bound by reading them, so it
-//! widens 4-bit codes in registers. Any other decodes a panel of columns at a time, for `gemm`.
+//! A packed panel is a few vectors of columns. For each block it has their scales, their zero points
+//! if there are any, and then rows of 32-bit words, each of which holds several codes of one column.
+//! So each lane sums its own column, and the memory is read in order.
+//!
+//! A product of a few rows is bound by that reading. It never shifts a code into place: it masks the
+//! word, and multiplies by an element of the left operand that was scaled down to match. The zero point
+//! is taken off once a block, times the sum of those elements. A taller product decodes a panel at a
+//! time, for `gemm`. The arithmetic is that of `f32` either way.
 
 use doppio_gemm::{Epilogue, Matrix, gemm};
-use doppio_simd::{Floats, Ints, MAX_LANES, Simd, dispatch};
-use doppio_threads::{min_task_rows, parallel_chunks, with_scratch};
+use doppio_simd::{Floats, Ints, Isa, Simd, dispatch, prefetch};
+use doppio_threads::{SharedMut, min_task_rows, parallel_chunks, parallel_ranges, with_scratch};
 
-/// From so many rows on, decoding a panel once is cheaper than widening it for each.
-const MIN_PANEL_ROWS: usize = 6;
+/// From so many rows on, decoding a panel once is cheaper than masking it for each.
+const MIN_DECODED_ROWS: usize = 6;
 
-/// The columns that are decoded together.
-const PANEL_COLUMNS: usize = 192;
+/// The vectors across a panel.
+const VECTORS: usize = 4;
 
-/// A matrix of K by N, stored column after column. Code `q` stands for `scale * (q - zero_point)`.
+/// How many words ahead the weights are asked for.
+const PREFETCH_WORDS: usize = 512;
+
+const WORD_BITS: usize = u32::BITS as usize;
+
+/// The form of a matrix of K by N, in which code `q` stands for `scale * (q - zero_point)`.
 #[derive(Clone, Copy, Debug)]
-pub struct BlockMatrix<'a> {
+pub struct BlockMatrix {
     /// The rows. The last block of a column is stored whole, even if it has fewer.
     pub k: usize,
     /// The columns.
@@ -24,117 +35,251 @@ pub struct BlockMatrix<'a> {
     pub bits: usize,
     /// The codes in a block: a power of two from 16.
     pub block_len: usize,
-    /// Each byte has its first code in its low bits.
-    pub codes: &'a [u8],
-    /// One for each block.
-    pub scales: &'a [f32],
-    /// One for each block, or else the middle code for all.
-    pub zero_points: Option<&'a [f32]>,
+    /// Whether each block has a zero point. Otherwise that is the middle code.
+    pub has_zero_points: bool,
 }
 
-impl<'a> BlockMatrix<'a> {
-    /// Stores the product of the rows of `a` and this matrix in `c`. Panics if lengths disagree.
-    pub fn multiply(&self, a: &[f32], c: &mut [f32]) {
+/// Calls a method with the width of a code as its constant.
+macro_rules! with_bits {
+    ($matrix:ident.$method:ident($($argument:expr),*)) => {
+        match $matrix.bits {
+            2 => dispatch!(|s| $matrix.$method::<_, 2>(s, $($argument),*)),
+            4 => dispatch!(|s| $matrix.$method::<_, 4>(s, $($argument),*)),
+            _ => dispatch!(|s| $matrix.$method::<_, 8>(s, $($argument),*)),
+        }
+    };
+}
+
+fn panel_width() -> usize {
+    VECTORS * Isa::current().set().lanes()
+}
+
+/// How many bits above their value the codes at one place of a word are, once they are masked.
+/// The last is moved down one place, away from the sign.
+#[inline(always)]
+const fn masked_shift(bits: usize, place: usize) -> usize {
+    if (place + 1) * bits == WORD_BITS { (place - 1) * bits } else { place * bits }
+}
+
+#[inline(always)]
+fn masked<S: Simd, const BITS: usize>(s: S, words: S::I32, place: usize) -> S::F32 {
+    let shift = masked_shift(BITS, place);
+    let words = if shift == place * BITS { words } else { words.shift_right(BITS as i32) };
+    (words & s.splat_i32(((1 << BITS) - 1) << shift)).to_f32()
+}
+
+/// What brings a masked code down to its value.
+#[inline(always)]
+fn place_factor(bits: usize, place: usize) -> f32 {
+    1.0 / (1u32 << masked_shift(bits, place)) as f32
+}
+
+impl BlockMatrix {
+    /// The blocks in a column.
+    pub fn blocks(&self) -> usize {
+        self.k.div_ceil(self.block_len)
+    }
+
+    /// The elements that [`Self::pack`] fills.
+    pub fn packed_len(&self) -> usize {
+        self.n.div_ceil(panel_width()).saturating_mul(self.panel_len())
+    }
+
+    /// The rows of a packed block that come before its codes.
+    #[inline(always)]
+    fn header_rows(&self) -> usize {
+        1 + usize::from(self.has_zero_points)
+    }
+
+    #[inline(always)]
+    fn block_rows(&self) -> usize {
+        self.header_rows() + self.block_len * self.bits / WORD_BITS
+    }
+
+    fn panel_len(&self) -> usize {
+        self.blocks().saturating_mul(self.block_rows() * panel_width())
+    }
+
+    /// Packs a matrix that is stored column after column. Each byte has its first code in its low bits.
+    pub fn pack(&self, codes: &[u8], scales: &[f32], zero_points: &[f32], packed: &mut [i32]) {
+        assert_eq!(packed.len(), self.packed_len(), "wrong length for a packed matrix");
+        let width = panel_width();
+        let panel_len = self.panel_len();
+        let block_bytes = self.block_len * self.bits / 8;
+        parallel_chunks(packed, panel_len, min_task_rows(panel_len), |first, panels| {
+            panels.fill(0);
+            let blocks = panels.chunks_exact_mut(self.block_rows() * width);
+            for (index, rows) in (first * self.blocks()..).zip(blocks) {
+                for (lane, column) in
+                    (index / self.blocks() * width..self.n).take(width).enumerate()
+                {
+                    let block = column * self.blocks() + index % self.blocks();
+                    rows[lane] = scales[block].to_bits().cast_signed();
+                    if self.has_zero_points {
+                        rows[width + lane] = zero_points[block].to_bits().cast_signed();
+                    }
+                    let words = codes[block * block_bytes..][..block_bytes].as_chunks().0;
+                    for (row, &word) in (self.header_rows()..).zip(words) {
+                        rows[row * width + lane] = i32::from_le_bytes(word);
+                    }
+                }
+            }
+        });
+    }
+
+    /// Stores the product of the rows of `a` and a packed matrix in `c`. Panics if lengths disagree.
+    pub fn multiply(&self, a: &[f32], packed: &[i32], c: &mut [f32]) {
+        assert_eq!(packed.len(), self.packed_len(), "wrong length for a packed matrix");
         if c.is_empty() || self.k == 0 {
             return c.fill(0.0);
         }
         let m = c.len() / self.n;
-        if self.bits == 4 && self.block_len >= 2 * MAX_LANES && m < MIN_PANEL_ROWS {
-            let rows = a.chunks_exact(self.k).zip(c.chunks_exact_mut(self.n));
-            return rows.for_each(|(a, c)| self.multiply_row(a, c));
-        }
-        let stride = self.padded_k();
-        for first in (0..self.n).step_by(PANEL_COLUMNS) {
-            let columns = PANEL_COLUMNS.min(self.n - first);
-            with_scratch(columns * stride, |panel: &mut [f32]| {
-                parallel_chunks(panel, stride, min_task_rows(stride), |start, part| {
-                    dispatch!(|_s| self.decode(first + start, part));
+        let padded_k = self.blocks() * self.block_len;
+        if m >= MIN_DECODED_ROWS {
+            return self.for_panels(packed, c, &|panel, columns, c| {
+                with_scratch(padded_k * panel_width(), |decoded| {
+                    with_bits!(self.decode(panel, decoded));
+                    let b = Matrix::strided(decoded, self.k, columns, panel_width(), 1);
+                    gemm(Matrix::new(a, m, self.k), b, c, panel_width(), &Epilogue::ASSIGN);
                 });
-                let b = Matrix::strided(panel, columns, self.k, stride, 1).t();
-                gemm(Matrix::new(a, m, self.k), b, &mut c[first..], self.n, &Epilogue::ASSIGN);
             });
         }
-    }
-
-    #[inline(always)]
-    fn padded_k(&self) -> usize {
-        self.k.next_multiple_of(self.block_len)
-    }
-
-    /// The codes, scale and zero point of a block, counted from the first column's first.
-    #[inline(always)]
-    fn block(&self, index: usize) -> (&'a [u8], f32, f32) {
-        let len = self.block_len * self.bits / 8;
-        let middle = f32::from(1u8 << (self.bits - 1));
-        let zero_point = self.zero_points.map_or(middle, |all| all[index]);
-        (&self.codes[index * len..][..len], self.scales[index], zero_point)
-    }
-
-    /// Fills `to` with whole columns, from `column` on.
-    #[inline(always)]
-    fn decode(&self, column: usize, to: &mut [f32]) {
-        let first = column * self.k.div_ceil(self.block_len);
-        for (index, to) in (first..).zip(to.chunks_exact_mut(self.block_len)) {
-            match self.bits {
-                2 => decode_block::<4>(self.block(index), to),
-                4 => decode_block::<2>(self.block(index), to),
-                _ => decode_block::<1>(self.block(index), to),
+        let row_len = padded_k + self.blocks();
+        with_scratch(m * row_len, |rows: &mut [f32]| {
+            for (a, row) in a[..m * self.k].chunks_exact(self.k).zip(rows.chunks_exact_mut(row_len))
+            {
+                with_bits!(self.prepare_row(a, row));
             }
-        }
-    }
-
-    /// A vector of bytes holds the even codes in its low halves and the odd ones in its high halves, so
-    /// the row is first split likewise.
-    fn multiply_row(&self, a: &[f32], c: &mut [f32]) {
-        let pairs = self.padded_k() / 2;
-        with_scratch(2 * pairs, |split: &mut [f32]| {
-            split.fill(0.0);
-            for (index, &value) in a.iter().enumerate() {
-                split[index % 2 * pairs + index / 2] = value;
-            }
-            let (even, odd) = split.split_at(pairs);
-            parallel_chunks(c, 1, min_task_rows(pairs), |first, c| {
-                dispatch!(|s| self.dot_columns(s, [even, odd], first, c));
+            self.for_panels(packed, c, &|panel, _, c| {
+                for (row, c) in rows.chunks_exact(row_len).zip(c.chunks_exact_mut(panel_width())) {
+                    with_bits!(self.multiply_row(row, panel, c));
+                }
             });
         });
     }
 
-    #[inline(always)]
-    fn dot_columns<S: Simd>(&self, s: S, [even, odd]: [&[f32]; 2], first: usize, c: &mut [f32]) {
-        let pairs = self.block_len / 2;
-        let blocks = even.len() / pairs;
-        let low_half = s.splat_i32(0xF);
-        for (column, c) in (first..).zip(c) {
-            let mut total = s.zero();
-            for block in 0..blocks {
-                let (codes, scale, zero_point) = self.block(column * blocks + block);
-                let zero_point = s.splat(zero_point);
-                let even = even[block * pairs..][..pairs].chunks_exact(S::LANES);
-                let odd = odd[block * pairs..][..pairs].chunks_exact(S::LANES);
-                let mut sum = s.zero();
-                for (codes, (even, odd)) in codes.chunks_exact(S::LANES).zip(even.zip(odd)) {
-                    let codes = s.load_u8(codes);
-                    sum = ((codes & low_half).to_f32() - zero_point).mul_add(s.load(even), sum);
-                    sum = (codes.shift_right(4).to_f32() - zero_point).mul_add(s.load(odd), sum);
+    /// Has `compute` fill rows as wide as a panel, of which so many columns count, and stores those.
+    fn for_panels(&self, packed: &[i32], c: &mut [f32], compute: &PanelTask) {
+        let width = panel_width();
+        let panel_len = self.panel_len();
+        let m = c.len() / self.n;
+        let c = SharedMut(c.as_mut_ptr());
+        parallel_ranges(self.n.div_ceil(width), min_task_rows(4 * m * panel_len), |panels| {
+            with_scratch(m * width, |part: &mut [f32]| {
+                for panel in panels {
+                    let columns = width.min(self.n - panel * width);
+                    compute(&packed[panel * panel_len..][..panel_len], columns, part);
+                    for (row, part) in part.chunks_exact(width).enumerate() {
+                        // SAFETY: the elements lie in `c`, and each task has its own columns.
+                        unsafe {
+                            let to = c.get().add(row * self.n + panel * width);
+                            to.copy_from_nonoverlapping(part.as_ptr(), columns);
+                        }
+                    }
                 }
-                total = sum.mul_add(s.splat(scale), total);
+            });
+        });
+    }
+
+    /// Writes the elements scaled for their places in a word, and then the sum of each block.
+    #[inline(always)]
+    fn prepare_row<S: Simd, const BITS: usize>(&self, s: S, a: &[f32], row: &mut [f32]) {
+        /// The shortest block, which is whole vectors and whole words.
+        const RUN: usize = 16;
+        let factors: [f32; RUN] =
+            std::array::from_fn(|at| place_factor(BITS, at % (WORD_BITS / BITS)));
+        let (scaled, sums) = row.split_at_mut(self.blocks() * self.block_len);
+        scaled[..a.len()].copy_from_slice(a);
+        scaled[a.len()..].fill(0.0);
+        for (block, sum) in scaled.chunks_exact_mut(self.block_len).zip(sums) {
+            let mut total = s.zero();
+            for (index, elements) in block.chunks_exact_mut(S::LANES).enumerate() {
+                let vector = s.load(elements);
+                total = total + vector;
+                (vector * s.load(&factors[index * S::LANES % RUN..])).store(elements);
             }
-            *c = total.sum();
+            *sum = total.sum();
+        }
+    }
+
+    /// The scales and the zero points of one vector of a block's columns.
+    #[inline(always)]
+    fn header<S: Simd, const BITS: usize>(
+        &self,
+        s: S,
+        block: &[i32],
+        vector: usize,
+    ) -> [S::F32; 2] {
+        let floats: &[f32] = bytemuck::cast_slice(&block[vector * S::LANES..]);
+        let zero_points = match self.has_zero_points {
+            true => s.load(&floats[VECTORS * S::LANES..]),
+            false => s.splat((1 << (BITS - 1)) as f32),
+        };
+        [s.load(floats), zero_points]
+    }
+
+    #[inline(always)]
+    fn multiply_row<S: Simd, const BITS: usize>(
+        &self,
+        s: S,
+        row: &[f32],
+        panel: &[i32],
+        c: &mut [f32],
+    ) {
+        let width = VECTORS * S::LANES;
+        let (scaled, block_sums) = row.split_at(self.blocks() * self.block_len);
+        let lhs = scaled.chunks_exact(self.block_len).zip(block_sums);
+        let mut totals = [s.zero(); VECTORS];
+        for (block, (scaled, &block_sum)) in panel.chunks_exact(self.block_rows() * width).zip(lhs)
+        {
+            let mut sums = [s.zero(); VECTORS];
+            let rows = block[self.header_rows() * width..].chunks_exact(width);
+            for (words, scaled) in rows.zip(scaled.chunks_exact(WORD_BITS / BITS)) {
+                for vector in 0..VECTORS {
+                    let words = &words[vector * S::LANES..];
+                    prefetch(words.as_ptr().wrapping_add(PREFETCH_WORDS));
+                    let words = s.load_i32(words);
+                    for (place, &element) in scaled.iter().enumerate() {
+                        let codes = masked::<S, BITS>(s, words, place);
+                        sums[vector] = codes.mul_add(s.splat(element), sums[vector]);
+                    }
+                }
+            }
+            for vector in 0..VECTORS {
+                let [scales, zero_points] = self.header::<S, BITS>(s, block, vector);
+                let centred = zero_points.mul_add(s.splat(-block_sum), sums[vector]);
+                totals[vector] = centred.mul_add(scales, totals[vector]);
+            }
+        }
+        for (vector, total) in totals.into_iter().enumerate() {
+            total.store(&mut c[vector * S::LANES..]);
+        }
+    }
+
+    /// Writes the weights of a panel, row after row.
+    #[inline(always)]
+    fn decode<S: Simd, const BITS: usize>(&self, s: S, panel: &[i32], to: &mut [f32]) {
+        let width = VECTORS * S::LANES;
+        let blocks = panel.chunks_exact(self.block_rows() * width);
+        for (block, to) in blocks.zip(to.chunks_exact_mut(self.block_len * width)) {
+            let rows = block[self.header_rows() * width..].chunks_exact(width);
+            for (words, to) in rows.zip(to.chunks_exact_mut(WORD_BITS / BITS * width)) {
+                for vector in 0..VECTORS {
+                    let [scales, zero_points] = self.header::<S, BITS>(s, block, vector);
+                    let words = s.load_i32(&words[vector * S::LANES..]);
+                    for place in 0..WORD_BITS / BITS {
+                        let factor = s.splat(place_factor(BITS, place));
+                        let steps =
+                            masked::<S, BITS>(s, words, place).mul_add(factor, -zero_points);
+                        (steps * scales).store(&mut to[place * width + vector * S::LANES..]);
+                    }
+                }
+            }
         }
     }
 }
 
-#[inline(always)]
-fn decode_block<const PER_BYTE: usize>(block: (&[u8], f32, f32), to: &mut [f32]) {
-    let (codes, scale, zero_point) = block;
-    let bits = 8 / PER_BYTE;
-    for (&byte, to) in codes.iter().zip(to.as_chunks_mut::<PER_BYTE>().0) {
-        for (place, to) in to.iter_mut().enumerate() {
-            let code = (byte >> (place * bits)) & (u8::MAX >> (8 - bits));
-            *to = (f32::from(code) - zero_point) * scale;
-        }
-    }
-}
+type PanelTask<'a> = dyn Fn(&[i32], usize, &mut [f32]) + Sync + 'a;
 
 #[cfg(test)]
 mod tests {
@@ -158,21 +303,21 @@ mod tests {
                 |len| Vec::from_iter((0..len).map(|_| cases.size(0..=6) as f32 / 2.0 - 1.0));
             let [a, scales, zero_points] =
                 [m * k, n * padded_k / block_len, n * padded_k / block_len].map(&mut halves);
-            let zero_points = has_zero_points.then_some(&zero_points[..]);
             let weight = |at: usize| {
                 let code = (usize::from(codes[at * bits / 8]) >> (at * bits % 8)) % (1 << bits);
-                let zero_point =
-                    zero_points.map_or((1 << (bits - 1)) as f32, |all| all[at / block_len]);
+                let middle = (1 << (bits - 1)) as f32;
+                let zero_point = if has_zero_points { zero_points[at / block_len] } else { middle };
                 (code as f32 - zero_point) * scales[at / block_len]
             };
             let dot =
                 |at: usize| (0..k).map(|i| a[at / n * k + i] * weight(at % n * padded_k + i)).sum();
             let expected: Vec<f32> = (0..m * n).map(dot).collect();
-            let matrix =
-                BlockMatrix { k, n, bits, block_len, codes: &codes, scales: &scales, zero_points };
+            let matrix = BlockMatrix { k, n, bits, block_len, has_zero_points };
             for_each_isa(|| {
                 let mut c = vec![f32::NAN; m * n];
-                matrix.multiply(&a, &mut c);
+                let mut packed = vec![-1; matrix.packed_len()];
+                matrix.pack(&codes, &scales, &zero_points, &mut packed);
+                matrix.multiply(&a, &packed, &mut c);
                 assert!(c == expected, "{m} {k} {n}, {bits} bits in blocks of {block_len}");
             });
         }

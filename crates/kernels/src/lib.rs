@@ -2,6 +2,7 @@
 //!
 //! The kernels build on three crates, which are re-exported so that a back end needs only this one.
 
+pub mod attention;
 pub mod block_quantized;
 mod channels;
 pub mod conv;
@@ -10,6 +11,7 @@ pub mod conv_planar;
 pub mod distance;
 pub mod elementwise;
 pub mod embedding;
+pub mod integer;
 pub mod normalization;
 pub mod optimizer;
 pub mod pool;

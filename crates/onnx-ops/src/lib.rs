@@ -46,6 +46,7 @@ mod text;
 mod unary;
 mod view;
 
+pub use quantized::fuse_quantized;
 pub use random::set_seed;
 
 /// What nearly every family needs.

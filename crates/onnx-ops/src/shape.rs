@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use doppio_graph::shape_of;
+
 use crate::prelude::*;
 
 register_operator! {
@@ -37,8 +39,8 @@ impl Routine for ShapeOf {
     }
 
     fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {
-        let x = inputs.tensor(0)?;
-        let sizes = &x.shape()[self.axes(x.rank())];
+        let shape = shape_of(inputs.0[0])?;
+        let sizes = &shape[self.axes(shape.len())];
         let y = outputs[0].tensor_mut().resized(&[sizes.len()])?;
         y.iter_mut().zip(sizes).for_each(|(y, &size)| *y = size as i64);
         Ok(())

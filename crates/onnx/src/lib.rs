@@ -24,7 +24,7 @@ mod outline;
 
 use doppio_cpu_backend as _;
 #[doc(inline)]
-pub use doppio_graph::{Map, Port, Size, ValueType};
+pub use doppio_graph::{KvCache, Map, Port, Size, ValueType};
 #[doc(inline)]
 pub use doppio_onnx_import::{
     Attribute, FromAttribute, Metadata, Node, OperatorOptions, Value, Values, operators,

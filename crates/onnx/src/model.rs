@@ -7,6 +7,7 @@ use anyhow::Result;
 use doppio_graph::Port;
 use doppio_net::__private::catching_panics;
 use doppio_onnx_import::{Initializers, Metadata, ModelDef};
+use doppio_onnx_ops::fuse_quantized;
 use doppio_predictor::__private::{GraphModel, Overrides, load_graph};
 use doppio_predictor::{Predictor, PredictorOptions};
 use doppio_proto::NetDef;
@@ -106,7 +107,9 @@ impl Model {
         let graph = self.0.import(Initializers::Fixed)?;
         let inputs = self.inputs().to_vec();
         let outputs = self.outputs().to_vec();
-        load_graph(GraphModel { graph, inputs, outputs, overrides: self.into_overrides() }, options)
+        let overrides = self.into_overrides();
+        let passes = fuse_quantized;
+        load_graph(GraphModel { graph, inputs, outputs, overrides, passes }, options)
     }
 
     fn into_overrides(self) -> Option<Overrides> {

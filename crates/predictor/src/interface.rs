@@ -15,6 +15,8 @@ pub(crate) struct Interface {
     pub(crate) weights: Vec<String>,
     /// Declared inputs whose values are never read.
     pub(crate) ignored: Vec<String>,
+    /// The inputs that may be key-value caches.
+    pub(crate) caches: Vec<String>,
     pub(crate) outputs: Vec<String>,
     /// What is known about each of `inputs`, and then of `optional`.
     pub(crate) input_ports: Vec<Port>,

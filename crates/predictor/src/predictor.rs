@@ -58,6 +58,12 @@ impl Predictor {
         &self.interface.optional
     }
 
+    /// The inputs of an ONNX decoder that take a `KvCache` in place of a tensor, through
+    /// [`Session::input_blob`]. The output that continues such an input is then a cache too.
+    pub fn cache_inputs(&self) -> &[String] {
+        &self.interface.caches
+    }
+
     /// The outputs, in order.
     pub fn outputs(&self) -> &[String] {
         &self.interface.outputs

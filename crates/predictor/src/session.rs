@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use doppio_blob::BlobHandle;
+use doppio_graph::KvCache;
 use doppio_net::{RunContext, Wait};
 use doppio_tensor::__private::allocated_bytes;
 use doppio_tensor::{Device, Tensor};
@@ -117,10 +118,12 @@ impl<'a> Session<'a> {
     /// Copies of the outputs, on the CPU.
     pub fn outputs(&self) -> Result<Vec<Tensor>> {
         let copy = |(blob, name): (&BlobHandle, _)| {
-            blob.read()
-                .tensor()
-                .and_then(|tensor| tensor.to_device(Device::Cpu))
-                .with_context(|| format!("output `{name}`"))
+            let blob = blob.read();
+            let copy = match blob.downcast_ref::<KvCache>() {
+                Some(cache) => cache.to_tensor(),
+                None => blob.tensor().and_then(|tensor| tensor.to_device(Device::Cpu)),
+            };
+            copy.with_context(|| format!("output `{name}`"))
         };
         self.output_blobs().iter().zip(self.predictor.outputs()).map(copy).collect()
     }

@@ -25,6 +25,7 @@
 
 pub mod cache;
 mod dispatch;
+mod dot;
 mod features;
 mod peak;
 mod sets;
@@ -35,7 +36,8 @@ mod vector;
 
 pub use cache::prefetch;
 pub use dispatch::{Isa, instruction_set};
+pub use dot::{MultiplyThenAdd, PairDot, QuadDot};
 pub use features::{Features, check_environment};
 pub use peak::peak_loop;
 pub use span::Span;
-pub use vector::{Floats, InstructionSet, Ints, MAX_LANES, MultiplyThenAdd, PairDot, Simd};
+pub use vector::{Floats, InstructionSet, Ints, MAX_LANES, Simd};

@@ -1,6 +1,6 @@
 use half::f16;
 
-use crate::{Floats, Ints, Isa, MultiplyThenAdd, PairDot, Simd, outlined, with_simd};
+use crate::{Floats, Ints, Isa, MultiplyThenAdd, PairDot, QuadDot, Simd, outlined, with_simd};
 
 type Lane<'a> = &'a dyn Fn(usize) -> f32;
 
@@ -30,6 +30,7 @@ fn check_operations<S: Simd>(s: S) {
         ("i8", s.load_i8(bytemuck::cast_slice(&bytes)).to_f32(), &|i| (bytes[i] as i8).into()),
         ("f16", s.load_f16(&x.map(f16::from_f32)), &|i| x[i]),
         ("pairs", (int.shift_left(16) | int).dot_pairs(pairs).to_f32(), &|i| bytes[i].into()),
+        ("fours", a.splat_in_fours(2), &|i| x[i / 4 * 4 + 2]),
         ("load_or", s.load_or(&x[..3], 7.0), &|i| if i < 3 { x[i] } else { 7.0 }),
     ];
     for (name, found, expected) in cases {
@@ -38,6 +39,10 @@ fn check_operations<S: Simd>(s: S) {
     }
     assert_eq!(a.sum(), x[..S::LANES].iter().sum::<f32>());
     assert!(s.all(a.eq(a)) && !s.all(a.lt(s.splat(x[S::LANES - 1]))));
+    assert_eq!(
+        s.sum_each([a, b, a * a, a * b]).to_array()[..4],
+        [a, b, a * a, a * b].map(Floats::sum)
+    );
     assert_eq!(a.max_lane(), x[S::LANES - 1]);
     for count in 0..=S::LANES {
         let mut stored = [-9.0; 16];
@@ -68,6 +73,20 @@ fn every_pair_dot_adds_two_signed_products() {
                 check_pair_dot(s, vnni);
             }
         });
+    }
+}
+
+fn check_quad_dot<S: Simd, D: QuadDot<S>>(s: S, dot: D) {
+    let unsigned = s.splat_i32(bytemuck::cast([255u8, 255, 0, 3]));
+    let signed = s.splat_i32(bytemuck::cast([-128i8, -128, 127, 5]));
+    let sum = dot.add_dot_quads(s.splat_i32(7), unsigned, signed);
+    assert_eq!(sum.to_f32().sum(), (-65_258 + 124 * D::ORIGIN) as f32 * S::LANES as f32);
+}
+
+#[test]
+fn no_quad_dot_saturates() {
+    for isa in Isa::available() {
+        with_simd!(isa, |s| s.quad_dot().into_iter().for_each(|dot| check_quad_dot(s, dot)));
     }
 }
 

@@ -7,6 +7,8 @@ use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Sub};
 
 use half::f16;
 
+use crate::dot::{PairDot, QuadDot};
+
 /// Keeps other crates from implementing the traits, whose constants unsafe code relies on.
 pub(crate) mod sealed {
     pub trait Sealed {}
@@ -57,12 +59,17 @@ pub trait Simd: sealed::Sealed + Copy + Send + Sync + 'static {
     type Mask: Copy;
     /// The extension that does a [`PairDot`] in one instruction, if this instruction set has one.
     type Vnni: PairDot<Self>;
+    /// The extension that multiplies bytes.
+    type QuadDot: QuadDot<Self>;
 
     /// That extension, if it is among the current [`Features`](crate::Features).
     #[inline(always)]
     fn vnni(self) -> Option<Self::Vnni> {
         None
     }
+
+    /// The extension that multiplies bytes, if it is among the current [`Features`](crate::Features).
+    fn quad_dot(self) -> Option<Self::QuadDot>;
 
     /// Calls `kernel` in a function of its own that may use this instruction set.
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R;
@@ -257,6 +264,8 @@ pub trait Floats<S: Simd<F32 = Self>>:
     fn sum(self) -> f32;
     /// The nearest integer, ties to even; unspecified for NaN and outside the range of `i32`.
     fn to_i32(self) -> S::I32;
+    /// Repeats lane `index` of each four neighbours in all four. `index` should be a constant.
+    fn splat_in_fours(self, index: usize) -> Self;
     /// The same bits as integers.
     fn to_bits(self) -> S::I32;
 
@@ -383,32 +392,5 @@ pub trait Ints<S: Simd<I32 = Self>>:
     #[inline(always)]
     fn store(self, to: &mut [i32]) {
         self.as_f32_bits().store(bytemuck::cast_slice_mut(to));
-    }
-}
-
-/// A way to add [`Ints::dot_pairs`] to a sum, and a proof that the processor has it.
-pub trait PairDot<S: Simd>: sealed::Sealed + Copy {
-    /// Calls `kernel` in a function of its own that may use these instructions and those of `S`.
-    fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R;
-
-    /// `sum + a.dot_pairs(b)`.
-    fn add_dot_pairs(self, sum: S::I32, a: S::I32, b: S::I32) -> S::I32;
-}
-
-/// The [`PairDot`] that needs no extension.
-#[derive(Clone, Copy, Debug)]
-pub struct MultiplyThenAdd<S>(pub S);
-
-impl<S: Simd> sealed::Sealed for MultiplyThenAdd<S> {}
-
-impl<S: Simd> PairDot<S> for MultiplyThenAdd<S> {
-    #[inline(always)]
-    fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
-        self.0.vectorize(kernel)
-    }
-
-    #[inline(always)]
-    fn add_dot_pairs(self, sum: S::I32, a: S::I32, b: S::I32) -> S::I32 {
-        sum + a.dot_pairs(b)
     }
 }

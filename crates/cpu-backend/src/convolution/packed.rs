@@ -39,14 +39,14 @@ impl Function<PackedConv> for Folded {
         if y.is_empty() {
             return Ok(());
         }
-        let conv = flat(&geometry);
+        let conv = flat(&geometry).as_line();
         let channels = keys.channel_offset..keys.channel_offset + conv.out_channels;
         let bias = Bias::Columns(inputs[2].data()?);
         let mut epilogue = Epilogue { bias, min: keys.min, max: keys.max, ..Epilogue::ASSIGN };
         match inputs.get(3) {
             None => {}
             Some(residual) if residual.held_by().is_some() => epilogue.accumulate = true,
-            Some(residual) if residual.shape()[3] == channels.len() => {
+            Some(residual) if residual.shape().last() == Some(&channels.len()) => {
                 epilogue.residual = Some(residual.data()?);
             }
             Some(wider) => {

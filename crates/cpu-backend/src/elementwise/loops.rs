@@ -8,12 +8,12 @@ use doppio_signatures::elementwise::{Broadcast, Layout};
 use doppio_tensor::Scalar;
 
 /// The fewest elements that are worth a thread, where a kernel is bound by memory.
-pub(super) const LIGHT: usize = 1 << 15;
+pub(crate) const LIGHT: usize = 1 << 15;
 /// Likewise, where it computes something like an exponential.
 pub(super) const HEAVY: usize = 1 << 12;
 
 /// A loop over two operands.
-pub(super) type Kernel<T, U = T> = fn(&[Operand<T>; 2], &mut [U]);
+pub(crate) type Kernel<T, U = T> = fn(&[Operand<T>; 2], &mut [U]);
 
 #[inline(always)]
 pub(super) fn operand<'a, T: Scalar>(input: &BufferArg<'a>) -> Result<Operand<'a, T>> {
@@ -76,7 +76,7 @@ pub(super) fn map_inputs<T: Scalar, U: Send>(
 }
 
 /// Runs `kernel` on operands that pair up as `layout` says.
-pub(super) fn map_broadcast<T: Scalar, U: Send>(
+pub(crate) fn map_broadcast<T: Scalar, U: Send>(
     layout: &Layout,
     operands: [Operand<T>; 2],
     output: &mut [U],

@@ -2,11 +2,15 @@
 
 use anyhow::Result;
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_kernels::elementwise::{self, Operand};
 use doppio_kernels::gemm::{
     Bias, Epilogue, Finiteness, Matrix, gemm_packed, narrow, pack, packed_len,
 };
+use doppio_kernels::with_scratch;
 use doppio_signatures::linear::{PackMatrix, PackedMatMul};
 use doppio_tensor::{DType, bf16};
+
+use crate::elementwise::loops::{LIGHT, map_broadcast};
 
 register_function!(PackMatrix, Cpu, pack_matrix);
 register_function!(PackedMatMul, Cpu, packed_mat_mul);
@@ -39,26 +43,48 @@ fn packed_mat_mul(
     inputs: &[BufferArg],
     outputs: &mut [BufferMut],
 ) -> Result<()> {
-    let [rows, depth, columns] = keys.sizes(inputs)?;
+    let sizes @ [rows, _, columns] = keys.sizes(inputs)?;
     let y = outputs[0].data_mut()?;
     if y.is_empty() {
         return Ok(());
     }
-    let mut epilogue = Epilogue { min: keys.min, max: keys.max, ..Epilogue::ASSIGN };
-    if let Some(bias) = inputs.get(3) {
-        epilogue.bias = Bias::Columns(bias.data()?);
-    }
+    let bias = inputs.get(3).map_or(Ok(Bias::None), |bias| bias.data().map(Bias::Columns))?;
+    let biased = Epilogue { bias, ..Epilogue::ASSIGN };
+    let Some(layout) = keys.broadcasting(inputs)? else {
+        let residual = inputs.get(4).map(BufferArg::data).transpose()?;
+        return multiply(
+            sizes,
+            inputs,
+            y,
+            &Epilogue { residual, min: keys.min, max: keys.max, ..biased },
+        );
+    };
+    with_scratch(rows * columns, |product| {
+        multiply(sizes, inputs, product, &biased)?;
+        let operands = [Operand::Slice(&*product), Operand::Slice(inputs[4].data()?)];
+        map_broadcast(&layout, operands, y, LIGHT, elementwise::add);
+        elementwise::clip(&[Operand::Output], y, keys.min, keys.max);
+        Ok(())
+    })
+}
+
+fn multiply(
+    [rows, depth, columns]: [usize; 3],
+    inputs: &[BufferArg],
+    y: &mut [f32],
+    epilogue: &Epilogue,
+) -> Result<()> {
     let x = Matrix::new(inputs[0].data()?, rows, depth);
     if inputs[1].dtype() == DType::BF16 {
         let packed = &inputs[1].data::<bf16>()?[..packed_len(depth, columns)];
-        narrow::gemm(x, bytemuck::cast_slice(packed), columns, y, columns, &epilogue);
+        narrow::gemm(x, bytemuck::cast_slice(packed), columns, y, columns, epilogue);
         return Ok(());
     }
     let packed = &inputs[1].data()?[..packed_len(depth, columns)];
     let scan = |known: &mut Finiteness| *known = Finiteness::of(packed);
     let finiteness = inputs[1].derived().and_then(|derived| derived.get_if_stable(0, scan));
     let finiteness = finiteness.map_or(Finiteness::Unknown, |known| *known);
-    gemm_packed(x, packed, finiteness, columns, y, columns, &epilogue);
+    gemm_packed(x, packed, finiteness, columns, y, columns, epilogue);
     Ok(())
 }
 
@@ -101,10 +127,11 @@ mod cases {
         let reference = move |inputs: &[Tensor], outputs: &mut [Tensor]| {
             let x = inputs[0].view::<f32>()?.into_dimensionality::<Ix2>()?;
             let w = w.view::<f32>()?.into_dimensionality::<Ix2>()?;
-            let y = x.dot(&w.t()) + inputs[3].view::<f32>()?;
+            let y = x.dot(&w.t()) + inputs[3].view::<f32>()? + inputs[4].view::<f32>()?;
             outputs[0].assign_array(&y.mapv(|y| y.clamp(-1.0, 2.0)))
         };
-        let inputs = [uniform(&[rows, depth]), packed, size, uniform(&[columns])];
+        let residual = uniform(&[if rows == 4 { 1 } else { rows }, columns]);
+        let inputs = [uniform(&[rows, depth]), packed, size, uniform(&[columns]), residual];
         Case::new("PackedMatMul", inputs, reference).key("min", -1.0).key("max", 2.0)
     }
 }

@@ -26,6 +26,15 @@ fn copy_view<T: Pod + Send + Sync>(mut view: Strided, from: &[T], to: &mut [T]) 
     if let Some(adjacent) = adjacent.filter(|_| inner.stride > 1 && size_of::<T>() == 4) {
         return transpose_view(view, adjacent, inner, cast_slice(from), cast_slice_mut(to));
     }
+    // The colours of pictures of bytes.
+    if inner.len == 3 && adjacent.is_some_and(|adjacent| adjacent + 1 == view.axes.len()) {
+        let block = 3 * view.pop().len;
+        return parallel_chunks(to, block, TASK_BYTES / size_of::<T>() / block, |first, to| {
+            for (to, at) in to.chunks_exact_mut(block).zip(view.positions(first)) {
+                interleave::<_, 3>(&from[at..], inner.stride, to);
+            }
+        });
+    }
     parallel_chunks(to, inner.len, TASK_BYTES / size_of::<T>() / inner.len, |first, to| {
         for (to, at) in to.chunks_exact_mut(inner.len).zip(view.positions(first)) {
             match inner.stride {
@@ -46,9 +55,9 @@ fn transpose_view(mut view: Strided, adjacent: usize, inner: Axis, from: &[f32],
     let (columns, to_stride) = (view.pop().len, between.count() * inner.len);
     let block = columns * to_stride;
     let transpose = |from: &[f32], to: &mut [f32]| match inner.len {
-        2 if to_stride == 2 => interleave::<2>(from, inner.stride, to),
-        3 if to_stride == 3 => interleave::<3>(from, inner.stride, to),
-        4 if to_stride == 4 => interleave::<4>(from, inner.stride, to),
+        2 if to_stride == 2 => interleave::<_, 2>(from, inner.stride, to),
+        3 if to_stride == 3 => interleave::<_, 3>(from, inner.stride, to),
+        4 if to_stride == 4 => interleave::<_, 4>(from, inner.stride, to),
         rows => transpose_strided(from, inner.stride, rows, columns, to, to_stride),
     };
     parallel_chunks(to, block, TASK_BYTES / size_of::<f32>() / block, |first, to| {
@@ -65,7 +74,7 @@ fn transpose_view(mut view: Strided, adjacent: usize, inner: Axis, from: &[f32],
 }
 
 /// Transposes `ROWS` rows, which are too few for square blocks: colours, or shuffled groups.
-fn interleave<const ROWS: usize>(from: &[f32], stride: usize, to: &mut [f32]) {
+fn interleave<T: Copy, const ROWS: usize>(from: &[T], stride: usize, to: &mut [T]) {
     let (to, _) = to.as_chunks_mut::<ROWS>();
     let rows: [_; ROWS] = std::array::from_fn(|row| &from[row * stride..][..to.len()]);
     for (column, to) in to.iter_mut().enumerate() {

@@ -1,13 +1,12 @@
-//! Layer normalisation: each row is a group, and then each column a channel.
+//! Layer normalisation. To its gradient, each row is a group, and then each column a channel.
 
 use anyhow::Result;
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
-use doppio_kernels::normalization::{Channels, Groups, Statistics};
+use doppio_kernels::normalization::{Channels, Groups, RowNorm, Statistics};
 use doppio_kernels::with_scratches;
 use doppio_signatures::normalization::{LayerNorm, LayerNormGradient};
 use doppio_tensor::DType;
 
-use super::invert_variances;
 use crate::arguments::{floats, floats_mut};
 
 register_function!(LayerNorm, Cpu, layer_norm);
@@ -24,15 +23,20 @@ fn layer_norm(norm: &LayerNorm, inputs: &[BufferArg], outputs: &mut [BufferMut])
     if inputs[0].dtype() == DType::F64 {
         return layer_norm_f64(norm, inputs, outputs);
     }
-    let (rows, columns) = rows_and_columns(norm.matrix(&inputs[0])?);
-    let (x, [y, mean, spread]) = (inputs[0].data()?, floats_mut(outputs)?);
-    rows.moments(x, mean, spread);
-    invert_variances(spread, norm.epsilon);
-    rows.normalize(Some(x), Statistics { mean, inverse_deviation: spread }, None, y);
-    spread.iter_mut().for_each(|inverse| *inverse = inverse.recip());
-    if norm.affine {
-        columns.affine(None, inputs[1].data()?, Some(inputs[2].data()?), y);
+    let [_, columns] = norm.matrix(&inputs[0])?;
+    let [x, scale, bias] = floats(inputs)?;
+    let [y, means, deviations] = floats_mut(outputs)?;
+    if columns == 0 {
+        means.fill(0.0);
+        deviations.fill(norm.epsilon.sqrt());
+        return Ok(());
     }
+    let [scale, bias] = [scale, bias].map(|terms| norm.affine.then_some(terms));
+    RowNorm { columns, centers: true, epsilon: norm.epsilon, scale, bias }.apply(
+        x,
+        y,
+        [means, deviations],
+    );
     Ok(())
 }
 

@@ -2,9 +2,7 @@
 
 use anyhow::Result;
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
-use doppio_kernels::distance::dot;
-use doppio_kernels::elementwise::{self, Operand};
-use doppio_kernels::threads::{min_task_rows, parallel_chunks};
+use doppio_kernels::normalization::RowNorm;
 use doppio_signatures::normalization::RmsNorm;
 
 use crate::arguments::floats;
@@ -13,18 +11,14 @@ register_function!(RmsNorm, Cpu, rms_norm);
 
 fn rms_norm(norm: &RmsNorm, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
     let [x, scale] = floats(inputs)?;
-    let columns = scale.len();
-    parallel_chunks(outputs[0].data_mut()?, columns, min_task_rows(columns), |first, y| {
-        for (x, y) in x[first * columns..].chunks(columns).zip(y.chunks_mut(columns)) {
-            let mean_square = dot(x, x) / columns as f32;
-            elementwise::scale(
-                &[Operand::Slice(x)],
-                y,
-                (mean_square + norm.epsilon).sqrt().recip(),
-            );
-            elementwise::mul(&[Operand::Output, Operand::Slice(scale)], y);
-        }
-    });
+    let norm = RowNorm {
+        columns: scale.len(),
+        centers: false,
+        epsilon: norm.epsilon,
+        scale: Some(scale),
+        bias: None,
+    };
+    norm.apply(x, outputs[0].data_mut()?, [&mut [], &mut []]);
     Ok(())
 }
 

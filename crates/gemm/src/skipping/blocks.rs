@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use doppio_simd::cache::LINE_FLOATS;
+use doppio_simd::cache::{LINE_FLOATS, l1_floats};
 use doppio_simd::{Floats, Simd, dispatch, prefetch};
 use doppio_threads::with_scratch;
 
@@ -46,6 +46,12 @@ pub fn nc() -> usize {
     (SUMS * tile_shape().lanes).min(MAX_NC)
 }
 
+/// Whether two blocks side by side fit the registers and the first-level cache. They then share each
+/// element of `A`, and give the same bits as they do apart.
+fn doubles_blocks() -> bool {
+    SUMS * tile_shape().lanes > MAX_NC && 2 * KC * MAX_NC < l1_floats()
+}
+
 /// # Safety
 /// As for [`multiply_part`](super::multiply_part).
 pub(super) unsafe fn multiply(
@@ -86,8 +92,12 @@ unsafe fn multiply_blocks(
     let k = lhs.k();
     let nc = nc();
     let nr = tile_shape().nr;
+    let may_double = matches!(b, Source::Packed(..)) && doubles_blocks();
     with_scratch(KC * nc, |copy: &mut [f32]| {
-        for column in columns.step_by(nc) {
+        let mut column = columns.start;
+        while column < columns.end {
+            let is_double = may_double && column + 2 * nc <= columns.end;
+            let nc = if is_double { 2 * nc } else { nc };
             doppio_threads::cancellation_point(m.saturating_mul(k * nc));
             for ((offset, ks), masks) in k_blocks(lhs).zip(masks.chunks_exact(m)) {
                 let panels = match b {
@@ -123,10 +133,12 @@ unsafe fn multiply_blocks(
                 unsafe {
                     match b {
                         Source::InPlace(..) => dispatch!(|s| block.multiply::<_, false>(s)),
+                        _ if is_double => dispatch!(|s| block.multiply_double(s)),
                         _ => dispatch!(|s| block.multiply::<_, true>(s)),
                     }
                 }
             }
+            column += nc;
         }
     });
 }
@@ -192,6 +204,16 @@ impl Block<'_> {
         }
     }
 
+    /// # Safety
+    /// As for [`Self::multiply`], with two blocks of a packed operand, where [`doubles_blocks`].
+    #[inline(always)]
+    unsafe fn multiply_double<S: Simd>(&self, s: S) {
+        if const { SUMS * S::LANES > MAX_NC } {
+            // SAFETY: the contract is the same.
+            unsafe { self.multiply_rows::<S, true, SUMS>(s) };
+        }
+    }
+
     #[inline(always)]
     unsafe fn multiply_rows<S: Simd, const PACKED: bool, const V: usize>(&self, s: S) {
         // A local copy can stay in registers, since no store can change it.
@@ -225,11 +247,13 @@ impl Block<'_> {
         let m = self.masks.len();
         let a_row = |row: usize| self.a.wrapping_add(self.row_offsets[row]);
         prefetch_chunk(a_row(row + 1));
-        prefetch_chunk(self.target.at(row + 1, 0).start());
-        if row < KC {
-            prefetch_chunk(self.next_block.chunk(row));
-            if m + row < KC {
-                prefetch_chunk(self.next_block.chunk(m + row));
+        for block in 0..(V * S::LANES).div_ceil(MAX_NC) {
+            prefetch_chunk(self.target.at(row + 1, block * MAX_NC).start());
+            if row < KC {
+                prefetch_chunk(self.next_block.chunk(block * KC + row));
+                if m + row < KC {
+                    prefetch_chunk(self.next_block.chunk(block * KC + m + row));
+                }
             }
         }
 
@@ -237,7 +261,7 @@ impl Block<'_> {
         let mut sums = [s.zero(); V];
         // SAFETY: the caller vouches for the elements that the mask selects.
         unsafe {
-            if V == SUMS {
+            if const { SUMS * S::LANES <= MAX_NC } {
                 while mask != 0 {
                     self.add_lowest::<S, PACKED, V>(s, a, &mut mask, &mut sums);
                 }

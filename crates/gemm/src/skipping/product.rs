@@ -21,10 +21,12 @@ const MIN_PRODUCTS: usize = 1 << 21;
 /// Elements of the left operand that are looked at, and how many of them must be zero.
 const SAMPLES: usize = 256;
 const MIN_ZEROS: usize = SAMPLES * 3 / 8;
+/// With the widest vectors, one block is too little work to repay finding the zeros of so few.
+const MIN_ZEROS_OF_ONE_BLOCK: usize = SAMPLES * 5 / 8;
 
 /// Whether [`multiply`] beats the dense product. Only the operands decide, never the threads.
 pub(crate) fn suits(a: Matrix, n: usize) -> bool {
-    suits_shape([a.rows, a.columns, n], a.columns) && has_enough_zeros(a)
+    suits_shape([a.rows, a.columns, n], a.columns) && has_enough_zeros(a, n)
 }
 
 /// Whether a product is large enough, if the rows on its left are made of runs of `run_len`.
@@ -37,14 +39,16 @@ pub fn suits_shape([m, k, n]: [usize; 3], run_len: usize) -> bool {
         && m.saturating_mul(k).saturating_mul(n) >= MIN_PRODUCTS
 }
 
-/// Looks at a sample of a matrix that is not empty.
-pub fn has_enough_zeros(a: Matrix) -> bool {
+/// Looks at a sample of a left operand that is not empty. The right one has `n` columns.
+pub fn has_enough_zeros(a: Matrix, n: usize) -> bool {
+    let has_one_wide_block = tile_shape().lanes > 8 && n < 2 * nc();
     let is_zero = |&sample: &usize| {
         let scrambled = (sample as u32).wrapping_mul(0x9e37_79b9);
         let column = (u64::from(scrambled) * a.columns as u64) >> u32::BITS;
         a.at(sample * a.rows / SAMPLES, column as usize) == 0.0
     };
-    (0..SAMPLES).filter(is_zero).count() >= MIN_ZEROS
+    (0..SAMPLES).filter(is_zero).count()
+        >= if has_one_wide_block { MIN_ZEROS_OF_ONE_BLOCK } else { MIN_ZEROS }
 }
 
 /// [`gemm`](crate::gemm) on this thread, for a caller that knows `a` to be mostly zeros. Neither

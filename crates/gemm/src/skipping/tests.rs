@@ -3,7 +3,7 @@ use crate::testing::{Cases, Terms, assert_close, for_each_isa};
 use crate::{Epilogue, Finiteness, Matrix, gemm, gemm_packed, pack, packed_len, tile_shape};
 
 fn rectified(cases: &mut Cases, len: usize) -> Vec<f32> {
-    cases.values(len).iter().map(|value| value.max(0.0)).collect()
+    cases.values(len).iter().map(|value| (value - 0.5).max(0.0)).collect()
 }
 
 #[test]

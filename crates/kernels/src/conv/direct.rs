@@ -32,7 +32,7 @@ impl Zeros {
             && !x.is_empty()
             && n.is_multiple_of(skipping::nc())
             && skipping::suits_shape([volume(&conv.output()), k, n], channels)
-            && skipping::has_enough_zeros(Matrix::new(x, x.len() / channels, channels));
+            && skipping::has_enough_zeros(Matrix::new(x, x.len() / channels, channels), n);
         if pays { Self::Skip(filter) } else { Self::Multiply }
     }
 }
@@ -99,11 +99,16 @@ impl Part<'_> {
             // SAFETY: without padding, every window lies in the image.
             return unsafe { self.multiply_windows(self.image, input[1], &window, pixels, 0) };
         }
-        let covered =
-            |axis, positions: usize| (positions - 1) * window.stride[axis] + window.span(axis);
-        let padded_width = covered(1, width);
+        let padded_width = window.covered(1, width);
+        let is_one_line =
+            [input[0], window.kernel[0], window.pads[0], window.pads[2]] == [1, 1, 0, 0];
+        if is_one_line && self.image.len() > l2_floats() / 8 {
+            // SAFETY: the contract is the same.
+            return unsafe { self.convolve_long_line(pixels) };
+        }
         let tapped = volume(&[height, width, window.kernel[0], window.kernel[1]]);
-        if volume(&[covered(0, height), padded_width]) / 4 > tapped.max(input[0] * input[1]) {
+        if volume(&[window.covered(0, height), padded_width]) / 4 > tapped.max(input[0] * input[1])
+        {
             // SAFETY: the contract is the same.
             return unsafe { self.convolve_gathered(pixels) };
         }
@@ -111,7 +116,7 @@ impl Part<'_> {
         let band_lines =
             (l2_floats() / 4 / line_len / window.stride[0]).max(256_usize.div_ceil(width));
         for lines in pieces(pixels.start / width..pixels.end.div_ceil(width), band_lines, 1) {
-            with_scratch(covered(0, lines.len()) * line_len, |band| {
+            with_scratch(window.covered(0, lines.len()) * line_len, |band| {
                 self.pad_band(lines.start, line_len, band);
                 let first = lines.start * width;
                 let pixels =
@@ -119,6 +124,23 @@ impl Part<'_> {
                 // SAFETY: the band holds every window of these lines.
                 unsafe { self.multiply_windows(band, padded_width, &window, pixels, first) };
             });
+        }
+    }
+
+    /// A band is at least a line, so a long signal is read where it lies, and only its ends are copied.
+    unsafe fn convolve_long_line(&self, pixels: Range<usize>) {
+        let Conv2d { input: [_, width], in_channels, window, .. } = *self.conv;
+        let inside = window.positions_inside(width, 0..window.kernel[1]);
+        let start = inside.start.clamp(pixels.start, pixels.end);
+        let end = inside.end.clamp(start, pixels.end);
+        // SAFETY: the three ranges are parts of the caller's, and the middle one reads no padding.
+        unsafe {
+            self.convolve_gathered(pixels.start..start);
+            if start < end {
+                let source = &self.image[window.pixel(1, start, 0) * in_channels..];
+                self.multiply_windows(source, width, &window, 0..end - start, start);
+            }
+            self.convolve_gathered(end..pixels.end);
         }
     }
 

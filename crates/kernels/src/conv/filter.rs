@@ -1,9 +1,10 @@
 //! Filters, packed once for every input size.
 //!
 //! Each group is a packed matrix with a row for each tap and input channel, in that order, and a
-//! column for each output channel. A depthwise filter is a plain matrix of taps by channels.
+//! column for each output channel. With groups of one channel or of four, the filter is instead one
+//! plain matrix, with those rows and all the output channels.
 
-use doppio_gemm::transpose::transpose;
+use doppio_gemm::transpose::{transpose, transpose_strided};
 use doppio_gemm::{Finiteness, Matrix, pack, packed_len, tile_shape};
 use doppio_threads::with_scratch;
 
@@ -23,7 +24,11 @@ impl FilterShape {
     /// The length of the packed filter. Panics if the groups do not divide the channels.
     pub fn packed_len(&self) -> usize {
         let [k, n] = self.group_matrix();
-        self.groups.saturating_mul(if self.is_depthwise() { k } else { packed_len(k, n) })
+        self.groups.saturating_mul(if self.runs_along_channels() {
+            k * n
+        } else {
+            packed_len(k, n)
+        })
     }
 
     /// Packs `raw` into [`Self::packed_len`] elements.
@@ -34,10 +39,18 @@ impl FilterShape {
         if raw.is_empty() {
             return;
         }
-        if self.is_depthwise() {
-            return transpose(raw, self.groups, k, packed);
-        }
         let taps = volume(&self.kernel);
+        if self.runs_along_channels() {
+            if layout == Layout::Nhwc || taps == k {
+                return transpose(raw, self.out_channels, k, packed);
+            }
+            for input in 0..k / taps {
+                let rows = &mut packed[input * self.out_channels..];
+                let stride = k / taps * self.out_channels;
+                transpose_strided(&raw[input * taps..], k, self.out_channels, taps, rows, stride);
+            }
+            return;
+        }
         let nr = tile_shape().nr;
         let groups = raw.chunks(n * k).zip(packed.chunks_mut(packed_len(k, n)));
         for (raw, packed) in groups {

@@ -57,7 +57,7 @@ pub(super) fn convolve(
     match filter {
         Filter::Packed(packed, _) => assert_eq!(packed.len(), conv.filter().packed_len()),
         Filter::Winograd(form, transformed) => {
-            assert!(conv.admits_winograd(), "Winograd needs a stride and dilation of one");
+            assert!(form.admits(conv), "this form of Winograd does not suit the window");
             assert_eq!(transformed.len(), form.filter_len(&conv.filter()));
         }
     }
@@ -66,7 +66,7 @@ pub(super) fn convolve(
     unsafe {
         match filter {
             _ if x.is_empty() || shape.contains(&0) => store_zeros(shape, &target),
-            Filter::Packed(packed, _) if conv.filter().is_depthwise() => {
+            Filter::Packed(packed, _) if conv.filter().runs_along_channels() => {
                 depthwise::convolve(conv, x, packed, &target)
             }
             Filter::Packed(packed, _) => direct::convolve(conv, x, packed, zeros, &target),

@@ -48,6 +48,11 @@ impl Window {
         (self.kernel[axis] - 1).saturating_mul(self.dilation[axis]).saturating_add(1)
     }
 
+    /// The pixels from the first tap at the first of so many positions to the last tap at the last.
+    pub(crate) fn covered(&self, axis: usize, positions: usize) -> usize {
+        (positions - 1) * self.stride[axis] + self.span(axis)
+    }
+
     /// The pixel under a tap of the window at `position`. In the padding it is past any image.
     #[inline(always)]
     pub(crate) fn pixel(&self, axis: usize, position: usize, tap: usize) -> usize {
@@ -112,8 +117,43 @@ impl Conv2d {
     }
 
     /// The elements of one input image.
-    pub(super) fn image_len(&self) -> usize {
+    pub(crate) fn image_len(&self) -> usize {
         volume(&[self.input[0], self.input[1], self.in_channels])
+    }
+
+    /// The same convolution, in which an image that is one column is one line instead.
+    #[must_use]
+    pub fn as_line(&self) -> Self {
+        self.along(1)
+    }
+
+    /// The same convolution, in which one line, or all the pixels of a 1x1 layer, are one column.
+    pub(crate) fn as_column(&self) -> Self {
+        if self.window.is_pointwise() {
+            return Self {
+                batch: 1,
+                input: [volume(&self.input).saturating_mul(self.batch), 1],
+                ..*self
+            };
+        }
+        self.along(0)
+    }
+
+    /// Exchanges the axes if the window does nothing along `axis`, and the image is one pixel there.
+    fn along(&self, axis: usize) -> Self {
+        let Window { kernel, stride, dilation, pads } = self.window;
+        if [self.input[axis], kernel[axis], pads[axis], pads[axis + 2]] != [1, 1, 0, 0] {
+            return *self;
+        }
+        let moved =
+            |sizes: [usize; 2]| [0, 1].map(|at| if at == axis { sizes[1 - axis] } else { 1 });
+        let window = Window {
+            kernel: moved(kernel),
+            stride: moved(stride),
+            dilation: moved(dilation),
+            pads: [1, 0, 3, 2].map(|at| pads[at]),
+        };
+        Self { input: moved(self.input), window, ..*self }
     }
 }
 
@@ -131,8 +171,17 @@ pub struct FilterShape {
 }
 
 impl FilterShape {
-    pub(super) fn is_depthwise(&self) -> bool {
-        self.groups > 1 && self.groups == self.in_channels && self.groups == self.out_channels
+    pub(crate) fn is_depthwise(&self) -> bool {
+        self.has_groups_of(1)
+    }
+
+    /// Whether its groups are so narrow that several lie side by side in a vector.
+    pub(super) fn runs_along_channels(&self) -> bool {
+        self.is_depthwise() || self.has_groups_of(4)
+    }
+
+    fn has_groups_of(&self, channels: usize) -> bool {
+        self.groups > 1 && [self.in_channels, self.out_channels] == [self.groups * channels; 2]
     }
 
     /// K and N of one group's matrix.

@@ -157,6 +157,51 @@ fn depthwise_convolutions_match_the_reference() {
 }
 
 #[test]
+fn groups_of_four_match_the_reference() {
+    let mut cases = Cases::new(11);
+    for _ in 0..100 {
+        let groups = cases.size(2..=11);
+        let input = [cases.size(1..=6), cases.pick(&[1, 7, 16])];
+        let conv = plain(cases.size(1..=2), input, [4 * groups; 2], random_window(&mut cases));
+        check(&mut cases, &Conv2d { groups, ..conv }, None);
+    }
+}
+
+fn line_window(taps: usize, stride: usize, dilation: usize, [left, right]: [usize; 2]) -> Window {
+    Window {
+        kernel: [1, taps],
+        stride: [1, stride],
+        dilation: [1, dilation],
+        pads: [0, left, 0, right],
+    }
+}
+
+#[test]
+fn winograd_along_a_line_matches_the_reference() {
+    let mut cases = Cases::new(12);
+    for _ in 0..100 {
+        let pads = [(); 2].map(|()| cases.pick(&[0, 2, 19]));
+        let window = line_window(cases.size(1..=11), 1, cases.pick(&[1, 1, 2, 5]), pads);
+        let input = [cases.size(1..=2), cases.pick(&[1, 9, 40, 130])];
+        let conv =
+            plain(cases.size(1..=2), input, [cases.size(1..=20), cases.pick(&[1, 16, 70])], window);
+        check(&mut cases, &conv, Some(Winograd::Line));
+    }
+}
+
+#[test]
+fn long_signals_match_the_reference() {
+    let mut cases = Cases::new(13);
+    for (window, form) in [
+        (line_window(3, 2, 1, [1, 2]), None),
+        (line_window(2, 1, 9000, [9000, 30]), None),
+        (line_window(7, 1, 3, [9, 9]), Some(Winograd::Line)),
+    ] {
+        check(&mut cases, &plain(1, [1, 7001], [10, 2], window), form);
+    }
+}
+
+#[test]
 fn winograd_matches_the_reference() {
     let mut cases = Cases::new(3);
     for form in [Winograd::F2, Winograd::F4].repeat(80) {

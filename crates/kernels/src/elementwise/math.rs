@@ -3,7 +3,7 @@
 //! Each reduces its argument to a small range, and evaluates a polynomial there by Horner's rule. Where
 //! two ranges need different formulas, both are computed and each lane selects one.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, SQRT_2};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
 
 use doppio_simd::{Floats, Ints, Simd};
 
@@ -72,6 +72,21 @@ pub(crate) fn exp_m1<S: Simd>(s: S, x: S::F32) -> S::F32 {
     s.select(x.abs().lt(s.splat(0.5)), small, x.exp() - s.splat(1.0))
 }
 
+/// `eˣ` for an `x` that is not positive, in half the instructions of [`Floats::exp`]. Its relative error
+/// is under `(2 + |x|)` times [`f32::EPSILON`], and what would be subnormal may be zero.
+#[inline(always)]
+pub(crate) fn exp_of_negative<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    /// The polynomial of least relative error for 2 to a power between -½ and ½.
+    const FIT: [f32; 6] =
+        [0.001_326_472_7, 0.009_671_513, 0.055_507_336, 0.240_222_42, 0.693_146_97, 1.0];
+    /// A sum with this has no bits left for a fraction. Its low bits are a float's biased exponent.
+    const ROUNDER: f32 = ((3 << 22) + 127) as f32;
+    let x = s.splat(-88.0).max(x);
+    let rounded = x.mul_add(s.splat(LOG2_E), s.splat(ROUNDER));
+    let fraction = x.mul_add(s.splat(LOG2_E), s.splat(ROUNDER) - rounded);
+    polynomial(s, fraction, FIT) * rounded.to_bits().shift_left(23).as_f32_bits()
+}
+
 /// The hyperbolic tangent.
 #[inline(always)]
 pub(crate) fn tanh<S: Simd>(s: S, x: S::F32) -> S::F32 {
@@ -120,8 +135,8 @@ pub(crate) fn erf<S: Simd>(s: S, x: S::F32) -> S::F32 {
 /// The probability that a standard normal variable is below `x`.
 #[inline(always)]
 pub(crate) fn normal_cdf<S: Simd>(s: S, x: S::F32) -> S::F32 {
-    let half = s.splat(0.5);
-    let tail = half * scaled_erfc(s, x.abs() * s.splat(FRAC_1_SQRT_2)) * (-half * x * x).exp();
+    let density = exp_of_negative(s, s.splat(-0.5) * x * x);
+    let tail = s.splat(0.5) * scaled_erfc(s, x.abs() * s.splat(FRAC_1_SQRT_2)) * density;
     s.select(x.lt(s.zero()), tail, s.splat(1.0) - tail)
 }
 

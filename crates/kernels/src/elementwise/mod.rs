@@ -6,9 +6,11 @@ mod backward;
 mod forward;
 mod map;
 pub(crate) mod math;
+mod rotary;
 #[cfg(test)]
 mod tests;
 
 pub use backward::*;
 pub use forward::*;
 pub use map::Operand;
+pub use rotary::rotate_halves;

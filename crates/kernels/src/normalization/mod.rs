@@ -4,9 +4,11 @@
 mod channels;
 mod groups;
 mod response;
+mod rows;
 #[cfg(test)]
 mod tests;
 
 pub use channels::{Centred, Channels};
 pub use groups::{Groups, Statistics};
 pub use response::Response;
+pub use rows::RowNorm;

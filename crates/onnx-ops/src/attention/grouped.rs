@@ -1,6 +1,7 @@
 //! ONNX Runtime's `GroupQueryAttention`, whose cache may be longer than what it holds.
 
 use doppio_function_registry::BufferArg;
+use doppio_graph::KvCache;
 use doppio_signatures::attention::Heads;
 
 use super::rotary::Rotary;
@@ -123,7 +124,25 @@ impl Routine for UpdateCache {
         let new = inputs.tensor(0)?;
         let sizes @ Heads { batch, count, length, width, .. } =
             Heads::of(&BufferArg::from(new), self.heads)?;
-        let (past, held): (&[f32], _) = match inputs.optional(3)? {
+        let total = usize::try_from(inputs.integer(2)?.unwrap_or(0)).unwrap_or(0);
+        let offsets = inputs.tensor(1)?.data::<i64>()?;
+        let vectors = new.data::<f32>()?;
+        let vector =
+            |sample, head, position| &vectors[sizes.start(sample, head, position)..][..width];
+
+        let cache = inputs.blob(3).and_then(Blob::downcast_ref::<KvCache>);
+        let is_appending = |cache: &&KvCache| {
+            let held = cache.shape()[2];
+            total.checked_sub(length) == Some(held)
+                && offsets.iter().all(|&offset| offset as usize == held)
+        };
+        if let Some(cache) = cache.filter(is_appending) {
+            outputs[0].set(cache.append([batch, count, length, width], vector)?);
+            return Ok(());
+        }
+        let copy = cache.map(KvCache::to_tensor).transpose()?;
+        let past = if cache.is_some() { copy.as_ref() } else { inputs.optional(3)? };
+        let (past, held): (&[f32], _) = match past {
             Some(past) => {
                 let [_, _, held, _] = past.dims().context("the past")?;
                 past.expect_shape(&[batch, count, held, width]).context("the past")?;
@@ -131,26 +150,27 @@ impl Routine for UpdateCache {
             }
             None => (&[], 0),
         };
-        let capacity = usize::try_from(inputs.integer(2)?.unwrap_or(0)).unwrap_or(0).max(held);
-        let offsets = inputs.tensor(1)?.data::<i64>()?;
+        let capacity = total.max(held);
         let fits = |&offset: &i64| offset as usize <= held && offset as usize + length <= capacity;
         ensure!(
             offsets.len() == batch && offsets.iter().all(fits),
             "cannot put {new} at {offsets:?} in a past of {held} tokens"
         );
-        let new = new.data::<f32>()?;
         let present = outputs[0].tensor_mut().resized(&[batch, count, capacity, width])?;
         for (index, head) in present.chunks_exact_mut((capacity * width).max(1)).enumerate() {
             let sample = index / count;
             let (kept, rest) = head.split_at_mut(offsets[sample] as usize * width);
             let (added, unused) = rest.split_at_mut(length * width);
             kept.copy_from_slice(&past[index * held * width..][..kept.len()]);
-            for (position, vector) in added.chunks_exact_mut(width).enumerate() {
-                vector
-                    .copy_from_slice(&new[sizes.start(sample, index % count, position)..][..width]);
+            for (position, place) in added.chunks_exact_mut(width).enumerate() {
+                place.copy_from_slice(vector(sample, index % count, position));
             }
             unused.fill(0.0);
         }
         Ok(())
+    }
+
+    fn appends_to(&self) -> Option<usize> {
+        Some(3)
     }
 }

@@ -15,7 +15,7 @@ pub(crate) struct Window {
     pub(super) dilations: Vec<usize>,
     /// All leading pads, then all trailing ones.
     pub(super) pads: Vec<usize>,
-    pub(super) rule: PadRule,
+    pub(crate) rule: PadRule,
 }
 
 /// A list of sizes from `least` up to a limit that keeps all arithmetic on a window within 64 bits.
@@ -82,7 +82,7 @@ impl Window {
     }
 
     /// The axes with this kernel, which still lack their inputs and outputs.
-    pub(super) fn unplaced(&self, kernel: &[usize]) -> Result<Vec<Axis>> {
+    pub(crate) fn unplaced(&self, kernel: &[usize]) -> Result<Vec<Axis>> {
         let rank = kernel.len();
         ensure!(rank > 0, "the kernel has no axes");
         ensure!(
@@ -147,7 +147,7 @@ impl Window {
 }
 
 /// The keys of a tuned function with these axes.
-pub(super) fn keys(axes: &[Axis]) -> Result<FuncConfig> {
+pub(crate) fn keys(axes: &[Axis]) -> Result<FuncConfig> {
     let list = |size: fn(&Axis) -> usize| Vec::from_iter(axes.iter().map(size));
     FuncConfig::new()
         .with("kernels", list(|axis| axis.kernel))?

@@ -28,63 +28,78 @@ fn bits_and_block_len(node: &Node) -> Result<[usize; 2]> {
 /// `accuracy_level` only allows less than `float32`, which this always computes in.
 fn mat_mul(node: &mut Node) -> Result<Value> {
     let [bits, block_len] = bits_and_block_len(node)?;
-    let routine = MatMulNBits { k: node.attr("K")?, n: node.attr("N")?, bits, block_len };
+    let has_zero_points = node.optional_input(3).is_some();
+    let matrix =
+        BlockMatrix { k: node.attr("K")?, n: node.attr("N")?, bits, block_len, has_zero_points };
     ensure!(node.optional_input(4).is_none(), "the input `g_idx` is not supported");
     ensure!(
         !node.attr_or("weight_prepacked", false)?,
         "weights that are packed for a GPU are not supported"
     );
-    let mut inputs = vec![node.input(0)?, node.input(1)?, node.input(2)?];
+    let mut inputs = vec![node.input(1)?, node.input(2)?];
     if let Some(mut zero_points) = node.optional_input(3) {
         if node.dtype(zero_points)? == DType::U8 {
-            let rows = node.integers(&[routine.n as i64, -1])?;
+            let rows = node.integers(&[matrix.n as i64, -1])?;
             let rows = node.op("Reshape", &[zero_points, rows])?;
-            let blocks = node.constant(Tensor::scalar(routine.k.div_ceil(block_len) as i64));
+            let blocks = node.constant(Tensor::scalar(matrix.blocks() as i64));
             zero_points =
                 node.op_with("Unpack", &[rows, blocks], &[("bits", (bits as i64).into())])?;
         }
         inputs.push(node.cast(zero_points, DType::F32)?);
     }
-    let y = node.run(routine, &inputs);
+    let packed = node.run(PackBlocks(matrix), &inputs);
+    let y = node.run(MatMulNBits(matrix), &[node.input(0)?, packed]);
     node.optional_input(5).map_or(Ok(y), |bias| node.op("Add", &[y, bias]))
 }
 
-/// `a, codes, scales[, zero points] → y`. The last two have a float for each block.
+/// `codes, scales[, zero points] → packed`. The last two have a float for each block.
 #[derive(Debug)]
-struct MatMulNBits {
-    k: usize,
-    n: usize,
-    bits: usize,
-    block_len: usize,
-}
+struct PackBlocks(BlockMatrix);
 
-impl Routine for MatMulNBits {
-    fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
-        vec![with_size(inputs[0], -1, |_| self.n.into())]
+impl Routine for PackBlocks {
+    fn facts(&self, _: &[&Fact]) -> Vec<Fact> {
+        vec![Fact::of_type(DType::I32)]
     }
 
     fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {
-        let &Self { k, n, bits, block_len } = self;
-        let a = inputs.tensor(0)?;
-        ensure!(a.shape().last() == Some(&k), "expected rows of {k} elements, found {a}");
-        let blocks = element_count(&[n, k.div_ceil(block_len)])?;
+        let matrix = self.0;
+        let blocks = element_count(&[matrix.n, matrix.blocks()])?;
         let sized = |index: usize, len: usize| {
             let input = inputs.tensor(index)?;
-            input.expect_len(len).map(|()| input).with_context(|| format!("input {index}"))
+            input.expect_len(len).map(|()| input).with_context(|| format!("input {}", index + 1))
         };
-        let zero_points = inputs.blob(3).map(|_| sized(3, blocks)?.data()).transpose()?;
-        let codes = sized(1, blocks.saturating_mul(block_len * bits / 8))?.data()?;
-        let matrix = BlockMatrix {
-            k,
-            n,
-            bits,
-            block_len,
+        let codes = sized(0, blocks.saturating_mul(matrix.block_len * matrix.bits / 8))?.data()?;
+        let scales = sized(1, blocks)?.data()?;
+        let zero_points = if matrix.has_zero_points { sized(2, blocks)?.data()? } else { &[] };
+        matrix.pack(
             codes,
-            scales: sized(2, blocks)?.data()?,
+            scales,
             zero_points,
-        };
+            outputs[0].tensor_mut().resized(&[matrix.packed_len()])?,
+        );
+        Ok(())
+    }
+
+    fn properties(&self) -> Properties {
+        Properties { packs: true, ..Properties::default() }
+    }
+}
+
+/// `a, packed → y`.
+#[derive(Debug)]
+struct MatMulNBits(BlockMatrix);
+
+impl Routine for MatMulNBits {
+    fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
+        vec![with_size(inputs[0], -1, |_| self.0.n.into())]
+    }
+
+    fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {
+        let BlockMatrix { k, n, .. } = self.0;
+        let a = inputs.tensor(0)?;
+        ensure!(a.shape().last() == Some(&k), "expected rows of {k} elements, found {a}");
         let y = outputs[0].tensor_mut().resized(&replaced(a.shape(), a.rank() - 1, n))?;
-        matrix.multiply(a.data()?, y);
+        self.0.multiply(a.data()?, inputs.tensor(1)?.data()?, y);
         Ok(())
     }
 }

@@ -79,9 +79,9 @@ impl Routine for PackIntegerFilter {
 
 /// `x, zero point, packed filter, the shape of the filter[, bias] → y`.
 #[derive(Debug)]
-struct ConvInteger {
-    window: Window,
-    groups: usize,
+pub(super) struct ConvInteger {
+    pub(super) window: Window,
+    pub(super) groups: usize,
 }
 
 /// `image` and `sums` are channels-last, and the products are added to the latter.

@@ -10,8 +10,8 @@ use crate::support::sizes::{around, replaced};
 /// A node's attributes. The shape of the scale says whether they matter.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Granularity {
-    axis: i64,
-    block_len: usize,
+    pub(super) axis: i64,
+    pub(super) block_len: usize,
 }
 
 /// The sharing in one run, for a tensor of `[outer, len, inner]`.

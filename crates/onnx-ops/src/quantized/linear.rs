@@ -1,5 +1,6 @@
 //! From real numbers to codes, and back.
 
+use doppio_kernels::integer::{self, Rounding};
 use doppio_tensor::Element;
 
 use super::granularity::{Granularity, Sharing};
@@ -30,13 +31,16 @@ pub(super) fn quantize(node: &mut Node) -> Result<Value> {
     };
     let precision = optional_dtype(node, "precision")?.unwrap_or(usual);
     let saturates = node.attr_or("saturate", true)?;
-    node.apply(QuantizeLinear { granularity: Granularity::new(node)?, dtype, precision, saturates })
+    let granularity = Granularity::new(node)?;
+    let has_one_scale = has_one_scale(node)?;
+    node.apply(QuantizeLinear { granularity, has_one_scale, dtype, precision, saturates })
 }
 
 pub(super) fn dequantize(node: &mut Node) -> Result<Value> {
     let usual = Some(node.dtype(node.input(1)?)?).filter(|&dtype| dtype != DType::F8E8M0);
     let dtype = optional_dtype(node, "output_dtype")?.or(usual).unwrap_or(DType::F32);
-    node.apply(DequantizeLinear { granularity: Granularity::new(node)?, dtype })
+    let granularity = Granularity::new(node)?;
+    node.apply(DequantizeLinear { granularity, has_one_scale: has_one_scale(node)?, dtype })
 }
 
 /// The scales and zero points of inputs 1 and 2.
@@ -72,25 +76,30 @@ impl Encodings {
 
 /// `x, scale[, zero point] → codes`.
 #[derive(Debug)]
-struct QuantizeLinear {
+pub(super) struct QuantizeLinear {
     granularity: Granularity,
-    dtype: DType,
+    has_one_scale: bool,
+    pub(super) dtype: DType,
     /// The type that the quotient is rounded to.
-    precision: DType,
+    pub(super) precision: DType,
     saturates: bool,
 }
 
-/// Quantises to bytes of either sign. NaN becomes the least code.
-fn quantize_run(x: &[f32], scale: f32, zero_point: f32, limits: [f32; 2], y: &mut [u8]) {
-    /// A sum with this has no bits left for a fraction, so its low bits are the rounded integer. Unlike
-    /// `round_ties_even`, that vectorises on every processor.
-    const ROUNDER: f32 = (3 << 22) as f32;
-    let [least, greatest] = limits.map(|limit| limit - zero_point);
-    let offset = zero_point as i32 as u8;
-    for (y, x) in y.iter_mut().zip(x) {
-        let steps = (x / scale).max(least).min(greatest);
-        *y = ((steps + ROUNDER).to_bits() as u8).wrapping_add(offset);
+/// How bytes of a type with these limits are rounded.
+pub(super) fn rounding(limits: [f64; 2], zero_point: f64) -> Rounding {
+    Rounding {
+        zero_point: zero_point as i32,
+        limits: limits.map(|limit| (limit - zero_point) as f32),
     }
+}
+
+/// With one scale, every order of the axes gives the same codes.
+fn properties(has_one_scale: bool) -> Properties {
+    Properties { elementwise: has_one_scale, ..Properties::default() }
+}
+
+fn has_one_scale(node: &Node) -> Result<bool> {
+    Ok(node.fact(node.input(1)?).shape().is_some_and(|shape| shape.is_empty() || shape[..] == [1]))
 }
 
 /// Rounds values to those that a type has.
@@ -116,8 +125,7 @@ impl Routine for QuantizeLinear {
             let x = x.data::<f32>()?;
             encodings.sharing.for_runs(bytes_mut(y)?, |index, run, y| {
                 let scale = encodings.scales[index] as f32;
-                let zero_point = encodings.zero_point(index) as f32;
-                quantize_run(&x[run], scale, zero_point, limits.map(|limit| limit as f32), y);
+                integer::quantize(&x[run], scale, rounding(limits, encodings.zero_point(index)), y);
             });
             return Ok(());
         }
@@ -134,13 +142,18 @@ impl Routine for QuantizeLinear {
         });
         store_narrowed(&codes, Narrowing { saturate: self.saturates, ..Narrowing::default() }, y)
     }
+
+    fn properties(&self) -> Properties {
+        properties(self.has_one_scale)
+    }
 }
 
 /// `codes, scale[, zero point] → y`.
 #[derive(Debug)]
-struct DequantizeLinear {
-    granularity: Granularity,
-    dtype: DType,
+pub(super) struct DequantizeLinear {
+    pub(super) granularity: Granularity,
+    has_one_scale: bool,
+    pub(super) dtype: DType,
 }
 
 fn dequantize_floats<T: Element + Copy + Into<i32>>(encodings: &Encodings, x: &[T], y: &mut [f32]) {
@@ -182,6 +195,10 @@ impl Routine for DequantizeLinear {
         }
         Ok(())
     }
+
+    fn properties(&self) -> Properties {
+        properties(self.has_one_scale)
+    }
 }
 
 fn quantize_dynamically(node: &mut Node) -> Result<[Value; 3]> {
@@ -200,18 +217,7 @@ impl Routine for ChooseEncoding {
     }
 
     fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {
-        /// Separate extremes for so many neighbours let the loop vectorise.
-        const LANES: usize = 16;
-        let mut lows = [0.0f32; LANES];
-        let mut highs = [0.0f32; LANES];
-        for chunk in inputs.tensor(0)?.data::<f32>()?.chunks(LANES) {
-            for ((low, high), &x) in lows.iter_mut().zip(&mut highs).zip(chunk) {
-                *low = if x < *low { x } else { *low };
-                *high = if x > *high { x } else { *high };
-            }
-        }
-        let low = lows.into_iter().fold(0.0, f32::min);
-        let high = highs.into_iter().fold(0.0, f32::max);
+        let [low, high] = integer::extremes(inputs.tensor(0)?.data()?);
         let scale = if high == low { 1.0 } else { (high - low) / 255.0 };
         outputs[0].tensor_mut().assign(&[], &[scale])?;
         outputs[1].tensor_mut().assign(&[], &[(-low / scale).round_ties_even() as u8])

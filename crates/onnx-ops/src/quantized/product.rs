@@ -63,7 +63,7 @@ impl Routine for PackIntegerMatrix {
 
 /// `a, zero points, packed b, the shape of b → y`. There may be a zero point for each row.
 #[derive(Debug)]
-struct MatMulInteger;
+pub(super) struct MatMulInteger;
 
 impl MatMulInteger {
     fn dims(a: &Fact, b_sizes: &Fact) -> Option<Vec<Dim>> {

@@ -15,6 +15,7 @@ register_function_operator! {
     Div, gradient: quotient_gradient;
     PRelu, gradient: prelu_gradient;
     AddGradient | SubGradient | MulGradient | DivGradient | PReluGradient;
+    HardSwish | SwiGlu;
 
     /// `a, [b] → y`: `a` to the power `b` or `exponent`. Without `broadcast`, the shapes must be
     /// equal.

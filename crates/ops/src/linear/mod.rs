@@ -12,7 +12,7 @@ use crate::register_function_operator;
 register_function_operator! {
     FC | FCTransposed, gradient: calls([Input(0), Input(1), OutputGrad(0)], [1, 2, 0]);
     FCGradient | FCTransposedGradient;
-    FusedFC | PackMatrix | PackedMatMul;
+    FusedFC | PackMatrix | PackedMatMul | Attention;
 
     MatMul | BatchMatMul, gradient: product_gradient;
 

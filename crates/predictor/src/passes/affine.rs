@@ -8,9 +8,10 @@ use anyhow::Result;
 use doppio_function_registry::FuncConfig;
 use doppio_graph::pattern::{Pattern, any, call_with_more, constant};
 use doppio_graph::{Graph, NewNode, Node, ValueId, rewrite};
-use doppio_signatures::convolution::{Conv, Order};
+use doppio_signatures::convolution::{Conv, ConvTranspose, Order};
 use doppio_signatures::elementwise::{Binary, BinaryOp, Broadcast};
 use doppio_signatures::normalization::BatchNorm;
+use doppio_symbolic::Fact;
 use doppio_tensor::Tensor;
 
 use super::parts::{add_vector, vector};
@@ -27,7 +28,8 @@ pub(super) fn fold(graph: &mut Graph) -> Result<()> {
         both.map(|both| both.into_node(graph, found[x])).transpose()
     })?;
 
-    let conv = &call_with_more("Conv", [any(), constant()]);
+    let conv = &["Conv", "ConvTranspose"].map(|name| call_with_more(name, [any(), constant()]));
+    let conv = &(&conv[0] | &conv[1]);
     let scaled = &per_channel(conv);
     rewrite(graph, scaled, |graph, found| {
         let Some(affine) = Affine::of(graph, found.node(graph, scaled)) else { return Ok(None) };
@@ -52,19 +54,14 @@ struct Affine {
 impl Affine {
     fn of(graph: &Graph, node: &Node) -> Option<Self> {
         let call = node.call()?;
+        if let Some(binary) = call.signature::<Binary>() {
+            return Self::of_arithmetic(graph, node, binary);
+        }
         let vectors = node.inputs[1..].iter().map(|&input| vector(graph, input));
         let vectors = vectors.collect::<Option<Vec<_>>>()?;
         let channels = vectors[0].len();
         if channels == 0 || vectors.iter().any(|vector| vector.len() != channels) {
             return None;
-        }
-        if let Some(binary) = call.signature::<Binary>() {
-            let (scale, shift) = match binary.op {
-                _ if binary.broadcast != (Broadcast::Legacy { axis: Some(1) }) => return None,
-                BinaryOp::Mul => (vectors[0].to_vec(), vec![0.0; channels]),
-                _ => (vec![1.0; channels], vectors[0].to_vec()),
-            };
-            return Some(Self { scale, shift, order: Order::Nchw });
         }
         let (scale, shift) = match (call.signature::<BatchNorm>(), &vectors[..]) {
             (None, [scale, shift]) => (scale.to_vec(), shift.to_vec()),
@@ -78,6 +75,22 @@ impl Affine {
             _ => return None,
         };
         Some(Self { scale, shift, order: Order::new(call.config()).ok()? })
+    }
+
+    fn of_arithmetic(graph: &Graph, node: &Node, binary: &Binary) -> Option<Self> {
+        let terms = match binary.broadcast {
+            Broadcast::Legacy { axis: Some(1) } => vector(graph, node.inputs[1])?.to_vec(),
+            Broadcast::NumPy => [[0, 1], [1, 0]].into_iter().find_map(|[x, terms]| {
+                by_channel(&graph[node.inputs[x]].fact, graph.tensor(node.inputs[terms])?)
+            })?,
+            _ => return None,
+        };
+        let channels = Some(terms.len()).filter(|&channels| channels > 0)?;
+        let (scale, shift) = match binary.op {
+            BinaryOp::Mul => (terms, vec![0.0; channels]),
+            _ => (vec![1.0; channels], terms),
+        };
+        Some(Self { scale, shift, order: Order::Nchw })
     }
 
     /// This, followed by `next`.
@@ -104,13 +117,20 @@ impl Affine {
     fn fold_into(&self, graph: &mut Graph, mut conv: NewNode) -> Result<Option<NewNode>> {
         let channels = self.scale.len();
         let old_filter = conv.inputs[1];
-        let order = conv.op.signature::<Conv>().map(|conv| conv.keys.window.order);
+        // The order of the images, and the axis of the filter that has the output channels.
+        let (order, axis) = match (conv.op.signature::<Conv>(), conv.op.signature()) {
+            (Some(conv), _) => (conv.keys.window.order, 0),
+            (_, Some(ConvTranspose(keys))) if keys.groups == 1 && self.order == Order::Nchw => {
+                (keys.window.order, 1)
+            }
+            _ => return Ok(None),
+        };
         let fits = |filter: &Tensor| {
-            filter.data::<f32>().is_ok() && filter.shape().first() == Some(&channels)
+            filter.data::<f32>().is_ok() && filter.shape().get(axis) == Some(&channels)
         };
         let zeros = vec![0.0; channels];
         let bias = conv.inputs.get(2).map_or(Some(&zeros[..]), |&bias| vector(graph, bias));
-        let bias = bias.filter(|bias| bias.len() == channels && order == Some(self.order));
+        let bias = bias.filter(|bias| bias.len() == channels && order == self.order);
         let Some(bias) = bias.filter(|_| graph.tensor(old_filter).is_some_and(fits)) else {
             return Ok(None);
         };
@@ -119,8 +139,10 @@ impl Affine {
         let is_shared = graph[old_filter].uses.len() > 1;
         let old = graph.constant_mut(old_filter).expect("it has a tensor").tensor_mut();
         let mut filter = if is_shared { old.share()? } else { std::mem::take(old) };
-        let per_channel = (filter.len() / channels).max(1);
-        for (weights, scale) in filter.data_mut::<f32>()?.chunks_mut(per_channel).zip(&self.scale) {
+        let per_channel = filter.shape()[axis + 1..].iter().product::<usize>().max(1);
+        for (weights, scale) in
+            filter.data_mut::<f32>()?.chunks_mut(per_channel).zip(self.scale.iter().cycle())
+        {
             weights.iter_mut().for_each(|weight| *weight *= scale);
         }
         let filter = graph.add_constant(&format!("{}/scaled", graph[old_filter].name), filter);
@@ -129,7 +151,22 @@ impl Affine {
     }
 }
 
-/// The elements of a constant vector of floats.
+/// What a constant is for each channel of NCHW images, if it varies along no other axis of theirs.
+fn by_channel(images: &Fact, terms: &Tensor) -> Option<Vec<f32>> {
+    /// Only a filter bounds the channels, and a fact may be what a file merely claims.
+    const MAX_CHANNELS: i64 = 1 << 20;
+    let dims = images.ranked().filter(|dims| dims.len() >= terms.rank().max(3))?;
+    let channels =
+        dims[1].number().filter(|channels| (1..MAX_CHANNELS).contains(channels))? as usize;
+    match terms.data::<f32>().ok()? {
+        &[single] => Some(vec![single; channels]),
+        all => {
+            let along_channels = terms.shape().iter().nth_back(dims.len() - 2);
+            (along_channels == Some(&channels) && all.len() == channels).then(|| all.to_vec())
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use crate::testing::Model;
@@ -151,6 +188,28 @@ mod tests {
         batch_norm_and_scale(&mut model, "y", 6);
         model.op("Conv", [&*inputs[0], &inputs[1]], "plain").set_arg("kernel", 3);
         assert_eq!(model.optimized_layers(&["y", "plain"]), ["PackedConv", "PackedConv"]);
+    }
+
+    #[test]
+    fn only_a_constant_that_varies_by_channel_alone_folds() {
+        let cases: [(&[usize], bool); 5] = [
+            (&[1], true),
+            (&[4, 1, 1], true),
+            (&[1, 4, 1, 1], true),
+            (&[4], false),
+            (&[1; 5], false),
+        ];
+        for (shape, folds) in cases {
+            for (conv, filter) in [("Conv", [4, 3, 1, 1]), ("ConvTranspose", [3, 4, 1, 1])] {
+                let mut model = Model::new(&[1, 3, 4, 4]);
+                let filter = model.weight(&filter);
+                model.op(conv, ["x", &filter], "y").set_arg("kernel", 1);
+                let terms = model.constant(shape);
+                model.op("Mul", [&terms, "y"], "y");
+                model.op("Add", ["y", &terms], "y");
+                assert_eq!(model.optimized_layers(&["y"]).len() == 1, folds, "{conv} {shape:?}");
+            }
+        }
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use doppio_graph::pattern::{any, call, constant};
 use doppio_graph::{Graph, NewNode, rewrite};
+use doppio_tensor::Tensor;
 
 use super::parts::{add_vector, broadcasts_as_numpy, vector};
 
@@ -12,7 +13,10 @@ pub(super) fn fold(graph: &mut Graph) -> Result<()> {
     let layer = &(call("FC", &operands) | call("FCTransposed", &operands));
     let shift = &constant();
     rewrite(graph, &(layer + shift), |graph, found| {
-        let terms = vector(graph, found[bias]).zip(vector(graph, found[shift]));
+        let rank = graph[found[layer]].fact.rank().unwrap_or(1);
+        let is_row = |row: &&Tensor| row.rank() <= rank && row.shape().last() == Some(&row.len());
+        let row = graph.tensor(found[shift]).filter(is_row).and_then(|row| row.data::<f32>().ok());
+        let terms = vector(graph, found[bias]).zip(row);
         let terms = terms.filter(|(a, b)| a.len() == b.len() && broadcasts_as_numpy(graph, found));
         let Some((first, second)) = terms else { return Ok(None) };
         let sum = Vec::from_iter(first.iter().zip(second).map(|(a, b)| a + b));
@@ -28,8 +32,10 @@ mod tests {
 
     #[test]
     fn only_a_value_for_each_column_joins_the_bias() {
-        let cases: [(&[usize], Option<i64>, bool); 4] = [
+        let cases: [(&[usize], Option<i64>, bool); 6] = [
             (&[4], None, true),
+            (&[1, 4], None, true),
+            (&[1, 1, 4], None, false),
             (&[1], None, false),
             (&[4, 1], None, false),
             (&[4], Some(0), false),

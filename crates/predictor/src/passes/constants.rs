@@ -10,8 +10,10 @@ use doppio_blob::Blob;
 use doppio_graph::{Graph, NodeId, ValueId};
 
 use super::Evaluate;
+use super::huge_pages::Gatherer;
 
 pub(super) fn fold(graph: &mut Graph, evaluate: Evaluate) -> Result<()> {
+    let mut packed = Gatherer::default();
     for node in graph.all_nodes() {
         graph.infer_node(node);
         if !graph[node].op.is_pure() {
@@ -32,11 +34,14 @@ pub(super) fn fold(graph: &mut Graph, evaluate: Evaluate) -> Result<()> {
             for (output, result) in graph[node].outputs.clone().into_iter().zip(results) {
                 let constant = graph.add_constant(&graph[output].name.clone(), result);
                 graph.replace_uses(output, constant);
+                if graph[node].op.properties().packs && output == graph[node].outputs[0] {
+                    packed.add(graph, constant)?;
+                }
             }
             graph.remove(node);
         }
     }
-    Ok(())
+    packed.gather(graph)
 }
 
 fn run(graph: &mut Graph, node: NodeId, evaluate: Evaluate) -> Result<Vec<Blob>> {

@@ -4,6 +4,9 @@
 use anyhow::Result;
 use doppio_graph::pattern::{Function, any, call, call_with_more};
 use doppio_graph::{Graph, NewNode, rewrite};
+use doppio_symbolic::Dim;
+
+use super::parts::broadcasts_as_numpy;
 
 /// The keys that limit a fused layer's results.
 const LIMITS: [&str; 2] = ["min", "max"];
@@ -11,6 +14,7 @@ const LIMITS: [&str; 2] = ["min", "max"];
 pub(super) fn fuse(graph: &mut Graph) -> Result<()> {
     graph.infer_facts();
     fuse_residuals(graph)?;
+    fuse_product_residuals(graph)?;
     fuse_clamps(graph)
 }
 
@@ -25,6 +29,23 @@ fn fuse_residuals(graph: &mut Graph) -> Result<()> {
         let has_equal_shapes = found.get(sum).is_some()
             || graph[found[conv]].fact.has_shape_of(&graph[found[residual]].fact);
         let fuses = !is_clamped && has_equal_shapes && found[conv] != found[residual];
+        let inputs = [&node.inputs[..], &[found[residual]]].concat();
+        Ok(fuses.then(|| NewNode::new(node.op.clone(), inputs)))
+    })
+}
+
+/// A transformer's sizes often come from several inputs, so no fact proves the two shapes equal.
+fn fuse_product_residuals(graph: &mut Graph) -> Result<()> {
+    let product = &call("PackedMatMul", [any(), any(), any(), any()]);
+    let residual = &any();
+    rewrite(graph, &(product + residual), |graph, found| {
+        let node = found.node(graph, product);
+        let may_be_equal = |(a, b): (&Dim, &Dim)| a.number() == b.number();
+        let fuses = match [product, residual].map(|part| graph[found[part]].fact.ranked()) {
+            [Some(a), Some(b)] => a.len() == b.len() && a.iter().zip(b).all(may_be_equal),
+            _ => false,
+        };
+        let fuses = fuses && found[product] != found[residual] && broadcasts_as_numpy(graph, found);
         let inputs = [&node.inputs[..], &[found[residual]]].concat();
         Ok(fuses.then(|| NewNode::new(node.op.clone(), inputs)))
     })

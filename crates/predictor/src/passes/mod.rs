@@ -5,17 +5,22 @@
 
 mod activations;
 mod affine;
+mod attention;
 mod bias;
 mod concat;
 mod constants;
 mod dead;
 mod epilogue;
+mod huge_pages;
 mod identities;
 mod layout;
 mod norms;
 mod pack_filters;
 pub(crate) mod pack_matrices;
 mod parts;
+mod permutations;
+mod rotary;
+mod sizes;
 
 use std::collections::HashMap;
 
@@ -47,15 +52,25 @@ pub(crate) fn optimize(
     run("identities", &identities::remove)?;
     run("dead nodes", &dead::remove)?;
     run("constants", &|graph| constants::fold(graph, evaluate))?;
+    run("permutations", &permutations::simplify)?;
+    run("dead nodes", &dead::remove)?;
     run("activations", &activations::fuse)?;
     run("affine", &affine::fold)?;
     run("biases", &bias::fold)?;
     // The rest suit the CPU's kernels.
     if device.is_host() {
         run("norms", &norms::fuse)?;
+        run("gates", &activations::fuse_gates)?;
+        run("rotary embeddings", &rotary::fuse)?;
+        run("attention", &attention::fuse)?;
+        run("permutations", &permutations::simplify)?;
+        run("dead nodes", &dead::remove)?;
+        run("heads", &attention::heads::read_in_place)?;
         run("layout", &layout::prefer_channels_last)?;
+        run("permutations", &permutations::simplify)?;
         run("filters", &pack_filters::pack)?;
         run("matrices", &|graph| pack_matrices::pack(graph, defaults))?;
+        run("sizes", &sizes::share)?;
         run("dead nodes", &dead::remove)?;
         run("constants", &|graph| constants::fold(graph, evaluate))?;
         run("epilogues", &epilogue::fuse)?;

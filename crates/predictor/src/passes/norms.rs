@@ -6,7 +6,7 @@ use doppio_graph::pattern::{Match, Pattern, any, call, constant};
 use doppio_graph::{Graph, NewNode, Node, ValueId, rewrite};
 use doppio_tensor::DType;
 
-use super::parts::{broadcasts_as_numpy, vector};
+use super::parts::{broadcasts_as_numpy, scalar, vector};
 
 pub(super) fn fuse(graph: &mut Graph) -> Result<()> {
     let x = &any();
@@ -58,8 +58,7 @@ fn config(
         && inputs[1..].iter().all(fits_row)
         && broadcasts_as_numpy(graph, found)
         && found.nodes().iter().all(|&node| has_keys_of_norm(&graph[node], dims.len()));
-    let epsilon = graph.tensor(epsilon).and_then(|tensor| tensor.item::<f32>().ok());
-    let epsilon = epsilon.filter(|&epsilon| is_norm && epsilon > 0.0);
+    let epsilon = scalar(graph, epsilon).filter(|&epsilon| is_norm && epsilon > 0.0);
     epsilon.map(|epsilon| FuncConfig::new().with("axis", -1)?.with("epsilon", epsilon)).transpose()
 }
 

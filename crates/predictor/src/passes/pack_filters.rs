@@ -7,12 +7,12 @@ use anyhow::Result;
 use doppio_function_registry::__private::Call;
 use doppio_function_registry::FuncConfig;
 use doppio_graph::pattern::{any, call_with_more};
-use doppio_graph::{Graph, NewNode, Node, Op, ValueId, rewrite};
+use doppio_graph::{Graph, NewNode, Op, ValueId, rewrite};
 use doppio_signatures::convolution::{Conv, Order, PackedConv};
-use doppio_signatures::movement::Rearrange;
 use doppio_tensor::{DType, Tensor};
 
-use super::layout::TO_NHWC;
+use super::layout::to_nhwc;
+use super::parts::permutation;
 
 /// Adds a `PackConvFilter` for each filter, which the folding of constants then runs.
 pub(super) fn pack(graph: &mut Graph) -> Result<()> {
@@ -41,7 +41,7 @@ pub(super) fn pack(graph: &mut Graph) -> Result<()> {
     })
 }
 
-/// A two-dimensional convolution in NHWC.
+/// A convolution of one or two dimensions in NHWC.
 struct Layer {
     packed_conv: Call,
     /// The constant to pack, and the order of its axes.
@@ -58,11 +58,11 @@ impl Layer {
         let conv = call.signature::<Conv>().filter(|conv| conv.keys.window.order == Order::Nhwc)?;
         let (filter, filter_order) = stored_filter(graph, operand);
         graph.tensor(filter).filter(|filter| filter.dtype() == DType::F32 && !filter.is_empty())?;
-        let [out_channels, height, width, depth] =
-            graph[operand].fact.shape()?[..].try_into().ok()?;
+        let shape = graph[operand].fact.shape()?;
+        let [out_channels, ref kernel @ .., depth] = shape[..] else { return None };
 
         let mut config = call.config().without(&PackedConv::KEYS.map(|(key, _)| key));
-        config.set("filter_shape", [out_channels, depth, height, width]).ok()?;
+        config.set("filter_shape", [&[out_channels, depth], kernel].concat()).ok()?;
         if conv.relu {
             config.set("min", 0.0).ok()?;
         }
@@ -80,10 +80,9 @@ impl Layer {
 
 /// Looks through the transposition that the layout pass added, as packing reads either order.
 fn stored_filter(graph: &Graph, operand: ValueId) -> (ValueId, &'static str) {
-    let is_to_nhwc = |node: &&Node| matches!(node.op.signature(), Some(Rearrange::Transpose(axes)) if axes[..] == TO_NHWC);
-    match graph.producer(operand).map(|node| &graph[node]).filter(is_to_nhwc) {
-        Some(transposition) => (transposition.inputs[0], "NCHW"),
-        None => (operand, "NHWC"),
+    match permutation(graph, operand) {
+        Some((filter, axes)) if to_nhwc(axes.len()) == Some(axes) => (filter, "NCHW"),
+        _ => (operand, "NHWC"),
     }
 }
 

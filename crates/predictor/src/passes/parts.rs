@@ -1,10 +1,37 @@
 //! What several passes ask about the parts of a match.
 
 use anyhow::Result;
+use doppio_function_registry::FuncConfig;
 use doppio_graph::pattern::Match;
-use doppio_graph::{Graph, ValueId};
+use doppio_graph::{Graph, NewNode, Node, Op, ValueId};
 use doppio_signatures::elementwise::{Binary, Broadcast};
+use doppio_signatures::movement::Rearrange;
 use doppio_tensor::Tensor;
+
+/// The call of the function or routine `name` whose first output is `value`.
+pub(super) fn made_by<'a>(graph: &'a Graph, value: ValueId, name: &str) -> Option<&'a Node> {
+    let node = &graph[graph.producer(value)?];
+    let is_call = matches!(node.op, Op::Function(_) | Op::Routine(_));
+    (is_call && node.op.name() == name && node.outputs[0] == value).then_some(node)
+}
+
+/// What `value` is a transposition of, and the axes, if those are listed.
+pub(super) fn permutation(graph: &Graph, value: ValueId) -> Option<(ValueId, &[usize])> {
+    let node = &graph[graph.producer(value)?];
+    match node.op.signature()? {
+        Rearrange::Transpose(axes) if !axes.is_empty() => Some((node.inputs[0], axes)),
+        _ => None,
+    }
+}
+
+pub(super) fn transpose(x: ValueId, axes: &[usize]) -> Result<NewNode> {
+    NewNode::call("Transpose", FuncConfig::new().with("axes", axes)?, [x])
+}
+
+/// The one element of a constant of `float32`.
+pub(super) fn scalar(graph: &Graph, value: ValueId) -> Option<f32> {
+    graph.tensor(value)?.item().ok()
+}
 
 /// The elements of a constant vector of `float32`.
 pub(super) fn vector(graph: &Graph, value: ValueId) -> Option<&[f32]> {

@@ -33,6 +33,8 @@ pub struct GraphModel {
     pub outputs: Vec<Port>,
     /// Present if a run may replace some of the graph's constants.
     pub overrides: Option<Overrides>,
+    /// The optimisations that only the graph's format knows. They run before the others.
+    pub passes: fn(&mut Graph) -> Result<()>,
 }
 
 /// The constants that a run may replace.
@@ -51,7 +53,7 @@ impl std::fmt::Debug for Overrides {
 
 /// Optimises and plans a graph.
 pub fn load_graph(model: GraphModel, options: &PredictorOptions) -> Result<Predictor> {
-    let GraphModel { graph, inputs, outputs, overrides } = model;
+    let GraphModel { mut graph, inputs, outputs, overrides, passes } = model;
     ensure!(options.device.is_host(), "this model runs on the CPU only, not {}", options.device);
     ensure!(options.declared.is_empty(), "this model declares its own inputs");
     let defaults = overrides.iter().flat_map(|overrides| &overrides.defaults);
@@ -59,7 +61,7 @@ pub fn load_graph(model: GraphModel, options: &PredictorOptions) -> Result<Predi
     let mut names = Vec::from_iter(ports.iter().map(|port| port.name.clone()));
     let positions = names.iter().cloned().zip(0..).collect();
     let optional = names.split_off(inputs.len());
-    let interface = Interface {
+    let mut interface = Interface {
         required: names.clone(),
         inputs: names,
         optional,
@@ -70,8 +72,17 @@ pub fn load_graph(model: GraphModel, options: &PredictorOptions) -> Result<Predi
     };
 
     let optimize = options.optimize;
+    if optimize {
+        passes(&mut graph)?;
+    }
     options.on_threads(|| {
         let plan = Plan::new(graph, optimize)?;
+        // The plan that replaces defaults might not take caches.
+        if overrides.is_none() {
+            let caches =
+                interface.inputs.iter().zip(&plan.takes_cache).filter(|(_, takes)| **takes);
+            interface.caches = caches.map(|(name, _)| name.clone()).collect();
+        }
         let planned =
             Planned { ports, positions, plan, overrides, general: Mutex::default(), optimize };
         Predictor::from_engine(interface, Arc::new(planned), Device::Cpu)

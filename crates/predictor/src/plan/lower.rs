@@ -12,6 +12,7 @@ use doppio_graph::{BlockId, Graph, Node, NodeId, Op, Source, ValueId};
 use doppio_net::__private::StepLabel;
 use doppio_tensor::Device;
 
+use super::caches::grow_in_place;
 use super::listing::list;
 use super::{Callee, Computation, Place, Plan, Step};
 use crate::memory::{Homes, share_buffers};
@@ -19,9 +20,13 @@ use crate::passes::{self, Defaults};
 
 impl Plan {
     pub(super) fn new(mut graph: Graph, optimize: bool) -> Result<Self> {
+        let mut pasts = Vec::new();
         if optimize {
             passes::optimize(&mut graph, &Defaults::new(), Device::Cpu, evaluate)?;
+            pasts = grow_in_place(&mut graph);
         }
+        let takes_cache =
+            graph.parameters(Graph::ROOT).iter().map(|input| pasts.contains(input)).collect();
         let constants =
             Vec::from_iter(graph.all_values().filter(|&value| graph.is_constant(value)));
         let take = |&value: &ValueId| graph.constant_mut(value).map(std::mem::take);
@@ -34,7 +39,16 @@ impl Plan {
         let Lowering { slot_count, functions, .. } = lowering;
         let listing = list(&graph);
         doppio_process::release_free_memory();
-        Ok(Self { constants: contents, slot_count, functions, inputs, steps, outputs, listing })
+        Ok(Self {
+            constants: contents,
+            slot_count,
+            functions,
+            inputs,
+            takes_cache,
+            steps,
+            outputs,
+            listing,
+        })
     }
 }
 

@@ -5,6 +5,7 @@
 //! decides. Each caller has a [`Frame`](frame::Frame), which holds the slots and the bound functions.
 //! Nothing in a plan depends on the inputs' sizes, so a new shape costs only the growth of slots.
 
+mod caches;
 mod frame;
 mod instance;
 mod listing;
@@ -26,6 +27,8 @@ struct Plan {
     functions: Vec<(&'static str, FuncConfig)>,
     /// The slot of each input, which no step writes.
     inputs: Vec<usize>,
+    /// Whether each input may be a key-value cache.
+    takes_cache: Vec<bool>,
     steps: Vec<Step>,
     /// The slot that each output ends in. All differ, and none is an input's.
     outputs: Vec<usize>,

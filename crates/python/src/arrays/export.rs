@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::Weak;
 
 use anyhow::Context;
-use doppio::tensor::{ByteString, DType, Device, Tensor, with_dtype};
+use doppio::tensor::{ByteString, DType, Device, Shape, Tensor, with_dtype};
 use numpy::npyffi::{NPY_ARRAY_WRITEABLE, NpyTypes, get_type_object, npy_intp};
 use numpy::{PY_ARRAY_API, PyArray1, PyArrayDescr, PyArrayDescrMethods};
 use pyo3::prelude::*;
@@ -69,26 +69,48 @@ pub(crate) fn numbers(
 ) -> Result<Bound<'_, PyAny>> {
     let py = descr.py();
     assert!(descr.itemsize() == tensor.dtype().size() && !descr.has_object());
-    let rank = c_int::try_from(tensor.rank())?;
+    let shape = Shape::from(tensor.shape());
     let data = tensor.bytes_mut().context("expected numbers on the host")?.as_mut_ptr();
+    let base = Bound::new(py, TensorMemory(tensor, recycler))?.into_any();
     // SAFETY: the type and shape describe the tensor's memory, which stays where it is when the
-    // tensor moves, and which nothing else uses once the array owns it through its base. NumPy
-    // only reads the dimensions, and refuses any that are negative as `npy_intp`. Both calls take
-    // over the reference that they are given.
+    // tensor moves, and which nothing else uses once the array owns it through its base.
+    unsafe { array_over(descr, &shape, None, data, base) }
+}
+
+/// Whether `value` is an array that took over a tensor's memory.
+pub(crate) fn is_output(value: &Bound<PyAny>) -> bool {
+    value.getattr("base").is_ok_and(|base| base.is_instance_of::<TensorMemory>())
+}
+
+/// An array of the memory at `data`. Without `strides`, which count bytes, it is in row-major order.
+///
+/// # Safety
+/// Each element must be valid to read and write for as long as `base` exists.
+pub(crate) unsafe fn array_over<'py>(
+    descr: Bound<'py, PyArrayDescr>,
+    shape: &[usize],
+    strides: Option<&[isize]>,
+    data: *mut u8,
+    base: Bound<'py, PyAny>,
+) -> Result<Bound<'py, PyAny>> {
+    let py = descr.py();
+    assert!(strides.is_none_or(|strides| strides.len() == shape.len()));
+    let rank = c_int::try_from(shape.len())?;
+    // SAFETY: NumPy only reads the dimensions and strides, and refuses dimensions that are negative
+    // as `npy_intp`. Both calls take over the reference that they are given.
     unsafe {
         let array = PY_ARRAY_API.PyArray_NewFromDescr(
             py,
             get_type_object(py, NpyTypes::PyArray_Type),
             descr.into_dtype_ptr(),
             rank,
-            tensor.shape().as_ptr().cast::<npy_intp>().cast_mut(),
-            ptr::null_mut(),
+            shape.as_ptr().cast::<npy_intp>().cast_mut(),
+            strides.map_or(ptr::null_mut(), |strides| strides.as_ptr().cast_mut()),
             data.cast(),
             NPY_ARRAY_WRITEABLE,
             ptr::null_mut(),
         );
         let array = Bound::from_owned_ptr_or_err(py, array)?;
-        let base = Bound::new(py, TensorMemory(tensor, recycler))?;
         if PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_ptr().cast(), base.into_ptr()) < 0 {
             return Err(PyErr::fetch(py).into());
         }

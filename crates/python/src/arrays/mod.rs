@@ -14,7 +14,7 @@ use numpy::{PyArrayDescr, PyArrayDescrMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
-pub(crate) use export::{into_python, into_python_recycling, numbers};
+pub(crate) use export::{array_over, into_python, into_python_recycling, is_output, numbers};
 pub(crate) use recycler::Recycler;
 pub(crate) use sequence::Sequence;
 pub(crate) use source::{ArraySource, as_array};

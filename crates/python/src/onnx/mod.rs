@@ -1,10 +1,11 @@
 //! The native half of `doppio.onnx`.
 
+mod cache;
 mod errors;
 mod ports;
 mod values;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;
@@ -14,7 +15,7 @@ use std::time::Duration;
 use anyhow::Context;
 use doppio::blob::Blob;
 use doppio::net::{CancelToken, RunContext};
-use doppio::onnx::{Metadata, Model, Port, Predictor, PredictorOptions};
+use doppio::onnx::{KvCache, Metadata, Model, Port, Predictor, PredictorOptions};
 use doppio::profile::Profiler;
 use doppio_process::sync::Mutex;
 use pyo3::prelude::*;
@@ -22,7 +23,7 @@ use pyo3::types::{PyBytes, PyDict};
 
 use self::errors::{Fail, InvalidArgument, InvalidGraph, failed, raised, unreadable};
 pub(crate) use self::ports::{PyPort, ports};
-use crate::arrays::Recycler;
+use crate::arrays::{Recycler, is_output};
 use crate::error::Result;
 use crate::interrupt::{run_interruptibly_under, timeout_of};
 
@@ -83,6 +84,8 @@ pub(crate) struct OnnxSession {
     outputs: Vec<Port>,
     metadata: Metadata,
     input_ports: HashMap<String, Port>,
+    /// The inputs that take a cache.
+    caches: HashSet<String>,
     output_positions: HashMap<String, usize>,
     /// For each output, the memory of the arrays that Python has finished with.
     recyclers: Vec<Arc<Recycler>>,
@@ -204,9 +207,12 @@ impl OnnxSession {
         let outputs = model.outputs().to_vec();
         let named = |port: &Port| (port.name.clone(), port.clone());
         let recycler = |_| Arc::new(Recycler::new(SPARES_PER_OUTPUT).of_at_most(MAX_SPARE_BYTES));
+        let metadata = model.metadata().clone();
+        let predictor = Arc::new(model.into_predictor_with(options)?);
         Ok(Self {
-            metadata: model.metadata().clone(),
-            predictor: Arc::new(model.into_predictor_with(options)?),
+            metadata,
+            caches: predictor.cache_inputs().iter().cloned().collect(),
+            predictor,
             input_ports: inputs.iter().chain(&optional_inputs).map(named).collect(),
             output_positions: outputs.iter().map(|port| port.name.clone()).zip(0..).collect(),
             recyclers: outputs.iter().map(recycler).collect(),
@@ -241,9 +247,17 @@ impl OnnxSession {
         let port = self.input_ports.get(&name).with_context(|| {
             format!("the model has no input `{name}`; its inputs are {:?}", self.predictor.inputs())
         })?;
-        let blob = values::from_python(value, &port.value_type);
-        let blob = blob.with_context(|| format!("input `{name}`"))?;
+        let takes_cache = self.caches.contains(&name);
+        let mut blob = match takes_cache.then(|| cache::behind(value)).flatten() {
+            Some(cache) => Blob::new(cache),
+            None => values::from_python(value, &port.value_type)
+                .with_context(|| format!("input `{name}`"))?,
+        };
         port.check_input(&blob)?;
+        // An output that comes back once is likely to do so at every step.
+        if takes_cache && is_output(value) {
+            blob = Blob::new(KvCache::new(blob.tensor()?)?);
+        }
         Ok((&port.name, blob))
     }
 

@@ -8,7 +8,7 @@ use std::sync::Weak;
 
 use anyhow::{Context, bail};
 use doppio::blob::Blob;
-use doppio::onnx::{Map, ValueType};
+use doppio::onnx::{KvCache, Map, ValueType};
 use doppio::tensor::{ByteString, DType, Tensor, with_dtype};
 use numpy::{PyArray1, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::intern;
@@ -102,6 +102,8 @@ pub(super) fn into_python(
     let list = |items: Result<Vec<_>>| Ok(PyList::new(py, items?)?.into_any());
     if let Some(tensor) = value.downcast_mut::<Tensor>() {
         array(py, std::mem::take(tensor), recycler)
+    } else if let Some(cache) = value.downcast_ref::<KvCache>() {
+        super::cache::into_python(py, cache.clone())
     } else if let Some(tensors) = value.downcast_mut::<Vec<Tensor>>() {
         list(tensors.drain(..).map(|tensor| array(py, tensor, Weak::new())).collect())
     } else if let Some(map) = value.downcast_mut::<Map>() {

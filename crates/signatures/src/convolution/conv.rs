@@ -7,7 +7,7 @@ use doppio_function_registry::{
 use doppio_symbolic::{Dim, Fact};
 use doppio_tensor::DType;
 
-use super::{Geometry, Window};
+use super::{Geometry, Order, Window};
 use crate::floats::expect_floats;
 
 register_signature! {
@@ -162,6 +162,11 @@ impl Signature for ConvTranspose {
 
     fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
         let filter = Some(inputs[1]).filter(|_| !self.0.splits_filter)?;
-        Some(Fact::new(DType::F32, vec![Dim::UNKNOWN; filter.rank()?]))
+        let filter = filter.ranked().filter(|dims| dims.len() >= 3)?;
+        let channel_axis = if self.0.window.order == Order::Nchw { 1 } else { filter.len() - 1 };
+        let mut dims = vec![Dim::UNKNOWN; filter.len()];
+        dims[0] = inputs[0].leading(1)?.pop()?;
+        dims[channel_axis] = &filter[channel_axis] * &Dim::from(self.0.groups);
+        Some(Fact::new(DType::F32, dims))
     }
 }

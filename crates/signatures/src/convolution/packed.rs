@@ -1,11 +1,12 @@
 //! Convolution with a filter that is packed ahead of time, and with what follows it fused in.
 
 use anyhow::{Context, Result, ensure};
+use doppio_function_registry::__private::Properties;
 use doppio_function_registry::{
     ArgSpec, BufferArg, FuncConfig, OutputSpecs, Signature, register_signature,
 };
 use doppio_symbolic::Fact;
-use doppio_tensor::{DType, element_count};
+use doppio_tensor::{DType, Shape, element_count};
 
 use super::conv::{flops, groups};
 use super::{ConvKeys, Geometry, Order, Window};
@@ -15,7 +16,7 @@ use crate::floats::expect_floats;
 const MAX_LANES: usize = 16;
 
 register_signature! {
-    /// `filter → packed`: prepares a two-dimensional filter for `PackedConv`. The result suits
+    /// `filter → packed`: prepares a filter of one or two dimensions for `PackedConv`. The result suits
     /// only the processor that made it.
     PackConvFilter = PackConvFilter::new, keys: PackConvFilter::KEYS;
     /// `x, packed, bias[, residual] → y`: convolves NHWC images, adds the bias and the residual,
@@ -50,9 +51,11 @@ impl PackConvFilter {
 
     /// Output channels, input channels of a group, height and width.
     pub fn dims(&self, filter: &ArgSpec) -> Result<[usize; 4]> {
-        filter.dims::<4>()?;
-        let (outputs, inputs, kernel) = self.order.split(filter)?;
-        Ok([outputs, inputs, kernel[0], kernel[1]])
+        match self.order.split(filter)? {
+            (outputs, inputs, &[width]) => Ok([outputs, inputs, 1, width]),
+            (outputs, inputs, &[height, width]) => Ok([outputs, inputs, height, width]),
+            _ => Err(filter.mismatch("3 or 4 dimensions")),
+        }
     }
 }
 
@@ -67,6 +70,10 @@ impl Signature for PackConvFilter {
     fn flops(&self, _: &[BufferArg], _: &OutputSpecs) -> u64 {
         0
     }
+
+    fn properties(&self) -> Properties {
+        Properties { packs: true, ..Properties::default() }
+    }
 }
 
 pub struct PackedConv {
@@ -78,13 +85,13 @@ pub struct PackedConv {
     pub total_channels: usize,
     keys: ConvKeys,
     /// In NHWC order.
-    filter_shape: [usize; 4],
+    filter_shape: Shape,
     packed_len: usize,
 }
 
 impl PackedConv {
     pub const KEYS: [(&str, &str); 5] = [
-        ("filter_shape", "Output channels, input channels of a group, height and width."),
+        ("filter_shape", "Output channels, input channels of a group, any height, and width."),
         ("min", "The lower limit. Default: none."),
         ("max", "The upper limit. Default: none."),
         ("channel_offset", "The first channel of `y` to write. Default: 0."),
@@ -92,7 +99,11 @@ impl PackedConv {
     ];
 
     fn new(config: &FuncConfig) -> Result<Self> {
-        let filter @ [outputs, inputs, height, width] = config.get("filter_shape")?;
+        let sizes: Vec<usize> = config.get("filter_shape")?;
+        let filter @ [outputs, inputs, ..] = match sizes[..] {
+            [outputs, inputs, width] => [outputs, inputs, 1, width],
+            _ => config.get("filter_shape")?,
+        };
         let mut keys = ConvKeys::new(config)?;
         keys.window.order = Order::Nhwc;
         let channel_offset: usize = config.get_or("channel_offset", 0)?;
@@ -108,7 +119,7 @@ impl PackedConv {
             channel_offset,
             total_channels,
             keys,
-            filter_shape: [outputs, height, width, inputs],
+            filter_shape: [&[outputs], &sizes[2..], &[inputs]].concat().into(),
             packed_len: packed_len(filter, keys.groups).context("`filter_shape`")?,
         })
     }
@@ -122,7 +133,6 @@ impl PackedConv {
 impl Signature for PackedConv {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
         expect_floats(inputs)?;
-        inputs[0].dims::<4>()?;
         let geometry = self.geometry(&inputs[0])?;
         inputs[1].expect_shape(&[self.packed_len])?;
         inputs[2].expect_len(geometry.out_channels)?;
@@ -140,6 +150,10 @@ impl Signature for PackedConv {
     }
 
     fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
-        self.keys.window.fact(inputs[0], Some(4), Some(self.total_channels.into()))
+        self.keys.window.fact(
+            inputs[0],
+            Some(self.filter_shape.len()),
+            Some(self.total_channels.into()),
+        )
     }
 }

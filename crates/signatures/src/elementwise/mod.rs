@@ -5,6 +5,7 @@ mod broadcast;
 mod cast;
 mod clip_by_scaling;
 mod dropout;
+mod fused;
 pub mod keys;
 mod nary;
 mod unary;
@@ -16,6 +17,7 @@ pub use clip_by_scaling::ClipTensorByScaling;
 use doppio_tensor::DType;
 
 pub use dropout::{Dropout, DropoutGrad};
+pub use fused::{HardSwish, RotateHalves, SwiGlu};
 pub use nary::{Nary, NaryGradient, NaryOp};
 pub use unary::{Unary, UnaryGradient};
 

@@ -1,11 +1,13 @@
 //! Products with a right operand that is packed ahead of time, and with what follows them fused in.
 
 use anyhow::Result;
+use doppio_function_registry::__private::Properties;
 use doppio_function_registry::{BufferArg, FuncConfig, OutputSpecs, Signature, register_signature};
 use doppio_symbolic::{Dim, Fact};
 use doppio_tensor::{DType, Shape, element_count, resolve_axis};
 
 use super::FullyConnected;
+use crate::elementwise::{Broadcast, Layout};
 use crate::floats::{as_matrix, expect_floats};
 
 /// The widest vector that any back end pads the columns to.
@@ -19,8 +21,9 @@ register_signature! {
         ("transposed", "Whether `w` is stored as its transpose. Default: no."),
         ("bfloat16", "Whether to keep only the upper 16 bits of each element. Default: no."),
     ];
-    /// `x, packed, size[, bias] → y`: `x w + bias`, limited to `[min, max]`.
-    PackedMatMul = PackedMatMul::new, inputs: 3..=4, internal: true, keys: FullyConnected::LIMITS,
+    /// `x, packed, size[, bias[, residual]] → y`: `x w + bias + residual`, limited to `[min, max]`.
+    /// The residual broadcasts.
+    PackedMatMul = PackedMatMul::new, inputs: 3..=5, internal: true, keys: FullyConnected::LIMITS,
         keys: [
             FullyConnected::KEYS[0],
             ("flatten", "Whether the dimensions before `axis` become one. Default: no."),
@@ -87,6 +90,10 @@ impl Signature for PackMatrix {
     fn flops(&self, _: &[BufferArg], _: &OutputSpecs) -> u64 {
         0
     }
+
+    fn properties(&self) -> Properties {
+        Properties { packs: true, ..Properties::default() }
+    }
 }
 
 pub struct PackedMatMul {
@@ -119,6 +126,24 @@ impl PackedMatMul {
         inputs[1].expect_shape(&[depth, columns.next_multiple_of(MAX_LANES)])?;
         Ok([rows, depth, columns])
     }
+
+    fn product_shape(&self, inputs: &[BufferArg]) -> Result<Shape> {
+        let [rows, _, columns] = self.sizes(inputs)?;
+        let x = &inputs[0];
+        let leading = if self.flatten { &[rows] } else { &x.shape()[..x.axis(self.axis)?] };
+        let mut shape = Shape::from_slice(leading);
+        shape.push(columns);
+        Ok(shape)
+    }
+
+    /// How the product and the residual pair up, if there is one and their shapes differ.
+    pub fn broadcasting(&self, inputs: &[BufferArg]) -> Result<Option<Layout>> {
+        let Some(residual) = inputs.get(4) else { return Ok(None) };
+        let shape = self.product_shape(inputs)?;
+        let layout =
+            || Broadcast::NumPy.layout(&*BufferArg::shape_only(DType::F32, &shape)?, residual);
+        (residual.shape() != &shape[..]).then(layout).transpose()
+    }
 }
 
 impl Signature for PackedMatMul {
@@ -126,12 +151,12 @@ impl Signature for PackedMatMul {
         expect_floats(&inputs[..1])?;
         inputs[1].expect_dtype(&[DType::F32, DType::BF16])?;
         expect_floats(&inputs[2..])?;
-        let [rows, _, columns] = self.sizes(inputs)?;
-        inputs.get(3).map_or(Ok(()), |bias| bias.expect_len(columns))?;
-        let x = &inputs[0];
-        let leading = if self.flatten { &[rows] } else { &x.shape()[..x.axis(self.axis)?] };
-        let mut shape = Shape::from_slice(leading);
-        shape.push(columns);
+        let shape = self.product_shape(inputs)?;
+        inputs.get(3).map_or(Ok(()), |bias| bias.expect_len(shape[shape.len() - 1]))?;
+        if let Some(layout) = self.broadcasting(inputs)? {
+            outputs.set(0, DType::F32, &layout.shape);
+            return Ok(());
+        }
         outputs.set(0, DType::F32, &shape);
         if !self.flatten && shape.len() > 1 {
             outputs.keep_sequences(0, 0);
@@ -146,6 +171,8 @@ impl Signature for PackedMatMul {
 
     fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
         let form = WeightForm { x_axis: self.axis, axis: 1, transposed: false };
-        form.result(inputs[0], inputs[2].at_rank(2)?.pop()?, self.flatten)
+        let product = form.result(inputs[0], inputs[2].at_rank(2)?.pop()?, self.flatten)?;
+        let Some(residual) = inputs.get(4) else { return Some(product) };
+        Some(Broadcast::NumPy.fact(&product, residual).unwrap_or_default().retyped(DType::F32))
     }
 }

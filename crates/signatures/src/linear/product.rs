@@ -117,7 +117,7 @@ impl Signature for MatMul {
 }
 
 pub struct BatchMatMul {
-    transposed: [bool; 2],
+    pub transposed: [bool; 2],
     broadcast: bool,
 }
 

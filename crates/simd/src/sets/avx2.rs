@@ -5,9 +5,10 @@ use std::arch::x86_64::*;
 use half::f16;
 
 use super::macros::{intrinsics, operators};
+use crate::dot::{PairDot, QuadDot};
 use crate::features::Features;
 use crate::vector::sealed::Sealed;
-use crate::vector::{Floats, InstructionSet, Ints, PairDot, Simd};
+use crate::vector::{Floats, InstructionSet, Ints, Simd};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx2(());
@@ -42,6 +43,12 @@ impl Simd for Avx2 {
     type I32 = I32;
     type Mask = F32;
     type Vnni = Vnni;
+    type QuadDot = Vnni;
+
+    #[inline(always)]
+    fn quad_dot(self) -> Option<Vnni> {
+        self.vnni()
+    }
 
     #[inline(always)]
     fn vnni(self) -> Option<Vnni> {
@@ -150,6 +157,12 @@ impl Floats<Avx2> for F32 {
         fn le(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0));
         fn eq(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0));
         fn to_i32(self) -> I32 = I32(_mm256_cvtps_epi32(self.0));
+        fn splat_in_fours(self, index: usize) -> Self = Self(match index {
+            0 => _mm256_permute_ps::<0x00>(self.0),
+            1 => _mm256_permute_ps::<0x55>(self.0),
+            2 => _mm256_permute_ps::<0xAA>(self.0),
+            _ => _mm256_permute_ps::<0xFF>(self.0),
+        });
         fn to_bits(self) -> I32 = I32(_mm256_castps_si256(self.0));
         fn sum(self) -> f32 = {
             let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
@@ -228,5 +241,18 @@ impl PairDot<Avx2> for Vnni {
 
     intrinsics! {
         fn add_dot_pairs(self, sum: I32, a: I32, b: I32) -> I32 = I32(_mm256_dpwssd_avx_epi32(sum.0, a.0, b.0));
+    }
+}
+
+impl QuadDot<Avx2> for Vnni {
+    const ORIGIN: i32 = 0;
+
+    #[inline(always)]
+    fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
+        PairDot::vectorize(self, kernel)
+    }
+
+    intrinsics! {
+        fn add_dot_quads(self, sum: I32, a: I32, b: I32) -> I32 = I32(_mm256_dpbusd_avx_epi32(sum.0, a.0, b.0));
     }
 }

@@ -6,9 +6,10 @@ use half::f16;
 
 use super::avx2::Avx2;
 use super::macros::{intrinsics, operators};
+use crate::dot::{PairDot, QuadDot};
 use crate::features::Features;
 use crate::vector::sealed::Sealed;
-use crate::vector::{Floats, InstructionSet, Ints, PairDot, Simd};
+use crate::vector::{Floats, InstructionSet, Ints, Simd};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx512(Avx2);
@@ -45,6 +46,12 @@ impl Simd for Avx512 {
     type I32 = I32;
     type Mask = __mmask16;
     type Vnni = Vnni;
+    type QuadDot = Vnni;
+
+    #[inline(always)]
+    fn quad_dot(self) -> Option<Vnni> {
+        self.vnni()
+    }
 
     #[inline(always)]
     fn vnni(self) -> Option<Vnni> {
@@ -70,6 +77,14 @@ impl Simd for Avx512 {
         fn load_bf16(self, from: &[u16]) -> F32 = F32(_mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from[..16].as_ptr().cast())))));
         fn load_f16(self, from: &[f16]) -> F32 = F32(_mm512_cvtph_ps(_mm256_loadu_si256(from[..16].as_ptr().cast())));
         fn narrow(self, v: [I32; 2]) -> [u8; 32] = bytemuck::cast([_mm512_cvtusepi32_epi8(v[0].0), _mm512_cvtusepi32_epi8(v[1].0)]);
+        fn sum_each(self, v: [F32; 4]) -> F32 = {
+            let [a, b, c, d] = [v[0].0, v[1].0, v[2].0, v[3].0];
+            let ab = _mm512_add_ps(_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b));
+            let cd = _mm512_add_ps(_mm512_unpacklo_ps(c, d), _mm512_unpackhi_ps(c, d));
+            let quarters = _mm512_add_ps(_mm512_shuffle_ps::<0x44>(ab, cd), _mm512_shuffle_ps::<0xEE>(ab, cd));
+            let halves = _mm256_add_ps(_mm512_castps512_ps256(quarters), _mm512_extractf32x8_ps::<1>(quarters));
+            F32(_mm512_zextps128_ps512(_mm_add_ps(_mm256_castps256_ps128(halves), _mm256_extractf128_ps::<1>(halves))))
+        };
         fn select(self, mask: __mmask16, yes: F32, no: F32) -> F32 = F32(_mm512_mask_blend_ps(mask, no.0, yes.0));
     }
 
@@ -128,6 +143,12 @@ impl Floats<Avx512> for F32 {
         fn eq(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0);
         fn sum(self) -> f32 = _mm512_reduce_add_ps(self.0);
         fn to_i32(self) -> I32 = I32(_mm512_cvtps_epi32(self.0));
+        fn splat_in_fours(self, index: usize) -> Self = Self(match index {
+            0 => _mm512_permute_ps::<0x00>(self.0),
+            1 => _mm512_permute_ps::<0x55>(self.0),
+            2 => _mm512_permute_ps::<0xAA>(self.0),
+            _ => _mm512_permute_ps::<0xFF>(self.0),
+        });
         fn to_bits(self) -> I32 = I32(_mm512_castps_si512(self.0));
     }
 
@@ -184,5 +205,18 @@ impl PairDot<Avx512> for Vnni {
 
     intrinsics! {
         fn add_dot_pairs(self, sum: I32, a: I32, b: I32) -> I32 = I32(_mm512_dpwssd_epi32(sum.0, a.0, b.0));
+    }
+}
+
+impl QuadDot<Avx512> for Vnni {
+    const ORIGIN: i32 = 0;
+
+    #[inline(always)]
+    fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
+        PairDot::vectorize(self, kernel)
+    }
+
+    intrinsics! {
+        fn add_dot_quads(self, sum: I32, a: I32, b: I32) -> I32 = I32(_mm512_dpbusd_epi32(sum.0, a.0, b.0));
     }
 }

@@ -3,8 +3,10 @@
 use std::arch::aarch64::*;
 
 use super::macros::{intrinsics, operators};
+use crate::dot::{MultiplyThenAdd, QuadDot};
+use crate::features::Features;
 use crate::vector::sealed::Sealed;
-use crate::vector::{Floats, InstructionSet, Ints, MultiplyThenAdd, Simd};
+use crate::vector::{Floats, InstructionSet, Ints, Simd};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Neon(());
@@ -17,7 +19,7 @@ pub struct I32(int32x4_t);
 
 impl Neon {
     /// # Safety
-    /// The processor must have [`Features::NEON`](crate::Features::NEON).
+    /// The processor must have [`Features::NEON`].
     #[inline(always)]
     pub(crate) unsafe fn assume() -> Self {
         Self(())
@@ -32,6 +34,12 @@ impl Simd for Neon {
     type I32 = I32;
     type Mask = uint32x4_t;
     type Vnni = MultiplyThenAdd<Self>;
+    type QuadDot = DotProduct;
+
+    #[inline(always)]
+    fn quad_dot(self) -> Option<DotProduct> {
+        Features::current().contains(Features::NEON_DOT_PRODUCT).then_some(DotProduct(()))
+    }
 
     #[inline(never)]
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -42,6 +50,11 @@ impl Simd for Neon {
         fn splat(self, value: f32) -> F32 = F32(vdupq_n_f32(value));
         fn splat_i32(self, value: i32) -> I32 = I32(vdupq_n_s32(value));
         fn select(self, mask: uint32x4_t, yes: F32, no: F32) -> F32 = F32(vbslq_f32(mask, yes.0, no.0));
+        fn sum_each(self, v: [F32; 4]) -> F32 = F32(vpaddq_f32(vpaddq_f32(v[0].0, v[1].0), vpaddq_f32(v[2].0, v[3].0)));
+        fn narrow(self, v: [I32; 2]) -> [u8; 32] = {
+            let bytes = vqmovn_u16(vqmovun_high_s32(vqmovun_s32(v[0].0), v[1].0));
+            bytemuck::cast([vget_lane_u64::<0>(vreinterpret_u64_u8(bytes)), 0, 0, 0])
+        };
         fn all(self, mask: uint32x4_t) -> bool = vminvq_u32(mask) != 0;
         fn load_u8(self, from: &[u8]) -> I32 = {
             let bytes = vcreate_u8(bytemuck::pod_read_unaligned::<u32>(&from[..4]).into());
@@ -116,6 +129,12 @@ impl Floats<Neon> for F32 {
         fn eq(self, other: Self) -> uint32x4_t = vceqq_f32(self.0, other.0);
         fn sum(self) -> f32 = vaddvq_f32(self.0);
         fn to_i32(self) -> I32 = I32(vcvtnq_s32_f32(self.0));
+        fn splat_in_fours(self, index: usize) -> Self = Self(match index {
+            0 => vdupq_laneq_f32::<0>(self.0),
+            1 => vdupq_laneq_f32::<1>(self.0),
+            2 => vdupq_laneq_f32::<2>(self.0),
+            _ => vdupq_laneq_f32::<3>(self.0),
+        });
         fn to_bits(self) -> I32 = I32(vreinterpretq_s32_f32(self.0));
     }
 
@@ -140,4 +159,45 @@ impl Ints<Neon> for I32 {
             Self(vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b)))
         };
     }
+}
+
+/// A proof that the processor has [`Features::NEON_DOT_PRODUCT`] as well.
+#[derive(Clone, Copy, Debug)]
+pub struct DotProduct(());
+
+impl Sealed for DotProduct {}
+
+impl QuadDot<Neon> for DotProduct {
+    const ORIGIN: i32 = 128;
+
+    #[inline(always)]
+    fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
+        #[inline(never)]
+        #[target_feature(enable = "dotprod")]
+        fn dot_product<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: `self` proves that the processor has the feature.
+        unsafe { dot_product(kernel) }
+    }
+
+    intrinsics! {
+        fn add_dot_quads(self, sum: I32, a: I32, b: I32) -> I32 =
+            I32(sdot(sum.0, veorq_s32(a.0, vreinterpretq_s32_u8(vdupq_n_u8(0x80))), b.0));
+    }
+}
+
+/// Stable Rust has no intrinsic for this instruction.
+#[inline]
+#[target_feature(enable = "dotprod")]
+fn sdot(mut sum: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
+    // SAFETY: the instruction touches only these registers.
+    unsafe {
+        std::arch::asm!(
+            "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b",
+            inout(vreg) sum, in(vreg) a, in(vreg) b,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sum
 }

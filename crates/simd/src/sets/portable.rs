@@ -2,8 +2,9 @@
 
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Sub};
 
+use crate::dot::{MultiplyThenAdd, QuadDot};
 use crate::vector::sealed::Sealed;
-use crate::vector::{Floats, InstructionSet, Ints, MultiplyThenAdd, Simd};
+use crate::vector::{Floats, InstructionSet, Ints, Simd};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Portable<const N: usize>;
@@ -46,6 +47,13 @@ impl<const N: usize> Simd for Portable<N> {
     type I32 = Lanes<i32, N>;
     type Mask = Lanes<bool, N>;
     type Vnni = MultiplyThenAdd<Self>;
+    type QuadDot = Self;
+
+    /// Plain code multiplies pairs faster, so only the stand-in has this, for tests.
+    #[inline(always)]
+    fn quad_dot(self) -> Option<Self> {
+        const { matches!(Self::SET, InstructionSet::StandIn) }.then_some(self)
+    }
 
     #[inline(never)]
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -102,6 +110,7 @@ impl<const N: usize> Floats<Portable<N>> for Lanes<f32, N> {
         fn le(self, other: Self) -> Lanes<bool, N> = |i| self.0[i] <= other.0[i];
         fn eq(self, other: Self) -> Lanes<bool, N> = |i| self.0[i] == other.0[i];
         fn to_i32(self) -> Lanes<i32, N> = |i| self.0[i].round_ties_even() as i32;
+        fn splat_in_fours(self, index: usize) -> Self = |i| self.0[i / 4 * 4 + index];
         fn to_bits(self) -> Lanes<i32, N> = |i| self.0[i].to_bits().cast_signed();
     }
 
@@ -130,6 +139,23 @@ impl<const N: usize> Ints<Portable<N>> for Lanes<i32, N> {
             let a = self.0[i];
             let b = other.0[i];
             (i32::from(a as i16) * i32::from(b as i16)).wrapping_add((a >> 16) * (b >> 16))
+        };
+    }
+}
+
+/// It takes the bytes as Arm's instruction does.
+impl<const N: usize> QuadDot<Self> for Portable<N> {
+    const ORIGIN: i32 = 128;
+
+    #[inline(always)]
+    fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
+        Simd::vectorize(self, kernel)
+    }
+
+    lanewise! {
+        fn add_dot_quads(self, sum: Lanes<i32, N>, a: Lanes<i32, N>, b: Lanes<i32, N>) -> Lanes<i32, N> = |i| {
+            let pairs = a.0[i].to_ne_bytes().into_iter().zip(b.0[i].to_ne_bytes());
+            sum.0[i].wrapping_add(pairs.map(|(a, b)| (i32::from(a) - Self::ORIGIN) * i32::from(b as i8)).sum())
         };
     }
 }

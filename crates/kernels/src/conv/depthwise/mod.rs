@@ -3,6 +3,9 @@
 //! The vectors run along the channels. A strip of neighbouring output pixels stays in registers, so
 //! each weight is loaded once for all of them. The taps that reach the image are listed once for each
 //! strip, and serve all its channels. The commonest filter has a faster method, in `sliding`.
+//!
+//! Groups of four channels go the same way. Each tap then has four weights for an output channel, and
+//! each of those meets one input channel of the group, repeated across the group's lanes.
 
 mod sliding;
 
@@ -36,7 +39,7 @@ unsafe impl Zeroable for Tap {}
 unsafe impl Pod for Tap {}
 
 /// # Safety
-/// The convolution is depthwise and not empty, `x`, `weights` and `target` were measured for it,
+/// The convolution runs along the channels and is not empty, `x`, `weights` and `target` were measured for it,
 /// and `target` is this call's alone.
 pub(super) unsafe fn convolve(conv: &Conv2d, x: &[f32], weights: &[f32], target: &Target) {
     let [height, width] = conv.output();
@@ -48,15 +51,19 @@ pub(super) unsafe fn convolve(conv: &Conv2d, x: &[f32], weights: &[f32], target:
         }
         with_scratch(conv.window.kernel[0] * conv.window.kernel[1], |taps| {
             // SAFETY: each task has its own lines of the output.
-            dispatch!(|s| unsafe {
-                convolve_lines(s, conv, x, weights, target, lines.clone(), taps)
-            });
+            unsafe {
+                if conv.filter().is_depthwise() {
+                    dispatch!(|s| convolve_lines::<_, 1>(s, conv, x, weights, target, lines, taps));
+                } else {
+                    dispatch!(|s| convolve_lines::<_, 4>(s, conv, x, weights, target, lines, taps));
+                }
+            }
         });
     });
 }
 
 #[inline(always)]
-unsafe fn convolve_lines<S: Simd>(
+unsafe fn convolve_lines<S: Simd, const GROUP: usize>(
     s: S,
     conv: &Conv2d,
     x: &[f32],
@@ -77,14 +84,15 @@ unsafe fn convolve_lines<S: Simd>(
             let strip = Strip {
                 image,
                 pixel_stride,
+                channels,
                 weights: weights.as_ptr(),
                 taps: place_taps(conv, y, first..first + pixels, taps),
             };
             let mut channel = 0;
             // SAFETY: the taps mark what lies in the image, and the channels stay below their count.
             unsafe {
-                while channel + 2 * S::LANES <= channels {
-                    let sums = strip.sum::<S, 2>(s, channel, S::LANES);
+                while GROUP == 1 && channel + 2 * S::LANES <= channels {
+                    let sums = strip.sum::<S, 2, GROUP>(s, channel, S::LANES);
                     if pixels == STRIP {
                         target.store_tile(s, row, channel, sums);
                     } else {
@@ -97,7 +105,7 @@ unsafe fn convolve_lines<S: Simd>(
                 while channel < channels {
                     let count = S::LANES.min(channels - channel);
                     for (row, [sum]) in
-                        (row..row + pixels).zip(strip.sum::<S, 1>(s, channel, count))
+                        (row..row + pixels).zip(strip.sum::<S, 1, GROUP>(s, channel, count))
                     {
                         target.store(s, row, channel, sum, count);
                     }
@@ -142,6 +150,7 @@ struct Strip<'a> {
     image: *const f32,
     /// From what one pixel reads to what the next reads.
     pixel_stride: usize,
+    channels: usize,
     weights: *const f32,
     taps: &'a [Tap],
 }
@@ -149,7 +158,7 @@ struct Strip<'a> {
 impl Strip<'_> {
     /// Sums `V` vectors of `count` channels each.
     #[inline(always)]
-    unsafe fn sum<S: Simd, const V: usize>(
+    unsafe fn sum<S: Simd, const V: usize, const GROUP: usize>(
         &self,
         s: S,
         channel: usize,
@@ -157,12 +166,13 @@ impl Strip<'_> {
     ) -> [[S::F32; V]; STRIP] {
         let mut sums = [[s.zero(); V]; STRIP];
         for tap in self.taps {
-            let mut weights = [s.zero(); V];
-            for (v, weight) in weights.iter_mut().enumerate() {
-                // SAFETY: the caller vouches for the channels.
-                *weight = unsafe {
-                    s.read_up_to(self.weights.add(tap.weights + channel + v * S::LANES), count)
-                };
+            let mut weights = [[s.zero(); GROUP]; V];
+            for (v, weights) in weights.iter_mut().enumerate() {
+                for (member, weight) in weights.iter_mut().enumerate() {
+                    let at = GROUP * tap.weights + member * self.channels + channel + v * S::LANES;
+                    // SAFETY: the caller vouches for the channels.
+                    *weight = unsafe { s.read_up_to(self.weights.add(at), count) };
+                }
             }
             let first = self.image.wrapping_add(tap.input).wrapping_add(channel);
             macro_rules! add_pixels {
@@ -173,7 +183,14 @@ impl Strip<'_> {
                             for v in 0..V {
                                 // SAFETY: the pixel lies in the image.
                                 let input = unsafe { s.read_up_to(input.add(v * S::LANES), count) };
-                                sums[pixel][v] = input.mul_add(weights[v], sums[pixel][v]);
+                                for (member, &weight) in weights[v].iter().enumerate() {
+                                    let input = if GROUP == 1 {
+                                        input
+                                    } else {
+                                        input.splat_in_fours(member)
+                                    };
+                                    sums[pixel][v] = input.mul_add(weight, sums[pixel][v]);
+                                }
                             }
                         }
                     }

@@ -18,7 +18,8 @@ const SEGMENT: usize = 28;
 
 pub(super) fn suits(conv: &Conv2d, target: &Target) -> bool {
     let window = &conv.window;
-    window.kernel == [3, 3]
+    conv.filter().is_depthwise()
+        && window.kernel == [3, 3]
         && window.dilation[1] == 1
         && window.stride[1] <= 2
         && window.pads[1] <= 1

@@ -5,7 +5,10 @@
 //! At each point, the sum over the input channels is one matrix product with the transformed filter.
 //! The products are then transformed back into tiles of the output. A block of tiles goes through all
 //! three steps while it is in the cache. `docs/kernels.md` states the rounding error.
+//!
+//! `line` does the same for filters of one line.
 
+mod line;
 mod points;
 mod transform;
 
@@ -26,14 +29,16 @@ pub enum Winograd {
     F2,
     /// 4x4 outputs from 36 products, in place of 144.
     F4,
+    /// 6 or 4 outputs of a filter of one line from 8 products, or from 8 for every four taps.
+    Line,
 }
 
-/// Calls a transform with the tile width of a [`Winograd`] as its constant.
+/// Calls a transform with the tile width of a square [`Winograd`] as its constant.
 macro_rules! transform {
     ($winograd:expr, $name:ident($($argument:expr),*)) => {
         match $winograd {
             Winograd::F2 => dispatch!(|s| transform::$name::<_, 4>(s, $($argument),*)),
-            Winograd::F4 => dispatch!(|s| transform::$name::<_, 6>(s, $($argument),*)),
+            _ => dispatch!(|s| transform::$name::<_, 6>(s, $($argument),*)),
         }
     };
 }
@@ -50,8 +55,10 @@ impl Conv2d {
     pub fn winograd(&self) -> Option<Winograd> {
         let inputs = self.in_channels;
         let outputs = self.out_channels;
-        if !self.admits_winograd() || inputs < 8 || outputs < 8 {
+        if inputs < 8 || outputs < 8 {
             return None;
+        } else if !Winograd::F4.admits(self) {
+            return (line::admits(self) && line::pays(self)).then_some(Winograd::Line);
         }
         let [height, width] = self.output();
         let cost = |winograd: Winograd| {
@@ -70,19 +77,25 @@ impl Conv2d {
             .min_by_key(|&form| cost(form))
             .filter(|&form| cost(form) < direct / 8 * 7)
     }
+}
 
-    pub(super) fn admits_winograd(&self) -> bool {
-        let window = &self.window;
-        self.groups == 1
+impl Winograd {
+    pub(super) fn admits(self, conv: &Conv2d) -> bool {
+        if self == Self::Line {
+            return line::admits(conv);
+        }
+        let window = &conv.window;
+        conv.groups == 1
             && window.kernel == [3, 3]
             && window.stride == [1, 1]
             && window.dilation == [1, 1]
     }
-}
 
-impl Winograd {
     /// The length of the transformed filter.
     pub fn filter_len(self, shape: &FilterShape) -> usize {
+        if self == Self::Line {
+            return line::filter_len(shape);
+        }
         assert!(
             shape.kernel == [3, 3] && shape.groups == 1,
             "Winograd needs one group of 3x3 filters"
@@ -100,6 +113,8 @@ impl Winograd {
         );
         if packed.is_empty() {
             return;
+        } else if self == Self::Line {
+            return line::transform_filter(shape, packed, transformed);
         }
         let plane_len = packed.len() / 9;
         let panel_len = shape.in_channels * tile_shape().nr;
@@ -117,10 +132,7 @@ impl Winograd {
     }
 
     fn side(self) -> usize {
-        match self {
-            Self::F2 => 2,
-            Self::F4 => 4,
-        }
+        if self == Self::F2 { 2 } else { 4 }
     }
 
     fn points(self) -> usize {
@@ -136,6 +148,10 @@ impl Winograd {
     /// The convolution admits Winograd and is not empty, `x`, `filter` and `target` were measured for
     /// it, and `target` is this call's alone.
     pub(super) unsafe fn convolve(self, conv: &Conv2d, x: &[f32], filter: &[f32], target: &Target) {
+        if self == Self::Line {
+            // SAFETY: the contract is the same.
+            return unsafe { line::convolve(conv, x, filter, target) };
+        }
         let tiling = self.tiling(conv);
         let tiles = conv.batch * tiling.tiles[0] * tiling.tiles[1];
         // Using each weight often matters more than a block that fits the cache.
