@@ -98,6 +98,7 @@ fn convolutions(c: &mut Criterion) {
         ("3x3 strided", [56, 128, 128, 1], square(3, 2)),
         ("depthwise", [56, 144, 144, 144], square(3, 1)),
         ("grouped", [28, 240, 240, 3], square(1, 1)),
+        ("groups of 4", [56, 128, 128, 32], square(3, 1)),
     ] {
         let conv = Conv2d { batch: 1, input: [size; 2], in_channels, out_channels, groups, window };
         let (shape, pixels) = (conv.filter(), conv.output()[0].pow(2));
