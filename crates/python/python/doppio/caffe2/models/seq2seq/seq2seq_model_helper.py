@@ -32,12 +32,12 @@ class Seq2SeqModelHelper(model_helper.ModelHelper):
         """Adds a parameter that starts as `init`, a fill and its arguments, or as one value."""
         if init is not None and init_value is not None:
             raise ValueError(f"parameter `{name}` has both `init` and `init_value`")
-        param: BlobReference
-        if self.init_params:
-            op_type, arguments = init or ("ConstantFill", {"shape": [1], "value": init_value})
-            param = getattr(self.param_init_net, op_type)([], name, **arguments)
-        else:
-            param = self.net.AddExternalInput(name)
+        op_type, arguments = init or ("ConstantFill", {"shape": [1], "value": init_value})
+        param: BlobReference = (
+            getattr(self.param_init_net, op_type)([], name, **arguments)
+            if self.init_params
+            else self.net.AddExternalInput(name)
+        )
         (self.params if trainable else self.non_trainable_params).append(param)
         return param
 
