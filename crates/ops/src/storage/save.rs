@@ -74,7 +74,13 @@ fn encodings(cx: &OpContext) -> Result<(Vec<(Regex, Encoding)>, Encoding)> {
             encoding(rule.chunk_size(), bfloat16)?,
         ));
     }
-    Ok((rules, encoding(cx.arg_or("chunk_size", 0)?, false)?))
+    // Caffe2's argument and its options give 0 and -1 opposite meanings.
+    let chunk_size = match cx.arg_or("chunk_size", -1)? {
+        -1 => 0,
+        0 => -1,
+        other => other,
+    };
+    Ok((rules, encoding(chunk_size, false)?))
 }
 
 fn save_op(cx: &OpContext) -> Result<impl Operator + use<>> {
@@ -129,7 +135,7 @@ fn format_iteration(pattern: &str, iteration: i64) -> Result<String> {
 const ARGS: [(&str, &str); 4] = [
     ("strip_prefix", "Drop each name's start, up to and including this text."),
     ("blob_name_overrides", "The names to store the inputs under."),
-    ("chunk_size", "Elements in a record; -1 for one record a tensor. Default: 1,000,000."),
+    ("chunk_size", "Elements in a record; 0 for one record a tensor. Default: 1,000,000."),
     ("options", "A serialized `SerializationOptions`: chunk size and `bfloat16`, by name."),
 ];
 

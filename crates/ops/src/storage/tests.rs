@@ -78,6 +78,20 @@ fn chunked_blobs_come_back_from_both_formats() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_chunk_size_of_zero_keeps_a_tensor_whole() -> Result<()> {
+    let (workspace, folder) = workspace();
+    workspace.feed("x", Tensor::zeros(DType::U8, &[1_000_001])?);
+    let stored_bytes = |chunk_size: i64| {
+        workspace.run_operator_once(&save_op(&["x"], "db").with_arg("chunk_size", chunk_size))?;
+        anyhow::Ok(fs::metadata(folder.path().join("db"))?.len())
+    };
+    assert_eq!(stored_bytes(0)?, stored_bytes(2_000_000)?);
+    assert_eq!(stored_bytes(-1)?, stored_bytes(1_000_000)?);
+    assert!(stored_bytes(0)? < stored_bytes(-1)?);
+    Ok(())
+}
+
 /// The bytes are those that Caffe2 1.10 writes for `x = int32[3]` with a `chunk_size` of 2.
 #[test]
 fn a_checkpoint_of_caffe2_loads() -> Result<()> {
