@@ -81,6 +81,26 @@ impl Profiler {
         }
         Report { operators, waits, dropped_events: log.dropped_events }
     }
+
+    /// The time of each operator of the outermost net, by position, with all that ran inside it.
+    #[doc(hidden)]
+    pub fn outermost_times(&self) -> Vec<Duration> {
+        let log = self.log.lock();
+        let mut lanes: Vec<Vec<(usize, &Range<Duration>)>> = vec![Vec::new(); log.lane_names.len()];
+        for event in &log.events {
+            if let Kind::Operator { position } = log.subjects[event.subject].kind {
+                let finished = &mut lanes[event.lane];
+                while finished.pop_if(|(_, inner)| inner.start >= event.span.start).is_some() {}
+                finished.push((position, &event.span));
+            }
+        }
+        let mut times = Vec::new();
+        for (position, span) in lanes.into_iter().flatten() {
+            times.resize(times.len().max(position + 1), Duration::ZERO);
+            times[position] += span.end.saturating_sub(span.start);
+        }
+        times
+    }
 }
 
 impl Report {

@@ -109,11 +109,9 @@ impl PyWorkspace {
             let profiler = Arc::new(Profiler::new());
             let cx = cx.clone().with_observer(profiler.clone());
             (0..times).try_for_each(|_| net.run(&cx))?;
-            let report = profiler.report();
-            let mut rows = report.operators().to_vec();
-            rows.sort_by_key(|row| row.position);
-            let seconds = rows.iter().map(|row| row.time.as_secs_f64()).collect();
-            Ok((seconds, report.tables(times, OPERATORS_SHOWN).to_string()))
+            let seconds =
+                profiler.outermost_times().iter().map(|time| time.as_secs_f64()).collect();
+            Ok((seconds, profiler.report().tables(times, OPERATORS_SHOWN).to_string()))
         })
     }
 

@@ -146,6 +146,15 @@ def test_a_benchmark_times_the_net_and_each_operator(capsys):
     assert "Scale" in capsys.readouterr().out
 
 
+def test_a_benchmark_counts_a_nested_net_under_its_operator():
+    branch = doubling()
+    branch.Relu("x", "x")
+    net = core.Net("outer")
+    net.If([net.Const(True)], [], then_net=branch.Proto())
+    workspace.CreateNet(net)
+    assert len(workspace.BenchmarkNet(net.Name(), 0, 2, True)) == 1 + len(net.Proto().op)
+
+
 def test_nets_and_plans_are_drawn(tmp_path):
     net = doubling()
     net_drawer.GetPydotGraph(net.Proto().op, "name", rankdir="LR").write_svg(tmp_path / "net.svg")
