@@ -38,6 +38,7 @@ impl OperatorOptions {
             ordered: false,
             internal: false,
             places_outputs: false,
+            resizes_in_place: false,
             must_be_in_place: None,
             in_place: Box::new(|_, _| false),
             gradient: None,
@@ -113,6 +114,12 @@ impl OperatorOptions {
     /// Like [`in_place_if`](Self::in_place_if), but refuses a definition that separates such a pair.
     pub fn must_be_in_place(self, rule: fn(usize, usize) -> bool) -> Self {
         Self(OperatorSchema { must_be_in_place: Some(Box::new(rule)), ..self.in_place_if(rule).0 })
+    }
+
+    /// Says that a blob which [must be in place](Self::must_be_in_place) may get another shape.
+    /// Otherwise shape inference takes it to keep the one that it had.
+    pub fn resizes_in_place(self, resizes_in_place: bool) -> Self {
+        Self(OperatorSchema { resizes_in_place, ..self.0 })
     }
 
     /// How to differentiate it; see [`gradient`](crate::gradient).

@@ -25,6 +25,7 @@ pub struct OperatorSchema {
     pub(crate) ordered: bool,
     pub(crate) internal: bool,
     pub(crate) places_outputs: bool,
+    pub(crate) resizes_in_place: bool,
     pub(crate) must_be_in_place: Option<PairRule>,
     pub(crate) in_place: PairRule,
     pub(crate) gradient: Option<GradientMaker>,
@@ -75,6 +76,12 @@ impl OperatorSchema {
     /// Whether a definition must give this input and output one name.
     pub fn requires_in_place(&self, input: usize, output: usize) -> bool {
         self.must_be_in_place.as_ref().is_some_and(|required| required(input, output))
+    }
+
+    /// Whether this output is the input's blob, and has its shape after every run.
+    #[doc(hidden)]
+    pub fn keeps_shape(&self, input: usize, output: usize) -> bool {
+        self.requires_in_place(input, output) && !self.resizes_in_place
     }
 
     /// Whether only a predictor makes it, so that it may change in any release.

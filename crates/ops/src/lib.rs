@@ -13,6 +13,7 @@ mod aten;
 mod config;
 mod control;
 mod convolution;
+mod data;
 #[cfg(feature = "detection")]
 mod detection;
 mod elementwise;

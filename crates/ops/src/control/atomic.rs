@@ -31,7 +31,7 @@ register_operator! {
 
 /// Has no state, since an operator holds the locks of all its blobs anyway.
 #[derive(Default)]
-pub(super) struct Mutex;
+pub(crate) struct Mutex;
 
 impl Storable for Mutex {
     const TYPE_NAME: &'static str = "std::unique_ptr<std::mutex>";

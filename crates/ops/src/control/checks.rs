@@ -21,6 +21,9 @@ register_operator! {
     /// Releases the contents of its blobs, which are both its inputs and its outputs.
     Free = |_| Ok(free), inputs: 1.., outputs: 1.., must_be_in_place: |input, output| input == output,
         gradient: none;
+    /// The names of the workspace's blobs, sorted.
+    GetAllBlobNames = blob_names, inputs: 0, outputs: 1, gradient: none,
+        args: [("include_shared", "Also list those of its parent. Default: true.")];
 }
 
 fn assert(cx: &OpContext) -> Result<impl Operator + use<>> {
@@ -50,4 +53,14 @@ fn answer(io: &mut Io, if_any_element: bool) -> Result<()> {
 fn free(io: &mut Io) -> Result<()> {
     io.all_output_blobs().for_each(Blob::clear);
     Ok(())
+}
+
+fn blob_names(cx: &OpContext) -> Result<impl Operator + use<>> {
+    let with_shared = cx.arg_or("include_shared", true)?;
+    Ok(move |io: &mut Io| {
+        let workspace = io.context().workspace();
+        let names = if with_shared { workspace.blob_names() } else { workspace.local_blob_names() };
+        let names = Vec::from_iter(names.into_iter().map(String::into_bytes));
+        io.output(0).assign(&[names.len()], &names)
+    })
 }

@@ -12,3 +12,4 @@ mod scope;
 mod tests;
 
 pub use assign::{can_copy, copy_value};
+pub(crate) use atomic::Mutex;

@@ -245,7 +245,7 @@ impl Inference {
         let schema = Operator::of(&node.op).and_then(|operator| operator.schema);
         let updates = |input, output| match node.call() {
             Some(call) => call.works_in_place(input, output),
-            None => schema.is_some_and(|schema| schema.requires_in_place(input, output)),
+            None => schema.is_some_and(|schema| schema.keeps_shape(input, output)),
         };
         let mut kept = Vec::new();
         for (position, &output) in node.outputs.iter().enumerate() {

@@ -12,6 +12,9 @@ use super::value::{MAKERS, Value};
 /// A file of records in the workspace's root folder.
 pub(super) const DATABASE: &str = "records";
 
+/// A text file there, with a string and a float on each line.
+pub(super) const TEXT_FILE: &str = "lines";
+
 /// Larger cases take long in a debug build, and are there for the kernels' sake.
 const MAX_ELEMENTS: usize = 2500;
 
@@ -28,6 +31,33 @@ const WRITTEN: &str = "
     CountUp | CreateCounter[] | 1 |
     ResetCounter | CreateCounter[] | 1 |
     RetrieveCount | CreateCounter[] | 1 |
+    CreateTreeCursor | | 1 | fields=[a:lengths,a:values]
+    ResetCursor | CreateTreeCursor[] | 0 |
+    GetCursorOffset | CreateTreeCursor[] | 1 |
+    ReadNextBatch | CreateTreeCursor[] int32[2]1,2 float32[3,2] | 2 | batch_size=2
+    ComputeOffset | CreateTreeCursor[] int32[2]1,2 float32[3,2] | 1 |
+    SortAndShuffle | CreateTreeCursor[] int32[2]1,2 float32[3,2] | 1 | sort_by_field_idx=0
+    ReadRandomBatch | CreateTreeCursor[] int64[2]1,0 int64[3,2]0,0,1,1,2,3 int32[2]1,2 float32[3,2] | 2 |
+    CheckDatasetConsistency | int32[2]1,2 float32[3,2] | 0 | fields=[a:lengths,a:values]
+    PackRecords | int32[2]1,2 float32[3,2] | 1 | fields=[a:lengths,a:values]
+    UnPackRecords | string[0] float32[3,2] | 1 | fields=[a]
+    AtomicAppend | CreateMutex[] float32[2,3] float32[1,3] | 1 |
+    TrimDataset | int32[3]1 float32[3,2] | 2 | fields=[a:lengths,a:values] multiple_of=2
+    LastNWindowCollector | float32[2,3] int32[]2 float32[3,3] | 2 | num_to_collect=4
+    ReservoirSampling | float32[2,3] int64[]2 float32[3,3] CreateMutex[] | 2 | num_to_collect=4
+    IndexGet | LongIndexCreate[] int64[3]7,8 | 1 |
+    IndexLoad | LongIndexCreate[] int64[2]7,8 | 1 |
+    KeyValueToMap | int64[2]7,8 int32[2] | 1 |
+    MapToKeyValue | CreateMap[] | 2 |
+    CollectTensor | CreateTensorVector[2] float32[2] | 1 | num_to_collect=2
+    TensorVectorSize | CreateTensorVector[2] | 1 |
+    ConcatTensorVector | CreateTensorVector[2] | 1 |
+    CreateTextFileReader | | 1 | filename=lines field_types=[4,1]
+    TextFileReaderRead | CreateTextFileReader[] | 2 | batch_size=2
+    TimerGet | TimerBegin[] | 1 |
+    TimerEnd | TimerBegin[] | 0 |
+    TimerGetAndEnd | TimerBegin[] | 1 |
+    StatRegistryUpdate | string[2] int64[2] | 0 |
     HasScope | CreateScope[] | 1 |
     CloseRebatchingQueue | CreateRebatchingQueue[2] | 0 |
     CloseBlobsQueue | CreateBlobsQueue[2] | 0 |
@@ -197,6 +227,7 @@ pub(super) fn write_database(workspace: &Workspace) {
     writer.put(b"0", TensorProtos::new([record]).to_binary()).unwrap();
     writer.commit().unwrap();
     write_pictures(workspace);
+    std::fs::write(workspace.root_folder().join(TEXT_FILE), "one\t1\ntwo\t2\n").unwrap();
     let model = include_bytes!("../../../../../docs/examples/xor.onnx");
     std::fs::write(workspace.root_folder().join("xor.onnx"), model).unwrap();
     workspace.feed("y0", Tensor::scalar(1.0f32));

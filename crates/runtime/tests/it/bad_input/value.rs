@@ -18,16 +18,22 @@ pub(super) struct Value {
     pub(super) maker: Option<&'static str>,
 }
 
-pub(super) const MAKERS: [&str; 9] = [
+pub(super) const MAKERS: [&str; 15] = [
     "CreateAtomicBool",
     "CreateBlobsQueue",
     "CreateCounter",
     "CreateDB",
+    "CreateMap",
     "CreateMutex",
     "CreateRebatchingQueue",
     "CreateScope",
+    "CreateTensorVector",
+    "CreateTextFileReader",
+    "CreateTreeCursor",
     "Int8GivenIntTensorFill",
     "Int8GivenTensorFill",
+    "LongIndexCreate",
+    "TimerBegin",
 ];
 
 impl Value {
@@ -99,6 +105,18 @@ impl Value {
                 cx.run_operator_once(&op.with_arg("capacity", 8))?;
                 enqueue("EnqueueRebatchingQueue", &[])
             }
+            "CreateTreeCursor" => {
+                cx.run_operator_once(&op.with_arg("fields", ["a:lengths", "a:values"]))
+            }
+            "CreateTensorVector" => {
+                cx.run_operator_once(&op)?;
+                cx.workspace().feed("record", self.tensor()?);
+                let collect = OperatorDef::new("CollectTensor", [name, "record"], [name]);
+                cx.run_operator_once(&collect.with_arg("num_to_collect", 2))
+            }
+            "CreateTextFileReader" => cx.run_operator_once(
+                &op.with_arg("filename", super::seeds::TEXT_FILE).with_arg("field_types", [4, 1]),
+            ),
             "CreateDB" => cx.run_operator_once(
                 &op.with_arg("db", super::seeds::DATABASE).with_arg("db_type", "minidb"),
             ),
