@@ -28,7 +28,7 @@ impl FeedQueue {
     #[pyo3(signature = (capacity, shapes, dtypes=None, place="cpu"))]
     fn new(
         capacity: i64,
-        shapes: Vec<Vec<Option<i64>>>,
+        shapes: Vec<Option<Vec<Option<i64>>>>,
         dtypes: Option<Vec<Option<Bound<PyAny>>>>,
         place: &str,
     ) -> PyResult<Self> {
@@ -43,9 +43,15 @@ impl FeedQueue {
         let mut builder = queue::FeedQueue::builder(usize::try_from(capacity).unwrap_or(0))
             .device(place.parse().map_err(value_error)?);
         for (shape, dtype) in shapes.iter().zip(dtypes) {
-            let shape: Vec<_> = shape.iter().map(|size| size.unwrap_or(-1)).collect();
             let dtype = dtype.map(|dtype| dtype_of(&PyArrayDescr::new(dtype.py(), &dtype)?));
-            builder = builder.field(&shape, dtype.transpose()?);
+            let dtype = dtype.transpose()?;
+            builder = match shape {
+                Some(shape) => {
+                    let shape: Vec<_> = shape.iter().map(|size| size.unwrap_or(-1)).collect();
+                    builder.field(&shape, dtype)
+                }
+                None => builder.free_field(dtype),
+            };
         }
         let queue = builder.build().map_err(value_error)?;
         // Beside those queued, the producer and the consumer each hold a batch.

@@ -86,6 +86,7 @@ fn _doppio(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<blob::PyBlob>()?;
     module.add_class::<feed_queue::FeedQueue>()?;
     module.add_class::<feed_queue::Producer>()?;
+    module.add_class::<interrupt::Interrupter>()?;
     module.add_class::<queue_stats::QueueStats>()?;
     module.add_class::<function::PyFunction>()?;
     module.add_class::<graph::PyGraph>()?;

@@ -196,6 +196,15 @@ def test_stats_name_the_bottleneck():
     assert "the producer is the bottleneck" in str(stats)
 
 
+def test_a_field_without_a_shape_takes_any_rank_and_batch_size():
+    queue = doppio.FeedQueue(2, [(-1,), None], [None, np.int32])
+    for shape in [(), (5, 2)]:
+        assert queue.push([np.zeros(3), np.zeros(shape, np.int32)])
+        assert queue.pop()[1].shape == shape
+    with pytest.raises(ValueError, match="field 1"):
+        queue.push([np.zeros(3), np.zeros(3)])
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_ctrl_c_ends_every_kind_of_wait():
     calls = [

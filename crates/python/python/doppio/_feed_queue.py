@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 class FeedQueue(_doppio.FeedQueue):
     """A bounded queue of batches, each a list with one array for each of `shapes`.
 
-    A dimension of -1 is free, and so is the type unless `dtypes` gives it. `place` is where pushes
-    copy their batches to. `workspace.FeedBlob(name, queue)` lets the dequeue operators read it.
+    A dimension of -1 is free, and so is the type unless `dtypes` gives it. A shape of `None` is
+    free in its rank and its batch size too. `place` is where pushes copy their batches to.
+    `workspace.FeedBlob(name, queue)` lets the dequeue operators read it.
     """
 
     def start(self, batches: Iterable[Sequence[object]]) -> threading.Thread:

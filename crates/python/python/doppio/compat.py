@@ -17,6 +17,7 @@ _PACKAGES = {
     "caffe2.proto",
     "caffe2.python",
     "caffe2.python.helpers",
+    "caffe2.python.layers",
     "caffe2.python.modeling",
     "caffe2.python.models",
     "caffe2.python.onnx",
@@ -33,12 +34,32 @@ _HELPERS = {
     )
 }
 
+# Caffe2 keeps each layer in one of these modules.
+_LAYERS = {
+    f"caffe2.python.layers.{name}"
+    for name in (
+        *("adaptive_weight", "add_bias", "arc_cosine_feature_map", "batch_huber_loss"),
+        *("batch_lr_loss", "batch_mse_loss", "batch_normalization", "batch_softmax_loss"),
+        *("batch_sigmoid_cross_entropy_loss", "blob_weighted_sum", "bpr_loss", "bucket_weighted"),
+        *("build_index", "concat", "constant_weight", "conv", "dropout", "fc", "fc_with_bootstrap"),
+        *("fc_without_bias", "feature_sparse_to_dense", "functional", "gather_record"),
+        *("homotopy_weight", "label_smooth", "last_n_window_collector", "layer_normalization"),
+        *("margin_rank_loss", "merge_id_lists", "pairwise_similarity", "position_weighted"),
+        *("random_fourier_features", "reservoir_sampling", "sampling_train", "uniform_sampling"),
+        *("sampling_trainable_mixin", "select_record_by_context", "semi_random_features", "split"),
+        *("sparse_dropout_with_replacement", "sparse_feature_hash", "sparse_lookup"),
+        "sparse_itemwise_dropout_with_replacement",
+    )
+}
+
 
 def _counterpart(name: str) -> str | None:
     if name == "caffe2.python._import_c_extension":
         return "doppio.caffe2._c_api"
     if name in _HELPERS:
         return "doppio.caffe2.brew"
+    if name in _LAYERS:
+        return "doppio.caffe2.layers"
     for old, new in (
         ("caffe2.python.", "doppio.caffe2."),
         ("caffe2.proto.", "doppio.caffe2.proto."),

@@ -17,14 +17,20 @@ pub struct FeedQueueBuilder {
 
 #[derive(Clone, Debug)]
 pub(super) struct Field {
-    shape: Vec<i64>,
+    shape: Option<Vec<i64>>,
     dtype: Option<DType>,
 }
 
 impl FeedQueueBuilder {
     /// Adds a field. A dimension of -1 is free, and a type of `None` is too.
     pub fn field(mut self, shape: &[i64], dtype: impl Into<Option<DType>>) -> Self {
-        self.fields.push(Field { shape: shape.to_vec(), dtype: dtype.into() });
+        self.fields.push(Field { shape: Some(shape.to_vec()), dtype: dtype.into() });
+        self
+    }
+
+    /// Adds a field of any shape, whose batch size need not be that of the others.
+    pub fn free_field(mut self, dtype: impl Into<Option<DType>>) -> Self {
+        self.fields.push(Field { shape: None, dtype: dtype.into() });
         self
     }
 
@@ -45,6 +51,7 @@ impl FeedQueueBuilder {
     /// past the limit.
     pub fn build(self) -> Result<FeedQueue> {
         for (index, Field { shape, .. }) in self.fields.iter().enumerate() {
+            let shape = shape.as_deref().unwrap_or_default();
             let valid = shape.iter().all(|&size| size >= -1);
             ensure!(valid, "field {index}: a dimension must be -1 or more, found {shape:?}");
         }
@@ -60,7 +67,7 @@ impl FeedQueueBuilder {
         let mut first_sized = None;
         for (index, (field, source)) in self.fields.iter().zip(batch).enumerate() {
             field.check(*source).with_context(|| format!("field {index}"))?;
-            let Some(size) = batch_size(*source) else { continue };
+            let Some(size) = field.shape.as_ref().and(batch_size(*source)) else { continue };
             let (first, expected) = *first_sized.get_or_insert((index, size));
             ensure!(
                 size == expected,
@@ -75,13 +82,14 @@ impl FeedQueueBuilder {
 
 impl Field {
     fn check(&self, source: &dyn FeedSource) -> Result<()> {
-        let expected = &self.shape;
         let found = source.shape();
         let fits = |(&declared, &size): (&i64, &usize)| declared == -1 || declared == size as i64;
-        ensure!(
-            expected.len() == found.len() && expected.iter().zip(found).all(fits),
-            "expected shape {expected:?}, found {found:?}"
-        );
+        if let Some(expected) = &self.shape {
+            ensure!(
+                expected.len() == found.len() && expected.iter().zip(found).all(fits),
+                "expected shape {expected:?}, found {found:?}"
+            );
+        }
         Ok(self.dtype.map_or(Ok(()), |dtype| source.dtype().check_one_of(&[dtype]))?)
     }
 }

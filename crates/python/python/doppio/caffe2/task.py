@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from doppio.caffe2 import context, core, schema, workspace
@@ -15,6 +16,7 @@ __all__ = [
     "Task",
     "TaskGroup",
     "TaskOutput",
+    "TaskOutputList",
     "WorkspaceType",
     "final_output",
 ]
@@ -87,9 +89,28 @@ class SetupNets:
         return self.exit_nets
 
 
+class _Settled(ExecutionStep):
+    """A step that already runs all that its nets have attached under `key`."""
+
+    def __init__(self, name: str, parts: Iterable[Any], key: str) -> None:
+        super().__init__(name, num_iter=1)
+        self.key = key
+        for part in parts:
+            self.AddSubstep(core.to_execution_step(part))
+
+
 def _attached(step: ExecutionStep, key: str) -> list[Any]:
-    """The objects that a step's nets have under `key`, each once."""
-    return list({id(found): found for found in step.get_all_attributes(key)}.values())
+    """The objects under `key` that an inner task or group has not yet dealt with, each once."""
+
+    def walk(step: ExecutionStep) -> Iterator[Any]:
+        if isinstance(step, _Settled) and step.key == key:
+            return
+        for name in filter(None, [*step.Proto().network, step.Proto().report_net]):
+            yield from step.get_net(name).get_attributes(key)
+        for substep in step.Substeps():
+            yield from walk(substep)
+
+    return list({id(found): found for found in walk(step)}.values())
 
 
 def _with_setup(step: ExecutionStep, key: str) -> ExecutionStep:
@@ -103,7 +124,7 @@ def _with_setup(step: ExecutionStep, key: str) -> ExecutionStep:
 
     if not found:
         return step
-    return core.execution_step(f"{step}:{key}", [*stage("setup"), step, *stage("exit")])
+    return _Settled(f"{step}:{key}", [*stage("setup"), step, *stage("exit")], key)
 
 
 class TaskOutput:
@@ -115,21 +136,55 @@ class TaskOutput:
         self._is_single = not self._is_record and not isinstance(blobs, (list, tuple))
         listed = blobs.field_blobs() if self._is_record else blobs
         self.names: list[Any] = [blobs] if self._is_single else list(listed)
+        self._values: list[Any] | None = None
         self._fetch: Callable[[Any], Any] = workspace.FetchBlob
 
     def __repr__(self) -> str:
-        return f"TaskOutput(names={self.names}, values=None)"
+        return f"TaskOutput(names={self.names}, values={self._values})"
+
+    def set(self, values: Sequence[Any], _fetch_func: Callable[[Any], Any] | None = None) -> None:
+        """For sessions: says what stands for each blob, and how to fetch one of those."""
+        if len(values) != len(self.names):
+            raise ValueError(f"expected a value for each of {self.names}, found {len(values)}")
+        self._values = list(values)
+        self._fetch = _fetch_func or workspace.FetchBlob
 
     def get(self) -> Any:
-        """The blobs, as they were given."""
-        return self._blobs
+        """The blobs as they were given, or what a session has put in their place."""
+        return self._blobs if self._values is None else self._arranged(self._values)
 
     def fetch(self) -> Any:
         """Their values, from the session that ran the task or else from the current workspace."""
-        values = [self._fetch(name) for name in self.names]
+        return self._arranged([self._fetch(blob) for blob in self._values or self.names])
+
+    def _arranged(self, values: list[Any]) -> Any:
         if self._is_record:
             return schema.from_blob_list(self._blobs, values)
         return values[0] if self._is_single else values
+
+
+class TaskOutputList:
+    """Several outputs, as one flat list of blobs."""
+
+    def __init__(self, outputs: Sequence[TaskOutput] | None = None) -> None:
+        self.outputs = list(outputs or [])
+
+    def __repr__(self) -> str:
+        return f"TaskOutputList(outputs={self.outputs})"
+
+    def names(self) -> list[Any]:
+        """The blobs of all of them."""
+        return [name for output in self.outputs for name in output.names]
+
+    def set_values(
+        self, values: Sequence[Any], _fetch_func: Callable[[Any], Any] | None = None
+    ) -> None:
+        """`TaskOutput.set` for each, from one value for each of `names()`."""
+        if len(values) != len(self.names()):
+            raise ValueError(f"expected a value for each of {self.names()}, found {len(values)}")
+        rest = iter(values)
+        for output in self.outputs:
+            output.set([next(rest) for _ in output.names], _fetch_func)
 
 
 class Task(context.Managed):
@@ -153,9 +208,12 @@ class Task(context.Managed):
         name: str = "task",
         num_instances: int | None = None,
     ) -> None:
-        self.name = name or "task"
         self.node = str(Node.current() if node is None else Node(str(node)))
         self.group: TaskGroup | None = TaskGroup.current(group, required=False)
+        wanted = f"{self.node}/{name or 'task'}"
+        taken = {task.name for task in self.group.tasks()} if self.group else set()
+        names = itertools.chain([wanted], (f"{wanted}:{number}" for number in itertools.count(1)))
+        self.name: str = next(name for name in names if name not in taken)
         self._workspace_type = workspace_type
         self._num_instances = num_instances or 1
         self._body: ExecutionStep | None = None
@@ -169,7 +227,7 @@ class Task(context.Managed):
             self.group.add(self)
 
     def __repr__(self) -> str:
-        return f"Task(name={self.node}/{self.name}, node={self.node}, outputs={self._outputs})"
+        return f"Task(name={self.name}, node={self.node}, outputs={self._outputs})"
 
     def __enter__(self) -> Task:
         # That module imports this one.
@@ -210,7 +268,7 @@ class Task(context.Managed):
         if self._step is None:
             step = self._body or core.execution_step(self.name, [])
             if reporters := _attached(step, self.REPORT_STEP):
-                step = core.execution_step(f"{self.name}:body", [*reporters, step])
+                step = _Settled(f"{self.name}:body", [*reporters, step], self.REPORT_STEP)
             step = _with_setup(step, self.TASK_INSTANCE_SETUP)
             if self._num_instances > 1:
                 instance = core.execution_step(f"{self.name}:instance", step, create_workspace=True)
@@ -223,6 +281,10 @@ class Task(context.Managed):
     def outputs(self) -> list[TaskOutput]:
         """The results."""
         return self._outputs
+
+    def output_list(self) -> TaskOutputList:
+        """The results, for a session to fill in."""
+        return TaskOutputList(self._outputs)
 
     def workspace_type(self) -> str | None:
         """The `WorkspaceType` that it was given."""
@@ -243,10 +305,15 @@ class TaskGroup(context.Managed):
     def __init__(self, workspace_type: str | None = None) -> None:
         self._workspace_type = workspace_type
         self._tasks: list[Task] = []
-        self._reporters: list[ExecutionStep] = []
+        self._reporters: list[tuple[str, ExecutionStep]] = []
+        self._remote_nets: list[Net] = []
+        self._built: dict[object, ExecutionStep] = {}
 
     def __repr__(self) -> str:
-        return f"TaskGroup(tasks={self._tasks}, workspace_type={self._workspace_type})"
+        return (
+            f"TaskGroup(tasks={self._tasks}, workspace_type={self._workspace_type}, "
+            f"remote_nets={self._remote_nets})"
+        )
 
     def add(self, task: Task) -> None:
         """Adds a task."""
@@ -268,10 +335,19 @@ class TaskGroup(context.Managed):
         """The `WorkspaceType` that it was given."""
         return self._workspace_type
 
+    def add_remote_net(self, net: Net) -> None:
+        """Notes a net for a session of your own. A `LocalSession` does not run it."""
+        self._remote_nets.append(net)
+
+    def remote_nets(self) -> list[Net]:
+        """The nets of `add_remote_net`."""
+        return self._remote_nets
+
     def report_step(self, step: Any = None, node: object = None, interval_ms: int = 1000) -> None:
         """Runs a step at intervals while the tasks run, and once at their end."""
-        self._reporters.append(core.to_execution_step(step))
-        self._reporters[-1].RunEveryMillis(interval_ms)
+        reporter = core.to_execution_step(step)
+        reporter.RunEveryMillis(interval_ms)
+        self._reporters.append((str(node or Node.current()), reporter))
 
     def report_net(
         self, net: Net | None = None, node: object = None, report_interval: int = 5
@@ -282,23 +358,44 @@ class TaskGroup(context.Managed):
         return net
 
     def _build(self, name: str, default_type: str) -> ExecutionStep:
-        steps = list(self._reporters)
-        for task in self._tasks:
-            kind = task.workspace_type() or self._workspace_type or default_type
-            is_private = kind == WorkspaceType.PRIVATE
-            steps.append(
-                core.execution_step(task.name, task.get_step(), create_workspace=is_private)
-            )
-        together = core.execution_step(name, steps, concurrent_substeps=True)
-        return _with_setup(together, self.LOCAL_SETUP)
+        # Setups add blobs when they are asked, so a group that runs again must not ask again.
+        key = (name, self._workspace_type or default_type, len(self._tasks), len(self._reporters))
+        if key not in self._built:
+            steps = [reporter for _, reporter in self._reporters]
+            for task in self._tasks:
+                is_private = (task.workspace_type() or key[1]) == WorkspaceType.PRIVATE
+                steps.append(
+                    core.execution_step(task.name, task.get_step(), create_workspace=is_private)
+                )
+            together = core.execution_step(name, steps, concurrent_substeps=True)
+            self._built[key] = _with_setup(together, self.LOCAL_SETUP)
+        return self._built[key]
 
     def _as_step(self, name: str | None) -> ExecutionStep:
         return self._build(name or "tasks", WorkspaceType.GLOBAL)
 
+    def _outputs(self) -> list[TaskOutput]:
+        return [output for task in self._tasks for output in task.outputs()]
+
+    def _is_private(self) -> bool:
+        """Whether a session drops the new blobs of all its tasks."""
+        kinds = {task.workspace_type() or self._workspace_type for task in self._tasks}
+        return WorkspaceType.GLOBAL not in kinds
+
     def to_task(self, node: object = None) -> Task:
         """One task that runs them all, and has all their outputs."""
-        outputs = [output for task in self._tasks for output in task.outputs()]
-        task = Task(self._as_step(None), outputs, group=TaskGroup(), node=node, name="tasks")
-        # Its parts already have their setup and their reporters.
-        task._step = task._body
-        return task
+        step = self._as_step(None)
+        return Task(step, self._outputs(), group=TaskGroup(), node=node, name="tasks")
+
+    def tasks_by_node(self, node_remap: Callable[[str], str] | None = None) -> TaskGroup:
+        """A group with one task for each node, which runs all that this one has there."""
+        place = node_remap or str
+        by_node = TaskGroup()
+        for node in dict.fromkeys(map(place, self.used_nodes())):
+            part = TaskGroup(self._workspace_type)
+            part._tasks = [task for task in self._tasks if place(task.node) == node]
+            part._reporters = [pair for pair in self._reporters if place(pair[0]) == node]
+            kind = WorkspaceType.PRIVATE if part._is_private() else WorkspaceType.GLOBAL
+            step = part._build(node, WorkspaceType.PRIVATE)
+            Task(step, part._outputs(), kind, by_node, node, "tasks")
+        return by_node

@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from doppio.caffe2.core import Net
 from doppio.caffe2.net_builder import _blocks
 from doppio.caffe2.net_builder._builder import NetBuilder
 from doppio.caffe2.task import Task, TaskGroup
@@ -23,14 +22,12 @@ class Operations:
             raise AttributeError(f"`ops.{op_type}` needs a `with NetBuilder()` block")
         return getattr(self.net(), op_type)
 
-    def net(self, net: Net | None = None, name: str | None = None) -> Net:
-        """The current net. Giving a net, or the name for a new one, appends that first."""
+    def net(self, net: Any = None, name: str | None = None) -> Any:
+        """Appends and returns a net or a step, or a new net of a name. Else, the current net."""
         if net is not None and name is not None:
             raise ValueError("give a net or a name, not both")
         builder: NetBuilder = NetBuilder.current()
-        if net is not None:
-            builder.add(net)
-        return builder.current_net(name)
+        return builder.current_net(name) if net is None else builder.add(net)
 
     def stop(self) -> None:
         """Ends the current block here."""

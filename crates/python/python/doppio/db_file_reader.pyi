@@ -1,0 +1,2 @@
+# For type checkers. At run time this is `doppio.caffe2.db_file_reader` itself.
+from doppio.caffe2.db_file_reader import *
