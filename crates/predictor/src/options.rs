@@ -62,8 +62,10 @@ impl PredictorOptions {
         Self { threads: (threads > 0).then_some(threads), ..self }
     }
 
-    /// The most bytes that one run may allocate for tensors, beyond the buffers that earlier runs
-    /// have left. Past that, it fails with [`OverMemoryLimit`](crate::OverMemoryLimit).
+    /// The most bytes that one run may allocate for tensors. Past that, it fails with
+    /// [`OverMemoryLimit`](crate::OverMemoryLimit).
+    ///
+    /// The buffers that it reuses from earlier runs do not count, and hold about as much at most.
     pub fn memory_limit(self, bytes: usize) -> Self {
         Self { memory_limit: Some(bytes), ..self }
     }

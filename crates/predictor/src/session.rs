@@ -12,8 +12,8 @@ use doppio_tensor::{Device, Tensor};
 
 use crate::engine::Instance;
 use crate::run::HAS_CLOCK;
-use crate::spares::Buffers;
-use crate::{InvalidInput, Predictor};
+use crate::spares::{Buffers, free};
+use crate::{InvalidInput, OverMemoryLimit, Predictor};
 
 /// Exclusive use of one set of a [`Predictor`]'s working buffers, which return to it on drop.
 ///
@@ -40,12 +40,18 @@ pub struct Session<'a> {
     buffers: Option<Buffers>,
     /// What its thread had allocated when it began.
     allocated: i64,
+    has_hit_limit: bool,
 }
 
 impl<'a> Session<'a> {
     pub(crate) fn new(predictor: &'a Predictor, mut buffers: Buffers) -> Self {
         buffers.instance.forget_inputs();
-        Self { predictor, buffers: Some(buffers), allocated: allocated_bytes() }
+        Self {
+            predictor,
+            buffers: Some(buffers),
+            allocated: allocated_bytes(),
+            has_hit_limit: false,
+        }
     }
 
     fn instance(&mut self) -> &mut dyn Instance {
@@ -107,6 +113,7 @@ impl<'a> Session<'a> {
         let predictor = self.predictor;
         let outcome = predictor.run_instance(self.instance(), timeout, configure);
         self.instance().forget_inputs();
+        self.has_hit_limit |= outcome.as_ref().is_err_and(|error| error.is::<OverMemoryLimit>());
         outcome
     }
 
@@ -135,6 +142,11 @@ impl Drop for Session<'_> {
         // Buffers that are never measured are never freed, and so operators keep their state.
         if HAS_CLOCK && self.predictor.engine.is_pure() {
             buffers.may_have_grown(allocated_bytes().abs_diff(self.allocated));
+            // A limit counts only growth, so each try of an oversized request would get further.
+            let limit = self.predictor.memory_limit.unwrap_or(usize::MAX);
+            if self.has_hit_limit || buffers.bytes > limit {
+                return free(vec![buffers]);
+            }
         }
         self.predictor.spares.give_back(buffers);
     }

@@ -27,7 +27,8 @@ pub(crate) struct Buffers {
     pub(crate) instance: Box<dyn Instance>,
     /// How many times the spares had been freed when these were made.
     generation: u64,
-    bytes: usize,
+    /// As last measured.
+    pub(crate) bytes: usize,
     unmeasured: u64,
 }
 
@@ -115,7 +116,8 @@ impl Spares {
     }
 }
 
-fn free(buffers: Vec<Buffers>) {
+/// Drops the buffers, and returns their memory to the system.
+pub(crate) fn free(buffers: Vec<Buffers>) {
     drop(buffers);
     release_large_scratch();
     release_free_memory();

@@ -122,6 +122,22 @@ fn a_memory_limit_refuses_a_large_request_before_it_allocates() {
 }
 
 #[test]
+fn neither_retries_nor_growing_requests_creep_past_a_memory_limit() {
+    // It makes three tensors of the size of the product.
+    let ops = [
+        OperatorDef::new("MatMul", ["x", "x"], ["y"]).with_arg("trans_a", 1),
+        OperatorDef::new("Concat", ["y", "y"], ["z", "sizes"]).with_arg("axis", 0),
+    ];
+    let predictor = load(PredictorOptions::new().memory_limit(10_000_000), ops);
+    let run = |columns: usize| predictor.run(&[&row(&vec![1.0; columns])]).map(drop);
+    for _ in 0..3 {
+        assert!(run(1000).unwrap_err().is::<OverMemoryLimit>());
+    }
+    run(900).unwrap();
+    assert!([1000, 1100, 1200].into_iter().any(|columns| run(columns).is_err()));
+}
+
+#[test]
 fn buffers_stay_flat_over_many_shapes_and_go_after_a_huge_request() {
     let predictor = outer_product(PredictorOptions::new());
     let start = allocated_bytes();
