@@ -59,6 +59,8 @@ mod prelude {
     pub(crate) use doppio_onnx_import::{Node, Value, register_operator};
     pub(crate) use doppio_symbolic::{Dim, Fact};
     pub(crate) use doppio_tensor::{ByteString, DType, Shape, Tensor, resolve_axis};
+    pub(crate) use doppio_threads::cancellation_point;
 
     pub(crate) use crate::support::checks::Checks as _;
+    pub(crate) use crate::support::numbers::ELEMENT_WORK;
 }

@@ -62,6 +62,7 @@ impl Routine for NegativeLogLikelihood {
         let mut losses = zeros::<f64>(labels.len())?;
         let mut total_weight = 0.0;
         for (at, label) in inputs.integers(1)?.enumerate() {
+            cancellation_point(ELEMENT_WORK);
             if Some(label) == self.ignored {
                 continue;
             }

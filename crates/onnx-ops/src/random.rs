@@ -140,7 +140,10 @@ impl Routine for RandomFill {
         let y = resized(&mut outputs[0], self.dtype, shape)?;
         let mut rng = self.randomness.generator()?;
         if self.dtype == DType::F32 {
-            y.data_mut()?.fill_with(|| rng.sample(self.law) as f32);
+            for value in y.data_mut()? {
+                cancellation_point(ELEMENT_WORK);
+                *value = rng.sample(self.law) as f32;
+            }
             return Ok(());
         }
         store_floats(&collect((0..y.len()).map(|_| rng.sample(self.law)))?, y)
@@ -171,6 +174,7 @@ impl Routine for Bernoulli {
         let flags = outputs[0].tensor_mut().resized(chances.shape())?;
         let mut rng = self.0.generator()?;
         for (flag, &chance) in flags.iter_mut().zip(chances.data::<f64>()?) {
+            cancellation_point(ELEMENT_WORK);
             *flag = rng.random::<f64>() < chance;
         }
         Ok(())
@@ -208,6 +212,7 @@ impl Routine for Multinomial {
         let y = outputs[0].tensor_mut().resized::<i64>(&[batch, self.samples])?;
         let mut rng = self.randomness.generator()?;
         for (logits, y) in floats(x)?.chunks(classes).zip(y.chunks_mut(self.samples.max(1))) {
+            cancellation_point((classes + y.len()) * ELEMENT_WORK);
             let largest = logits.iter().copied().fold(f64::NEG_INFINITY, f64::max);
             let weights = WeightedIndex::new(logits.iter().map(|logit| (logit - largest).exp()));
             let weights =

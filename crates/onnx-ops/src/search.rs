@@ -28,6 +28,7 @@ impl Routine for NonZero {
         let count = found.clone().count();
         let indices = outputs[0].tensor_mut().resized::<i64>(&[x.rank(), count])?;
         for (column, mut position) in found.enumerate() {
+            cancellation_point(ELEMENT_WORK);
             for (axis, size) in x.shape().iter().enumerate().rev() {
                 indices[axis * count + column] = (position % size) as i64;
                 position /= size;

@@ -82,6 +82,7 @@ impl Routine for TopK {
         let mut offsets = collect(std::iter::repeat_n(0, indices.len()))?;
         let mut lane = Vec::new();
         for number in 0..indices.len() / count.max(1) {
+            cancellation_point(len * ELEMENT_WORK);
             let start = |len: usize| number / inner * len * inner + number % inner;
             lane.clear();
             lane.extend(keys[start(len)..].iter().step_by(inner).map(|key| key ^ flip).zip(0..len));
@@ -122,6 +123,7 @@ impl Routine for Unique {
         let [_, len, inner] = around(x.shape(), axis);
         let keys = sort_keys(x)?;
         let slice = |position: usize| {
+            cancellation_point(ELEMENT_WORK);
             keys.chunks((len * inner).max(1))
                 .flat_map(move |block| &block[position * inner..][..inner])
         };

@@ -103,6 +103,26 @@ def test_terminate_stops_one_long_operator(slow):
         model.run(None, {"x": slow}, options)
 
 
+@pytest.mark.parametrize(
+    ("call", "shape"),
+    [
+        ("Pow(x, x)", [2000, 2000]),
+        ("Asinh(x)", [2000, 2000]),
+        ("Det(x)", [400, 400]),
+        ("Unique(x)", [100_000]),
+        ("DFT(x)", [50, 4001, 1]),
+        ("LpPool<kernel_shape = [9, 9]>(x)", [1, 1, 200, 200]),
+        ("GridSample(x, x)", [1, 100, 100, 2]),
+        ("RandomNormalLike(x)", [3000, 3000]),
+    ],
+)
+def test_an_operator_without_a_kernel_stops_too(call, shape):
+    # Nothing looks at the deadline after the last step, so only the operator itself can raise.
+    model = session(f"g (float{shape} x) => (y) {{ y = {call} }}")
+    with pytest.raises(serving.TimedOut):
+        run(model, np.random.default_rng(0).random(shape, np.float32), timeout=0.002)
+
+
 def test_a_loop_ends_at_its_deadline_or_its_memory_limit():
     model = session(
         """g (bool go, float[n] x) => (float[m, n] all) {
@@ -126,6 +146,15 @@ def test_a_caffe2_model_reports_and_checks_what_is_declared():
     assert model.get_outputs() == [ort.NodeArg("y", "tensor(float)", ["rows", 5])]
     with pytest.raises(serving.InvalidInput, match=r"expected float32\[rows, 2\]"):
         run(model, np.float32([[1, 2, 3]]))
+
+
+def test_memory_stays_flat_over_a_thousand_shapes(gram):
+    model = gram()
+    run(model, np.ones((10, 100), np.float32))
+    before = megabytes()
+    for rows, columns in np.ndindex(10, 100):
+        assert run(model, np.ones((rows + 1, columns + 1), np.float32)).min() == rows + 1
+    assert megabytes() < before + 3
 
 
 def test_the_memory_of_a_huge_request_is_returned(gram):

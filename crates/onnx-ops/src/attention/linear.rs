@@ -145,6 +145,7 @@ impl Routine for LinearAttention {
             let [sample, position] = [token / q.length, token % q.length];
             let matrices = &mut state[sample * v.count * matrix_len..][..v.count * matrix_len];
             for (head, matrix) in matrices.chunks_exact_mut(matrix_len).enumerate() {
+                cancellation_point(matrix_len);
                 let key = &keys[k.start(sample, head / (v.count / k.count), position)..][..k.width];
                 let value = &values[v.start(sample, head, position)..][..v.width];
                 let decay = decay.as_ref().map(|decay| decay.of(token, head));

@@ -64,6 +64,7 @@ impl Routine for CausalConv {
         let filter = filter.data::<f32>()?;
         let mut joined = collect(std::iter::repeat_n(0.0, history + len))?;
         for row in 0..batch * channels {
+            cancellation_point(len * kernel);
             let channel = row % channels;
             if let Some(past) = past {
                 joined[..history].copy_from_slice(&past[row * history..][..history]);

@@ -134,6 +134,7 @@ impl Layer {
             for output_plane in 0..self.batch * self.groups * width {
                 let channel = output_plane % (self.groups * width);
                 for layer in 0..depth {
+                    cancellation_point(taps.len());
                     let input = (output_plane / width * depth + layer) * input_pixels;
                     let weight = (channel * depth + layer) * kernel_pixels;
                     for tap in taps {

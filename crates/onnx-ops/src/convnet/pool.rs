@@ -170,6 +170,7 @@ impl Routine for AnyPool {
         for output in 0..output_pixels {
             let taps = taps.of(output);
             for plane in 0..batch * channels {
+                cancellation_point(taps.len() * ELEMENT_WORK);
                 let at = plane * output_pixels + output;
                 let window = taps.iter().map(|tap| values[plane * pixels + tap.pixel]);
                 results[at] = match self.reduction {

@@ -84,7 +84,7 @@ impl AnyConvTranspose {
         let mut axes = self.window.unplaced(kernel)?;
         for (index, (axis, &output)) in axes.iter_mut().zip(spatial).enumerate() {
             ensure!(output > 0, "there is nothing to spread in images of {spatial:?}");
-            let spread = output.checked_mul(axis.stride).filter(|&size| size < 1 << 62);
+            let spread = output.checked_mul(axis.stride).filter(|&size| size <= usize::MAX / 4);
             let spread = spread.context("the result is too large")?;
             let extra = self.output_padding.get(index).copied().unwrap_or(0);
             let full = spread - axis.stride + axis.span() + extra;

@@ -105,6 +105,7 @@ impl Routine for Col2Im {
         };
         let mut sums = zeros::<f64>(y.len())?;
         for (row, values) in floats(x)?.chunks_exact(positions).enumerate() {
+            cancellation_point(positions * ELEMENT_WORK);
             for (position, value) in values.iter().enumerate() {
                 if let Some(pixel) = pixel_under(position, row % taps) {
                     sums[row / taps * pixels + pixel] += value;

@@ -1,5 +1,7 @@
 //! The pixels that make up a sample at one point, which serve every channel.
 
+use crate::prelude::*;
+
 /// Positions in an image, with their weights. It is built one axis at a time, from the first.
 #[derive(Default)]
 pub(super) struct Stencil {
@@ -27,6 +29,7 @@ impl Stencil {
 
     /// Each pixel times its weight.
     pub(super) fn terms(&self, image: &[f64]) -> impl Iterator<Item = f64> {
+        cancellation_point(self.taps.len() * ELEMENT_WORK);
         self.taps.iter().map(|&(position, weight)| image[position] * weight)
     }
 

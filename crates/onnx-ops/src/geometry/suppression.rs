@@ -77,6 +77,7 @@ impl Routine for NonMaxSuppression {
             candidates.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
             let mut kept: Vec<Rectangle> = Vec::new();
             for index in candidates {
+                cancellation_point(kept.len() * ELEMENT_WORK);
                 if kept.len() == limit {
                     break;
                 }

@@ -35,6 +35,7 @@ impl Routine for Det {
 fn determinant(matrix: &mut [f64], order: usize) -> f64 {
     let mut product = 1.0;
     for step in 0..order {
+        cancellation_point((order - step).pow(2));
         let magnitude = |row: &usize| matrix[row * order + step].abs();
         let best = (step..order).max_by(|a, b| magnitude(a).total_cmp(&magnitude(b)));
         if let Some(best) = best.filter(|&best| best != step) {

@@ -194,6 +194,7 @@ impl<'a, T: Ring> Operand<'a, T> {
         let mut arranged = T::zeros(&shape)?;
         for term in Strided::from_iter(others.iter().map(axis)).positions(0) {
             for (sums, start) in arranged.chunks_exact_mut(run.len).zip(kept.positions(0)) {
+                cancellation_point(run.len * ELEMENT_WORK);
                 for (step, sum) in sums.iter_mut().enumerate() {
                     *sum = sum.plus(self.data[term + start + step * run.stride]);
                 }

@@ -130,6 +130,7 @@ impl Routine for Kernel {
         let y = outputs[0].tensor_mut().resized::<f64>(&[samples, self.count])?;
         for (row, sample) in y.chunks_exact_mut(self.count).zip(floats(x)?.chunks_exact(features)) {
             for (similarity, vector) in row.iter_mut().zip(self.vectors.chunks_exact(features)) {
+                cancellation_point(features + ELEMENT_WORK);
                 *similarity = self.similarity(sample, vector);
             }
         }

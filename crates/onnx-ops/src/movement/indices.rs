@@ -58,6 +58,7 @@ fn elements(x: &Tensor, axis: usize, inputs: Inputs) -> Result<Parts> {
     let mut offsets = Vec::new();
     offsets.try_reserve_exact(indices.len())?;
     for (index, start) in inputs.integers(1)?.zip(walk.positions(0)) {
+        cancellation_point(ELEMENT_WORK);
         offsets.push(start + resolve_index(index, indexed.len)? * indexed.stride);
     }
     Ok(Parts { shape: indices.shape().into(), offsets, run: 1 })

@@ -27,6 +27,7 @@ impl Trilu {
         items: &mut [T],
     ) {
         for (row, items) in (0..rows as i64).cycle().zip(items.chunks_mut(columns * width)) {
+            cancellation_point(items.len());
             let border = diagonal.saturating_add(row + i64::from(!self.keeps_upper));
             let (left, right) =
                 items.split_at_mut(border.clamp(0, columns as i64) as usize * width);

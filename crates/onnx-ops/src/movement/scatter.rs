@@ -111,6 +111,7 @@ impl Reduction {
 
 fn combine<T: Copy>(parts: &Parts, updates: &[T], y: &mut [T], formula: impl Fn(T, T) -> T) {
     for (updates, &at) in updates.chunks_exact(parts.run.max(1)).zip(&parts.offsets) {
+        cancellation_point(updates.len() + ELEMENT_WORK);
         y[at..].iter_mut().zip(updates).for_each(|(old, &new)| *old = formula(*old, new));
     }
 }

@@ -106,6 +106,7 @@ impl Real for f64 {
         stride: usize,
     ) {
         for (row, sums) in sums.chunks_mut(stride).take(rows).enumerate() {
+            cancellation_point(count * depth);
             let x = &x[row * depth..][..depth];
             for (column, sum) in sums[..count].iter_mut().enumerate() {
                 let products = x.iter().zip(&weights[column * depth..]).map(|(x, w)| x * w);

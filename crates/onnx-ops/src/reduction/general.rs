@@ -152,6 +152,7 @@ impl Groups {
         let mut results = collect((0..self.starts.count()).map(|_| result_of(&[])))?;
         let mut group = Vec::new();
         for (result, start) in results.iter_mut().zip(self.starts.positions(0)) {
+            cancellation_point(self.members.count() * ELEMENT_WORK);
             group.clear();
             group.extend(self.members.positions(0).map(|member| x[start + member]));
             *result = result_of(&group);

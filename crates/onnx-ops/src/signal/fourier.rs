@@ -26,8 +26,14 @@ fn complex_numbers(x: &Tensor) -> Result<Vec<Complex64>> {
 
 /// Transforms each run of `len` numbers.
 fn transform(lines: &mut [Complex64], len: usize, direction: FftDirection) {
-    if !lines.is_empty() {
-        FftPlanner::new().plan_fft(len, direction).process(lines);
+    if lines.is_empty() {
+        return;
+    }
+    let fft = FftPlanner::new().plan_fft(len, direction);
+    let mut scratch = vec![Complex64::default(); fft.get_inplace_scratch_len()];
+    for line in lines.chunks_exact_mut(len) {
+        cancellation_point(len * ELEMENT_WORK);
+        fft.process_with_scratch(line, &mut scratch);
     }
 }
 
@@ -85,6 +91,7 @@ impl Routine for Dft {
         };
         let mut lines = zeros::<Complex64>(y.len() / (kept * parts) * len)?;
         for (line, points) in lines.chunks_exact_mut(len).enumerate() {
+            cancellation_point(len * ELEMENT_WORK);
             for index in 0..given.min(if gives_reals { half } else { len }) {
                 let number = numbers[position(line, given, index)];
                 if gives_reals && index > 0 {
@@ -98,6 +105,7 @@ impl Routine for Dft {
         let divisor = if self.is_inverse { len as f64 } else { 1.0 };
         let mut values = zeros::<f64>(y.len())?;
         for (line, points) in lines.chunks_exact(len).enumerate() {
+            cancellation_point(len * ELEMENT_WORK);
             for (index, point) in points[..kept].iter().enumerate() {
                 let both = [point.re / divisor, point.im / divisor];
                 values[position(line, kept, index) * parts..][..parts]
@@ -152,6 +160,7 @@ impl Routine for Stft {
         let y = resized(&mut outputs[0], x.dtype(), &[batch, frames, bins, 2])?;
         let mut lines = zeros::<Complex64>(batch * frames * len)?;
         for (line, points) in lines.chunks_exact_mut(len).enumerate() {
+            cancellation_point(len * ELEMENT_WORK);
             let frame = &numbers[line / frames * samples + line % frames * step..];
             for ((point, sample), weight) in points.iter_mut().zip(frame).zip(&window) {
                 *point = sample * weight;

@@ -51,12 +51,17 @@ impl Routine for Pointwise {
     fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {
         let x = inputs.tensor(0)?;
         if let Ok(values) = x.data::<f32>() {
-            let results = outputs[0].tensor_mut().resized::<f32>(x.shape())?.iter_mut();
-            results.zip(values).for_each(|(y, &x)| *y = (self.formula)(x.into()) as f32);
+            let y = outputs[0].tensor_mut().resized::<f32>(x.shape())?;
+            parallel_chunks(y, 1, min_task_rows(ELEMENT_WORK), |first, y| {
+                let pairs = y.iter_mut().zip(&values[first..]);
+                pairs.for_each(|(y, &x)| *y = (self.formula)(x.into()) as f32);
+            });
             return Ok(());
         }
         let mut values = floats(x)?;
-        values.iter_mut().for_each(|value| *value = (self.formula)(*value));
+        parallel_chunks(&mut values, 1, min_task_rows(ELEMENT_WORK), |_, values| {
+            values.iter_mut().for_each(|value| *value = (self.formula)(*value));
+        });
         store_floats(&values, resized(&mut outputs[0], x.dtype(), x.shape())?)
     }
 
@@ -184,7 +189,7 @@ pub(crate) fn broadcast_fact(a: &Fact, b: &Fact) -> Fact {
 }
 
 /// The formula's result for each pair of elements.
-pub(crate) fn combine<T: Copy, R: Default>(
+pub(crate) fn combine<T: Copy + Sync, R: Default + Send>(
     layout: &Layout,
     a: &[T],
     b: &[T],
@@ -193,10 +198,14 @@ pub(crate) fn combine<T: Copy, R: Default>(
     let len = layout.shape.iter().product();
     let mut results = collect((0..len).map(|_| R::default()))?;
     let [a_step, b_step] = [0, 1].map(|side| usize::from(!layout.repeats_in_run(side)));
-    layout.for_each_run(0..len, |run, [a_start, b_start]| {
-        for (index, result) in results[run].iter_mut().enumerate() {
-            *result = formula(a[a_start + index * a_step], b[b_start + index * b_step]);
-        }
+    parallel_chunks(&mut results, 1, min_task_rows(ELEMENT_WORK), |first, results| {
+        layout.for_each_run(first..first + results.len(), |run, [a_start, b_start]| {
+            for (index, result) in
+                results[run.start - first..run.end - first].iter_mut().enumerate()
+            {
+                *result = formula(a[a_start + index * a_step], b[b_start + index * b_step]);
+            }
+        });
     });
     Ok(results)
 }

@@ -26,6 +26,7 @@ impl Lanes {
     pub(crate) fn iter(self) -> impl Iterator<Item = StepBy<Range<usize>>> {
         let Self { len, inner, .. } = self;
         (0..self.count).map(move |lane| {
+            cancellation_point(len * ELEMENT_WORK);
             let start = lane / inner * len * inner + lane % inner;
             (start..start + len * inner).step_by(inner)
         })

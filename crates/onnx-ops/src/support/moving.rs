@@ -124,6 +124,7 @@ fn copy_runs<T: Unit>(offsets: &[usize], run: usize, from: &[T], blank: &T, to: 
 
 fn scatter_of<T: Unit>(offsets: &[usize], run: usize, from: &[T], to: &mut [T]) {
     for (from, &at) in from.chunks_exact(run.max(1)).zip(offsets) {
+        cancellation_point(run + ELEMENT_WORK);
         to[at..][..run].clone_from_slice(from);
     }
 }

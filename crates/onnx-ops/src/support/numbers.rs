@@ -8,6 +8,12 @@ use doppio_tensor::{bf16, f16, with_dtype};
 use super::minifloat::{Minifloat, PowerRounding, decode_power, encode_power};
 use crate::prelude::*;
 
+/// What a formula on one wide element counts for at a [`cancellation_point`], in multiply-adds.
+pub(crate) const ELEMENT_WORK: usize = 16;
+
+/// The elements between two cancellation points, in loops too light to have one for each.
+const BLOCK: usize = 1 << 14;
+
 /// How a number that a float of eight bits or fewer lacks becomes one that it has.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Narrowing {
@@ -159,11 +165,15 @@ pub(crate) fn bytes_mut(y: &mut Tensor) -> Result<&mut [u8]> {
     y.bytes_mut().context("expected numbers, found strings")
 }
 
-/// Like `Vec::from_iter`, but running out of memory is an error.
-pub(crate) fn collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+/// Like `Vec::from_iter`, but it can be cancelled, and running out of memory is an error.
+pub(crate) fn collect<T>(mut items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
     doppio_tensor::__private::check_budget(items.len().saturating_mul(size_of::<T>()))?;
     let mut all = Vec::new();
     all.try_reserve_exact(items.len())?;
+    while items.len() > BLOCK {
+        all.extend(items.by_ref().take(BLOCK));
+        cancellation_point(BLOCK * ELEMENT_WORK);
+    }
     all.extend(items);
     Ok(all)
 }
@@ -180,6 +190,9 @@ fn fill<W: Copy, T>(target: &mut [T], values: &[W], narrow: impl Fn(W) -> T) -> 
         target.len(),
         values.len()
     );
-    target.iter_mut().zip(values).for_each(|(element, &value)| *element = narrow(value));
+    for (target, values) in target.chunks_mut(BLOCK).zip(values.chunks(BLOCK)) {
+        target.iter_mut().zip(values).for_each(|(element, &value)| *element = narrow(value));
+        cancellation_point(values.len() * ELEMENT_WORK);
+    }
     Ok(())
 }

@@ -25,6 +25,7 @@ pub(crate) trait Ring: Copy + Default + 'static {
     fn multiply(product: Product, a: &[Self], b: &[Self], c: &mut [Self]) {
         let [[a_row, a_column], [b_row, b_column]] = strides(product);
         for (index, result) in c.iter_mut().enumerate() {
+            cancellation_point(product.depth);
             let row = index / product.columns;
             let column = index % product.columns;
             let term =

@@ -71,6 +71,7 @@ impl Routine for RegexFullMatch {
         let x = inputs.tensor(0)?;
         let matches = outputs[0].tensor_mut().resized::<bool>(x.shape())?;
         for (matches, text) in matches.iter_mut().zip(texts(x)?) {
+            cancellation_point(text.len() * ELEMENT_WORK);
             *matches = self.0.is_match(text);
         }
         Ok(())

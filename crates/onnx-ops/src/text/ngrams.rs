@@ -78,6 +78,7 @@ struct TfIdfVectorizer {
 impl TfIdfVectorizer {
     fn count(&self, tokens: &[Option<usize>], counts: &mut [f32]) {
         for skip in 0..=self.max_skip.min(tokens.len()) {
+            cancellation_point(tokens.len() * ELEMENT_WORK);
             for start in 0..tokens.len() {
                 let mut state = ROOT;
                 let gram = tokens[start..].iter().step_by(skip + 1);

@@ -14,7 +14,7 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 use doppio_gemm::{MIN_TASK_PRODUCTS, Target};
 use doppio_simd::{Floats, Simd, dispatch};
-use doppio_threads::{parallel_ranges, with_scratch};
+use doppio_threads::{cancellation_point, parallel_ranges, with_scratch};
 
 use crate::conv::shape::Conv2d;
 
@@ -76,6 +76,7 @@ unsafe fn convolve_lines<S: Simd, const GROUP: usize>(
     let channels = conv.in_channels;
     let pixel_stride = conv.window.stride[1].wrapping_mul(channels);
     for line in lines {
+        cancellation_point(width * weights.len());
         let image = x[line / height * conv.image_len()..].as_ptr();
         let y = line % height;
         for first in (0..width).step_by(STRIP) {
