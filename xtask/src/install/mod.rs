@@ -2,6 +2,7 @@
 
 mod python;
 mod rust;
+mod wasm;
 
 use std::path::PathBuf;
 use std::time::Instant;
@@ -15,7 +16,7 @@ use crate::cuda;
 
 /// Installs the latest commit in each way that a user might, outside the checkout, and runs it.
 ///
-/// This makes four release builds, so CI leaves it out. Run it before a release.
+/// This makes six release builds, so CI leaves it out. Run it before a release.
 #[derive(clap::Args)]
 pub(crate) struct InstallCheck {
     /// The steps to run [default: all]
@@ -35,6 +36,10 @@ enum Step {
     Queues,
     /// A crate on the facade, with link-time optimisation.
     Facade,
+    /// A crate on `doppio-onnx` alone, with no C compiler, within its limit of size.
+    Onnx,
+    /// The example for WebAssembly, under Node.js. It needs `node` and micromamba.
+    Wasm,
     /// `cargo install --git`.
     CargoInstall,
     /// `pip install git+...`.
@@ -97,6 +102,8 @@ impl InstallCheck {
             Step::Package => rust::package(shell, source),
             Step::Queues => rust::on_queues_alone(shell, source),
             Step::Facade => rust::on_the_facade(shell, source),
+            Step::Onnx => rust::on_onnx_alone(shell, source),
+            Step::Wasm => wasm::example(shell, source),
             Step::CargoInstall => rust::install(shell, source),
             Step::PipInstall => python::install(shell, source, &self.python[0]),
             Step::Wheel => python::wheel(shell, source, &self.python),

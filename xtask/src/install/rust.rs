@@ -5,11 +5,15 @@ use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use super::Source;
+use crate::build::target_dir;
 use crate::packages::{self, Package};
 
 /// Parts of the names of crates that someone who wants only queues must not have to compile.
 const NOT_FOR_QUEUES: [&str; 8] =
     ["backend", "cust", "doppio-ops", "function-registry", "kernels", "mpi", "numpy", "pyo3"];
+
+/// The most that a stripped program which serves only ONNX may take.
+const MAX_ONNX_BYTES: u64 = 10_000_000;
 
 pub(super) fn features(shell: &Shell, source: &Source) -> Result<()> {
     let _inside = shell.push_dir(&source.clone);
@@ -66,6 +70,18 @@ pub(super) fn on_queues_alone(shell: &Shell, source: &Source) -> Result<()> {
         ensure!(!NOT_FOR_QUEUES.iter().any(|part| name.contains(part)), "queues pull in {name}");
     }
     Ok(cmd!(shell, "cargo run --quiet").run()?)
+}
+
+pub(super) fn on_onnx_alone(shell: &Shell, source: &Source) -> Result<()> {
+    write_crate(shell, source, "onnx", "doppio-onnx")?;
+    let model = source.clone.join("docs/examples/xor.onnx");
+    cmd!(shell, "cargo run --quiet --release -- {model}")
+        .envs([("CC", "false"), ("CXX", "false"), ("CARGO_PROFILE_RELEASE_STRIP", "true")])
+        .run()?;
+    let bytes = target_dir(shell).join("release/onnx").metadata()?.len();
+    eprintln!("the program takes {bytes} bytes");
+    ensure!(bytes < MAX_ONNX_BYTES, "it takes {bytes} bytes");
+    Ok(())
 }
 
 pub(super) fn on_the_facade(shell: &Shell, source: &Source) -> Result<()> {
