@@ -20,7 +20,7 @@ use crate::outline::outline;
 pub struct Model(ModelDef);
 
 impl Model {
-    /// Reads an `.onnx` file.
+    /// Reads an `.onnx` file, on the process's pool of threads.
     ///
     /// The file must not change during the call. Its external data, which must lie in its folder, is
     /// mapped into memory, and must not change while the model or its predictor exists.

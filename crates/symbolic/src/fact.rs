@@ -47,9 +47,14 @@ impl Fact {
     /// Describes a tensor that exists.
     pub fn of(tensor: &Tensor) -> Self {
         let fact = Self::new(tensor.dtype(), tensor.shape().iter().copied());
-        if let Ok(values) = tensor.data::<i64>() {
+        // The type is tested first, since an error may capture a backtrace, which is slow.
+        if tensor.dtype() == DType::I64
+            && let Ok(values) = tensor.data::<i64>()
+        {
             fact.with_elements(values.iter().map(|&value| value.into()))
-        } else if let Ok(values) = tensor.data::<i32>() {
+        } else if tensor.dtype() == DType::I32
+            && let Ok(values) = tensor.data::<i32>()
+        {
             fact.with_elements(values.iter().map(|&value| i64::from(value).into()))
         } else {
             fact

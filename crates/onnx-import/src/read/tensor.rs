@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use doppio_tensor::{DType, Shape, Tensor, element_count};
+use doppio_threads::parallel_chunks;
 
 use super::files::{Files, Region};
 use super::types::dtype_of_code;
@@ -15,6 +16,8 @@ use crate::proto::TensorProto;
 
 /// The `data_location` of a tensor whose elements are in another file.
 const EXTERNAL: i32 = 1;
+
+const MIN_TASK_BYTES: usize = 128 << 10;
 
 impl Files {
     /// A tensor that shares its memory, so that a clone is cheap.
@@ -120,7 +123,10 @@ fn decode(bytes: &[u8], dtype: DType, shape: &[usize], bits: usize) -> Result<Te
     if dtype == DType::Bool {
         elements.iter_mut().zip(bytes).for_each(|(flag, &byte)| *flag = u8::from(byte != 0));
     } else if bits >= 8 {
-        elements.copy_from_slice(bytes);
+        // Fresh pages cost more than the copy, and each thread can take its own.
+        parallel_chunks(elements, 1, MIN_TASK_BYTES, |first, part| {
+            part.copy_from_slice(&bytes[first..][..part.len()]);
+        });
     } else {
         for (element, bit) in elements.iter_mut().zip((0..).step_by(bits)) {
             let pair = [bytes[bit / 8], bytes.get(bit / 8 + 1).copied().unwrap_or(0)];

@@ -139,3 +139,20 @@ fn a_predictor_has_the_models_ports_and_blames_bad_indices_on_the_request() {
         assert!(predictor.run(&[&ids]).unwrap_err().is::<InvalidInput>());
     }
 }
+
+#[test]
+fn a_layer_reads_a_weight_in_place_of_its_transpose() {
+    let x = tensor(&[1, 2], &[1.0f32, 10.0]);
+    for (axes, step, y) in [([1, 0], "FC", [21.0f32, 43.0]), ([0, 1], "FCTransposed", [31.0, 42.0])]
+    {
+        let nodes = [
+            node("t = Transpose(w)").with("perm", Vec::<i64>::from(axes)),
+            node("y = MatMul(x, t)"),
+        ];
+        let mut layer = graph("x", nodes, "y");
+        layer.initializer.push(stored("w", &tensor(&[2, 2], &[1.0f32, 2.0, 3.0, 4.0])));
+        let predictor = load(&typed(&model(21, layer), &[&x], true)).unwrap();
+        assert_eq!(Vec::from_iter(predictor.net().op.iter().map(|op| op.r#type())), [step]);
+        assert_eq!(predictor.run(&[&x]).unwrap(), [tensor(&[1, 2], &y)]);
+    }
+}

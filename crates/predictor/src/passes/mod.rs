@@ -50,6 +50,7 @@ pub(crate) fn optimize(
         anyhow::Ok(())
     };
     run("identities", &identities::remove)?;
+    run("transposed weights", &pack_matrices::skip_transpositions)?;
     run("dead nodes", &dead::remove)?;
     run("constants", &|graph| constants::fold(graph, evaluate))?;
     run("permutations", &permutations::simplify)?;

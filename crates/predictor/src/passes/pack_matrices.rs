@@ -6,14 +6,18 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use doppio_function_registry::FuncConfig;
-use doppio_graph::pattern::{any, call, call_with_more};
+use doppio_graph::pattern::{any, call, call_with_more, constant};
 use doppio_graph::{Graph, NewNode, NodeId, Op, ValueId, rewrite};
 use doppio_signatures::linear::{FullyConnected, MatMul, WeightForm};
+use doppio_signatures::movement::Rearrange;
 use doppio_symbolic::Fact;
 use doppio_tensor::DType;
+use doppio_threads::{min_task_rows, parallel_ranges};
 
 use super::Defaults;
 
@@ -25,6 +29,28 @@ const MIN_NARROWED: usize = 1 << 16;
 
 /// The most steps between an input and the packing that it is prepared by.
 const MAX_STEPS: usize = 8;
+
+/// Has a layer read a constant matrix in place of its transpose, since packing reads either order.
+///
+/// A language model's last layer is often its table of embeddings, transposed: its largest weight.
+pub(super) fn skip_transpositions(graph: &mut Graph) -> Result<()> {
+    let [x, weight, bias] = &[any(), constant(), any()];
+    let transposed = &call("Transpose", [weight]);
+    let layer = &call("FCTransposed", [x, transposed, bias]);
+    rewrite(graph, layer, |graph, found| {
+        let swaps_axes = matches!(
+            found.node(graph, transposed).op.signature(),
+            Some(Rearrange::Transpose(axes)) if axes.is_empty() || axes[..] == [1, 0]
+        );
+        let is_matrix = graph[found[weight]].fact.rank() == Some(2);
+        let form = weight_form(&found.node(graph, layer).op);
+        let Some(form) = form.filter(|form| swaps_axes && is_matrix && form.axis == 1) else {
+            return Ok(None);
+        };
+        let config = FuncConfig::new().with("axis", form.x_axis)?;
+        NewNode::call("FC", config, [found[x], found[weight], found[bias]]).map(Some)
+    })
+}
 
 /// Adds a `PackMatrix` for each such operand, which the folding of constants then runs.
 pub(super) fn pack(graph: &mut Graph, defaults: &Defaults) -> Result<()> {
@@ -88,7 +114,12 @@ fn add_packing(
 fn is_exact(values: &[f32]) -> bool {
     let lower_halves =
         |chunk: &[f32]| chunk.iter().fold(0, |bits, value| bits | value.to_bits() as u16);
-    values.chunks(1024).all(|chunk| lower_halves(chunk) == 0)
+    let is_exact = AtomicBool::new(true);
+    parallel_ranges(values.len(), min_task_rows(1), |range| {
+        let has_none = values[range].chunks(1024).all(|chunk| lower_halves(chunk) == 0);
+        is_exact.fetch_and(has_none, Relaxed);
+    });
+    is_exact.into_inner()
 }
 
 /// What `value` is when the input that it follows from has its default.

@@ -18,6 +18,7 @@ use doppio::net::{CancelToken, RunContext};
 use doppio::onnx::{KvCache, Metadata, Model, Port, Predictor, PredictorOptions};
 use doppio::profile::Profiler;
 use doppio_process::sync::Mutex;
+use doppio_threads::ThreadPool;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
@@ -104,14 +105,19 @@ impl OnnxSession {
         memory_limit: Option<usize>,
     ) -> PyResult<Self> {
         let py = model.py();
+        // A session with a count of threads starts none in the process's pool.
+        let pool = (threads > 0).then(|| ThreadPool::new(threads));
+        let read = |open: &(dyn Fn() -> anyhow::Result<Model> + Sync)| {
+            py.detach(|| pool.as_ref().map_or_else(open, |pool| pool.install(open)))
+        };
         let model = if let Ok(bytes) = model.cast::<PyBytes>().map(|bytes| bytes.as_bytes()) {
-            py.detach(|| match folder {
+            read(&|| match &folder {
                 Some(folder) => Model::from_bytes_in(bytes, folder),
                 None => Model::from_bytes(bytes),
             })
         } else {
             let path: PathBuf = model.extract()?;
-            py.detach(|| Model::open(path))
+            read(&|| Model::open(&path))
         };
         let model = model.map_err(unreadable)?;
         let mut options = PredictorOptions::new().optimize(optimize).threads(threads);
