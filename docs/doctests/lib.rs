@@ -14,6 +14,7 @@ pages! {
     Onnx: "docs/onnx.md",
     Predictor: "docs/predictor.md",
     QueuesAndPlans: "docs/queues-and-plans.md",
+    Serving: "docs/serving.md",
     Training: "docs/training.md",
     WorkspacesAndNets: "docs/workspaces-and-nets.md",
 }

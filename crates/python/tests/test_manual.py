@@ -25,6 +25,7 @@ NOT_RUN = {
     "sh needs-network",  # It downloads a model.
     "sh needs-peers",  # It times doppio beside other engines.
     "text",  # Output or a picture.
+    "toml",  # The manifest of an example, which CI builds.
 }
 COMMAND = re.compile(r"^(\$ |cargo |doppio |mpirun |pip |python )", re.M)
 
@@ -95,6 +96,12 @@ def test_shell_examples_run_in_order_and_print_what_is_shown(page, run):
 def test_examples_that_need_mpirun_run(page, run):
     for _, code in blocks(page, "sh needs-mpi"):
         run("bash", "-c", SHELL_PRELUDE + code)
+
+
+@pages_with("toml")
+def test_manifests_are_those_of_the_examples(page):
+    manifests = [path.read_text("utf-8") for path in ROOT.glob("docs/examples/*/Cargo.toml")]
+    assert all(code in manifests for _, code in blocks(page, "toml"))
 
 
 @pages_with()
