@@ -7,7 +7,7 @@ use xshell::{Shell, cmd};
 
 use crate::build::target_dir;
 
-/// Runs the criterion benchmarks, or times doppio beside Caffe2, ONNX Runtime and PyTorch.
+/// Runs the criterion benchmarks, or times doppio beside Caffe2, ONNX Runtime, OpenVINO and PyTorch.
 #[derive(clap::Args)]
 pub(crate) struct Bench {
     /// Compare with the peers, on Linux. The first time, micromamba installs about 5 GB of them,
@@ -22,7 +22,8 @@ pub(crate) struct Bench {
 struct Environment {
     name: &'static str,
     conda: &'static [&'static str],
-    pip: &'static [&'static str],
+    /// The arguments of each `pip install`.
+    pip: &'static [&'static [&'static str]],
 }
 
 const ENVIRONMENTS: [Environment; 3] = [
@@ -30,10 +31,15 @@ const ENVIRONMENTS: [Environment; 3] = [
     Environment {
         name: "caffe2",
         conda: &["python=3.9"],
-        pip: &["torch==1.10.2", "numpy==1.19.5", "protobuf==3.19.6", "future", "six"],
+        pip: &[&["torch==1.10.2", "numpy==1.19.5", "protobuf==3.19.6", "future", "six"]],
     },
-    Environment { name: "modern", conda: &["python=3.12", "pytorch-cpu"], pip: &["onnxruntime"] },
-    Environment { name: "doppio", conda: &["python=3.12"], pip: &["onnx"] },
+    // OpenVINO goes without its dependencies, which are NumPy and a package that reports its use.
+    Environment {
+        name: "modern",
+        conda: &["python=3.12", "pytorch-cpu"],
+        pip: &[&["onnxruntime"], &["--no-deps", "openvino"]],
+    },
+    Environment { name: "doppio", conda: &["python=3.12"], pip: &[&["onnx"]] },
 ];
 
 impl Bench {
@@ -68,7 +74,9 @@ impl Environment {
             cmd!(shell, "micromamba create --yes --quiet --prefix {folder} --channel conda-forge pip {conda...}")
                 .run()
                 .context("micromamba must be on the PATH, to install the Pythons that the peers need")?;
-            cmd!(shell, "{folder}/bin/python -m pip install --quiet {pip...}").run()?;
+            for &packages in pip {
+                cmd!(shell, "{folder}/bin/python -m pip install --quiet {packages...}").run()?;
+            }
             shell.write_file(ready, "")?;
         }
         Ok(())

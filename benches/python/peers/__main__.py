@@ -1,4 +1,7 @@
-"""Times doppio beside its peers, and prints a table of speedups."""
+"""Times doppio beside its peers, and prints a table of speedups.
+
+A workload is one of the built-in ones, or a folder that holds `model.onnx` and its `inputs.npz`.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +9,8 @@ import argparse
 from pathlib import Path
 
 from . import report
-from .compare import compare
-from .workloads import WORKLOADS
+from .compare import Contest
+from .workloads import ONNX_PEERS, WORKLOADS
 
 
 def main() -> None:
@@ -16,21 +19,26 @@ def main() -> None:
     parser.add_argument("--peers", type=Path, required=True, help="where the peers are installed")
     parser.add_argument("--threads", type=int, action="append", help="repeatable; default: 1 and 2")
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--chart", type=Path, help="also draw the results into this SVG file")
+    parser.add_argument("--without", action="append", default=[], help="a peer to leave out")
+    parser.add_argument(
+        "--tolerance", type=float, default=1e-3, help="the relative error allowed between engines"
+    )
     options = parser.parse_args()
-    if unknown := set(options.workloads) - set(WORKLOADS):
-        parser.error(f"unknown workloads {sorted(unknown)}; expected some of {list(WORKLOADS)}")
+    for name in options.workloads:
+        if name not in WORKLOADS and not Path(name, "model.onnx").exists():
+            parser.error(f"{name} has no model.onnx, and is not one of {', '.join(WORKLOADS)}")
 
     print(report.HEADER)
-    results = []
     for name in options.workloads or WORKLOADS:
-        workload, folder = WORKLOADS[name], options.peers / "models" / name
-        workload.write(folder)
-        for threads in options.threads or (1, 2):
-            results.append(compare(folder, workload.peers, options.peers, threads, options.rounds))
-            print(report.row(results[-1]), flush=True)
-    if options.chart:
-        options.chart.write_text(report.chart(results))
+        if workload := WORKLOADS.get(name):
+            folder = options.peers / "models" / name
+            workload.write(folder)
+        else:
+            folder = Path(name).resolve()
+        peers = workload.peers if workload else ONNX_PEERS
+        rivals = [peer for peer in peers if peer not in options.without]
+        contest = Contest(folder, rivals, options.peers, options.rounds, options.tolerance)
+        print(report.row([contest.run(count) for count in options.threads or (1, 2)]), flush=True)
 
 
 main()

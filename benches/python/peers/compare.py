@@ -18,13 +18,10 @@ import numpy as np
 
 from . import engines
 
-_TOLERANCE = 1e-3
-
 
 @dataclass(frozen=True)
 class Result:
     workload: str
-    threads: int
     milliseconds: dict[str, float]
     speedups: dict[str, float]
     """For each peer, the median over rounds of its time divided by doppio's."""
@@ -36,6 +33,7 @@ def _start(engine: str, peers: Path, folder: Path, threads: int) -> Iterator[Cal
     home = peers / ("caffe2" if engine == "caffe2" else "modern")
     python = sys.executable if engine == "doppio" else str(home / "bin/python")
     environment = {f"{name}_NUM_THREADS": str(threads) for name in ("DOPPIO", "MKL", "OMP")}
+    environment["ORT_DISABLE_TELEMETRY"] = "1"
     # Without this, the MKL inside Caffe2 avoids AVX2 on AMD processors.
     if engine == "caffe2" and "AuthenticAMD" in Path("/proc/cpuinfo").read_text():
         environment["MKL_DEBUG_CPU_TYPE"] = "5"
@@ -64,26 +62,42 @@ def _start(engine: str, peers: Path, folder: Path, threads: int) -> Iterator[Cal
         yield ask
 
 
-def compare(folder: Path, rivals: Sequence[str], peers: Path, threads: int, rounds: int) -> Result:
-    with ExitStack() as stack:
-        running = {
-            e: stack.enter_context(_start(e, peers, folder, threads)) for e in ("doppio", *rivals)
-        }
-        results = {engine: np.array(json.loads(ask())) for engine, ask in running.items()}
-        for rival in rivals:
-            error = np.linalg.norm(results["doppio"] - results[rival]) / np.linalg.norm(
-                results[rival]
-            )
-            if not error < _TOLERANCE:
-                raise RuntimeError(f"doppio and {rival} differ on {folder.name} by {error:.1e}")
-        times: dict[str, list[float]] = {engine: [] for engine in running}
-        for _ in range(rounds):
-            for engine, ask in running.items():
-                time.sleep(0.2)  # Lets the previous engine's threads stop spinning.
-                times[engine].append(float(ask()))
-    return Result(
-        folder.name,
-        threads,
-        {engine: 1e3 * statistics.median(seconds) for engine, seconds in times.items()},
-        {rival: float(np.median(np.divide(times[rival], times["doppio"]))) for rival in rivals},
-    )
+@dataclass(frozen=True)
+class Contest:
+    """The workload in `folder`, on doppio and on `rivals`, which are installed in `peers`."""
+
+    folder: Path
+    rivals: Sequence[str]
+    peers: Path
+    rounds: int
+    tolerance: float
+
+    def run(self, threads: int) -> Result:
+        with ExitStack() as stack:
+            running = {
+                engine: stack.enter_context(_start(engine, self.peers, self.folder, threads))
+                for engine in ("doppio", *self.rivals)
+            }
+            self._check({engine: np.array(json.loads(ask())) for engine, ask in running.items()})
+            times: dict[str, list[float]] = {engine: [] for engine in running}
+            for _ in range(self.rounds):
+                for engine, ask in running.items():
+                    time.sleep(0.2)  # Lets the previous engine's threads stop spinning.
+                    times[engine].append(float(ask()))
+        return Result(
+            self.folder.name,
+            {engine: 1e3 * statistics.median(seconds) for engine, seconds in times.items()},
+            {
+                peer: float(np.median(np.divide(times[peer], times["doppio"])))
+                for peer in self.rivals
+            },
+        )
+
+    def _check(self, results: dict[str, np.ndarray]) -> None:
+        for rival in self.rivals:
+            theirs = results[rival]
+            error = np.linalg.norm(results["doppio"] - theirs) / np.linalg.norm(theirs)
+            if not error < self.tolerance:
+                raise RuntimeError(
+                    f"doppio and {rival} differ on {self.folder.name} by {error:.1e}"
+                )

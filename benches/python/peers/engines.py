@@ -45,12 +45,25 @@ def _caffe2_interface(module: str, folder: Path, inputs: dict[str, Any]) -> Step
     return step
 
 
-def _onnxruntime(folder: Path, inputs: dict[str, Any], threads: int) -> Step:
-    runtime = importlib.import_module("onnxruntime")
+def _onnxruntime_interface(module: str, folder: Path, inputs: dict[str, Any], threads: int) -> Step:
+    runtime = importlib.import_module(module)
     options = runtime.SessionOptions()
     options.intra_op_num_threads = threads
     session = runtime.InferenceSession(str(folder / "model.onnx"), options)
     return lambda: session.run(None, inputs)[0]
+
+
+def _openvino(folder: Path, inputs: dict[str, Any], threads: int) -> Step:
+    options = {
+        "INFERENCE_NUM_THREADS": threads,
+        "PERFORMANCE_HINT": "LATENCY",
+        # By default it gives up precision that the model asks for, which the other engines keep.
+        "INFERENCE_PRECISION_HINT": "f32",
+        "KV_CACHE_PRECISION": "f32",
+    }
+    core = importlib.import_module("openvino").Core()
+    request = core.compile_model(folder / "model.onnx", "CPU", options).create_infer_request()
+    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
 
 
 def _pytorch_layers(torch: Any) -> dict[str, Callable[..., Any]]:
@@ -107,13 +120,17 @@ def _pytorch(folder: Path, inputs: dict[str, Any], threads: int) -> Step:
 def _load(engine: str, folder: Path, threads: int) -> Step:
     inputs = dict(np.load(folder / "inputs.npz"))
     if engine == "onnxruntime":
-        step = _onnxruntime(folder, inputs, threads)
+        step = _onnxruntime_interface("onnxruntime", folder, inputs, threads)
+    elif engine == "doppio" and not (folder / "init.pb").exists():
+        step = _onnxruntime_interface("doppio.onnx", folder, inputs, threads)
+    elif engine == "openvino":
+        step = _openvino(folder, inputs, threads)
     elif engine == "pytorch":
         step = _pytorch(folder, inputs, threads)
     else:
         module = "doppio.workspace" if engine == "doppio" else "caffe2.python.workspace"
         step = _caffe2_interface(module, folder, inputs)
-    if (folder / "predict.pb").exists():
+    if not (folder / "train.pb").exists():
         return step
     random = np.random.RandomState(0)
 

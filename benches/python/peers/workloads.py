@@ -15,12 +15,14 @@ from . import architectures
 from .engines import LEARNING_RATE, MOMENTUM
 from .model import Model, Value, arguments
 
+ONNX_PEERS = ("onnxruntime", "openvino")
+
 
 @dataclass(frozen=True)
 class Workload:
     layers: Callable[[Model, Value], Value]
     input_shape: tuple[int, ...] = (1, 3, 224, 224)
-    peers: tuple[str, ...] = ("onnxruntime", "caffe2")
+    peers: tuple[str, ...] = (*ONNX_PEERS, "caffe2")
     trains: bool = False
 
     def write(self, folder: Path) -> None:
