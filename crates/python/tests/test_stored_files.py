@@ -1,11 +1,13 @@
-"""Files that doppio 0.1 wrote, which every later version must read to the same values.
+"""Files that each release of doppio wrote, which every later version must read to the same values.
 
 Never write them again. A new format, or a new version of one, gets new files beside them.
 """
 
 import hashlib
+import itertools
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +15,16 @@ import pytest
 from google.protobuf import text_format
 
 from doppio import core, safetensors, utils, workspace
+from doppio.onnx import InferenceSession
+from doppio.predictor import predictor_exporter
 from doppio.proto import caffe2_pb2
 
-STORED = Path(__file__).with_name("stored") / "0.1"
-DB_TYPES = ["minidb", "lmdb"]
+STORED = Path(__file__).with_name("stored")
+DIGESTS = {
+    "0.1": "6188c683c94439dd10d03122fa2e7cd198571e953e7e4f66ac7959c044e44017",
+    "0.2": "65fc67989bb243fa6eb2c78138052098d67b3b2cad461ec4f76a4fc2ca933f79",
+}
+DB_TYPES = ["minidb", "lmdb", "leveldb"]
 
 
 def extremes(dtype):
@@ -49,7 +57,7 @@ RECORDS = 300  # Enough for an LMDB to branch.
 
 @pytest.fixture(autouse=True)
 def copies(tmp_path, monkeypatch):
-    for path in STORED.iterdir():
+    for path in STORED.glob("*/*"):
         (shutil.copytree if path.is_dir() else shutil.copy)(path, tmp_path / path.name)
     monkeypatch.chdir(tmp_path)
 
@@ -91,11 +99,13 @@ def next_labels(reader, count):
     return labels.tolist()
 
 
-def test_the_files_are_the_original_ones():
+@pytest.mark.parametrize("release", DIGESTS)
+def test_the_files_are_the_original_ones(release):
+    folder = STORED / release
     digest = hashlib.sha256()
-    for path in sorted(path for path in STORED.rglob("*") if path.is_file()):
-        digest.update(path.relative_to(STORED).as_posix().encode() + path.read_bytes())
-    assert digest.hexdigest() == "6188c683c94439dd10d03122fa2e7cd198571e953e7e4f66ac7959c044e44017"
+    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+        digest.update(path.relative_to(folder).as_posix().encode() + path.read_bytes())
+    assert digest.hexdigest() == DIGESTS[release]
 
 
 @pytest.mark.parametrize("db_type", DB_TYPES)
@@ -132,6 +142,116 @@ def test_a_training_database_gives_its_records_in_order(db_type):
     assert not cursor.valid()
     run("CreateDB", [], ["reader"], db=f"records.{db_type}", db_type=db_type)
     assert next_labels("reader", RECORDS) == list(range(RECORDS))
+
+
+def records(db_type, path):
+    cursor = workspace.C.create_db(db_type, path, workspace.C.Mode.read).new_cursor()
+    while cursor.valid():
+        yield cursor.key(), cursor.value()
+        cursor.next()
+
+
+def test_a_minidb_whose_writer_was_killed_gives_its_committed_records():
+    assert list(records("minidb", "interrupted.minidb")) == [(b"a", b"1"), (b"b", b"2")]
+
+
+def test_a_leveldb_of_several_commits_gives_the_newest_values():
+    expected = [(b"a", b"third"), (b"b", b"second"), (b"c", b"first" * 2000)]
+    assert list(records("leveldb", "commits.leveldb")) == expected
+
+
+def results(operator, inputs, count=1, **arguments):
+    outputs = [f"result {n}" for n in range(count)]
+    run(operator, inputs, outputs, **arguments)
+    return [workspace.FetchBlob(name).tolist() for name in outputs]
+
+
+def test_a_checkpoint_gives_indexes_and_maps():
+    run("Load", [], [], db="pipeline.minidb", load_all=True)
+    # Only the index of strings is frozen, so only it gives 0 for a new key.
+    for index, keys, numbers in [
+        ("int32 index", np.int32([-7, 5, 6]), [2, 1, 3]),
+        ("int64 index", np.int64([-7, 2**40, 6]), [2, 1, 3]),
+        ("string index", np.array([b"", BYTES, b"new"], object), [2, 1, 0]),
+    ]:
+        workspace.FeedBlob("keys", keys)
+        assert results("IndexGet", [index, "keys"]) == [numbers]
+    workspace.FeedBlob("keys", np.int32([8]))
+    with pytest.raises(RuntimeError, match="max_elements"):
+        results("IndexGet", ["int32 index", "keys"])
+
+    for key, value in itertools.product(["int32", "int64"], repeat=2):
+        keys, values = results("MapToKeyValue", [f"{key} to {value}"], 2)
+        assert (keys, values) == (extremes(key).ravel().tolist(), extremes(value).ravel().tolist())
+
+
+def test_a_checkpoint_gives_a_dataset_and_its_readers_places():
+    run("Load", [], [], db="pipeline.minidb", load_all=True)
+    fields = ["ids:lengths", "ids:values"]
+    assert results("UnPackRecords", ["packed"], 2, fields=fields) == [[2, 0, 1], [10, 11, 12]]
+    assert results("ReadNextBatch", ["new cursor", *fields], 2) == [[2], [10, 11]]
+    assert results("ReadNextBatch", ["moved cursor", *fields], 2) == [[1], [12]]
+    assert next_labels("leveldb reader", 2) == [5, 6]
+
+
+RESUME = """
+from doppio import checkpoint, workspace
+from doppio.net_builder import ops
+from doppio.session import LocalSession
+from doppio.task import Task
+
+with checkpoint.Job() as job:
+    with job.init_group, Task():
+        ops.Const(1.0, "value")
+    with Task():
+        ops.Add(["value", "value"], "value")
+checkpoint.epoch_limiter(job, 5)
+
+manager = checkpoint.CheckpointManager(".", "job", "minidb")
+epochs = checkpoint.JobRunner(job, manager, resume_from_epoch=3).train(LocalSession())
+print(epochs, workspace.FetchBlob("value"))
+"""
+
+
+def test_a_job_resumes_from_its_third_epoch():
+    # The names of the job's own blobs depend on the nets that a process has made before.
+    assert subprocess.check_output([sys.executable, "-c", RESUME], text=True) == "5 32.0\n"
+
+
+X = np.float32([[1, 10]])
+WEIGHT = np.float32([[1, 2], [3, 4], [5, -6]])
+BIAS = np.float32([0.5, 0, -0.5])
+Y = X @ WEIGHT.T + BIAS
+
+
+def test_a_model_in_one_database_runs(doppio):
+    assert_same(workspace.Predictor.from_db("model.mdl").run([X])[0], Y)
+
+    doppio("run", "model.mdl", "-i", str(X.tolist()), "-o", "y.npy")
+    assert_same(np.load("y.npy"), Y)
+
+    net = predictor_exporter.prepare_prediction_net("model.mdl", "minidb")
+    workspace.FeedBlob("x", X)
+    workspace.RunNet(net)
+    assert_same(workspace.FetchBlob("y"), Y)
+
+
+@pytest.mark.parametrize("name", ["exported.onnx", "external.onnx"])
+def test_an_onnx_model_runs(name):
+    assert_same(InferenceSession(name).run(["y"], {"x": X})[0], Y)
+
+
+def test_a_net_that_holds_an_onnx_model_runs():
+    workspace.FeedBlob("x", X)
+    workspace.RunNetOnce(Path("onnx_net.pb").read_bytes())
+    assert_same(workspace.FetchBlob("y"), Y)
+
+
+def test_a_net_that_differentiates_a_loop_runs():
+    """It squares `x` until that reaches 100, so from 2 it computes the eighth power."""
+    workspace.FeedBlob("x", np.float32(2))
+    workspace.RunNetOnce(Path("loop_gradient.pb").read_bytes())
+    assert workspace.FetchBlobs(["y", "x_grad"]) == [2**8, 8 * 2**7]
 
 
 def test_safetensors_give_every_type():
