@@ -286,7 +286,7 @@ fn a_text_file_is_read_in_passes_and_its_faults_are_located() {
     let script = Script::default();
     script.refuses(&open, "rows.tsv");
 
-    std::fs::write(&path, "\u{feff}1.5\ta\r\n-2\tb").unwrap();
+    std::fs::write(&path, "\u{feff}\n1.5\ta\r\n \r\n-2\tb").unwrap();
     script.run(&open);
     script.run(&read);
     assert_eq!(script.0.fetch("words").unwrap(), strings("a b a"));
@@ -294,11 +294,27 @@ fn a_text_file_is_read_in_passes_and_its_faults_are_located() {
         script.run(&read);
         assert_eq!(script.get::<f32>("numbers"), expected);
     }
-    for (text, cause) in
-        [("1\ta\n2\n", ":2: expected 2 fields"), ("x\ta\n", ":1: expected float32")]
-    {
+    for (text, cause) in [
+        (&b"1\ta\n\n2,b\n"[..], ":3: expected 2 fields with tabs"),
+        (b"x\ta\n", ":1: expected float32"),
+        (b"1\ta\r2\tb\r", "lines end in `\\r`"),
+        (b"\xff\xfe1\0\t\0a\0", "UTF-16"),
+    ] {
         std::fs::write(&path, text).unwrap();
         script.run(&open);
         script.refuses(&read, cause);
     }
+
+    std::fs::write(&path, "\n\n").unwrap();
+    let open = |types: &[i32], passes: i64| {
+        let open = op("CreateTextFileReader", "", "file").with_arg("num_passes", passes);
+        script
+            .run(&open.with_arg("filename", path.to_str().unwrap()).with_arg("field_types", types));
+    };
+    open(&[1, 4], i64::MAX);
+    script.run(&read);
+    assert!(script.get::<f32>("numbers").is_empty());
+    open(&[4], 1);
+    script.run(&op("TextFileReaderRead", "file", "words").with_arg("batch_size", 3));
+    assert_eq!(script.0.fetch("words").unwrap().shape(), [2]);
 }

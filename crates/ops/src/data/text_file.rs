@@ -44,6 +44,7 @@ struct Position {
     file: BufReader<File>,
     /// The lines that this pass has read.
     line: usize,
+    has_records: bool,
     passes_left: usize,
 }
 
@@ -56,7 +57,7 @@ struct Batch {
 
 impl Position {
     /// Adds a line to the batch, unless the last pass is over.
-    fn read_line(&mut self, batch: &mut Batch) -> Result<bool> {
+    fn read_line(&mut self, batch: &mut Batch, skips_blanks: bool) -> Result<bool> {
         let start = batch.text.len();
         let limit = MAX_TENSOR_BYTES.get()?;
         while self.passes_left > 0 {
@@ -67,15 +68,35 @@ impl Position {
                     "a batch is over a tensor's limit of {limit} bytes"
                 );
                 self.line += 1;
-                batch.lines.push((self.line, start..batch.text.len()));
+                let mark = if self.line == 1 { mark_len(&batch.text[start..])? } else { 0 };
+                let line = start + mark..batch.text.len();
+                if skips_blanks && is_blank(&batch.text[line.clone()]) {
+                    batch.text.truncate(start);
+                    continue;
+                }
+                self.has_records = true;
+                batch.lines.push((self.line, line));
                 return Ok(true);
             }
-            self.passes_left = if self.line == 0 { 0 } else { self.passes_left - 1 };
+            self.passes_left = if self.has_records { self.passes_left - 1 } else { 0 };
             self.line = 0;
             self.file.rewind()?;
         }
         Ok(false)
     }
+}
+
+/// The length of the byte order mark that starts a file, if any.
+fn mark_len(start: &[u8]) -> Result<usize> {
+    ensure!(
+        !matches!(start, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]),
+        "it is UTF-16; save it as UTF-8"
+    );
+    Ok(if start.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 })
+}
+
+fn is_blank(line: &[u8]) -> bool {
+    line.iter().all(|byte| b" \r\n".contains(byte))
 }
 
 fn create(cx: &OpContext) -> Result<impl Operator + use<>> {
@@ -102,7 +123,8 @@ fn create(cx: &OpContext) -> Result<impl Operator + use<>> {
             Ok(BufReader::with_capacity(1 << 16, File::open(&path)?))
         };
         let file = open().with_context(|| format!("cannot read {}", path.display()))?;
-        let position = Mutex::new(Position { file, line: 0, passes_left: passes });
+        let position =
+            Mutex::new(Position { file, line: 0, has_records: false, passes_left: passes });
         let position = ProcessBound::new("this text file reader", position);
         io.output_blob(0).set(TextFile { path, types: types.clone(), position });
         Ok(())
@@ -119,9 +141,13 @@ fn read(cx: &OpContext) -> Result<impl Operator + use<>> {
 
         batch.text.clear();
         batch.lines.clear();
+        // With one field, a blank line is a record.
+        let skips_blanks = types.len() > 1;
         let mut position = position.get()?.lock();
         while batch.lines.len() < batch_size
-            && position.read_line(&mut batch).with_context(|| path.display().to_string())?
+            && position
+                .read_line(&mut batch, skips_blanks)
+                .with_context(|| path.display().to_string())?
         {
             io.context().cancel_token().check()?;
         }
@@ -131,10 +157,7 @@ fn read(cx: &OpContext) -> Result<impl Operator + use<>> {
             output.resize_on(Device::Cpu, dtype, &[batch.lines.len()])?;
         }
         for (row, (number, range)) in batch.lines.iter().enumerate() {
-            let mut line = &batch.text[range.clone()];
-            if *number == 1 {
-                line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
-            }
+            let line = &batch.text[range.clone()];
             parse_line(io, row, line).with_context(|| format!("{}:{number}", path.display()))?;
         }
         Ok(())
@@ -145,7 +168,11 @@ fn parse_line(io: &mut Io, row: usize, line: &[u8]) -> Result<()> {
     let line = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(line);
     let fields = line.split(|&byte| byte == b'\t');
     let found = fields.clone().count();
-    ensure!(found == io.output_count(), "expected {} fields, found {found}", io.output_count());
+    let expected = io.output_count();
+    if found != expected {
+        ensure!(!line.contains(&b'\r'), "its lines end in `\\r`; save it with `\\n` or `\\r\\n`");
+        bail!("expected {expected} fields with tabs between them, found {found}");
+    }
     for (output, field) in io.all_outputs().zip(fields) {
         match output.dtype() {
             DType::String => field.clone_into(&mut output.data_mut::<ByteString>()?[row]),

@@ -32,7 +32,8 @@ def read_sources(paths: Iterable[Path]) -> tuple[list[Source], dict[str, str]]:
         try:
             sources.append(Source(str(path), _parse(path)))
         except SyntaxError as error:
-            unreadable[str(path)] = f"line {error.lineno} is not Python 3: {error.msg}"
+            place = f"line {error.lineno}" if error.lineno else "it"
+            unreadable[str(path)] = f"{place} is not Python 3: {error.msg}"
         except (OSError, ValueError, RecursionError, MemoryError) as error:
             unreadable[str(path)] = str(error) or "it is too deeply nested"
     return sources, unreadable
