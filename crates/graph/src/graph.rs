@@ -201,6 +201,7 @@ impl Graph {
     }
 }
 
+#[doc(hidden)] // Users see `ValueId`, as `doppio_onnx::Value`, but no graph.
 impl Index<ValueId> for Graph {
     type Output = Value;
 

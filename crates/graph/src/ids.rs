@@ -14,6 +14,7 @@ pub struct NodeId(pub(crate) usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BlockId(pub(crate) usize);
 
+#[doc(hidden)]
 impl From<ValueId> for TensorId {
     fn from(value: ValueId) -> Self {
         Self(value.0)

@@ -118,6 +118,7 @@ impl OperatorOptions {
 
     /// Says that a blob which [must be in place](Self::must_be_in_place) may get another shape.
     /// Otherwise shape inference takes it to keep the one that it had.
+    #[doc(hidden)]
     pub fn resizes_in_place(self, resizes_in_place: bool) -> Self {
         Self(OperatorSchema { resizes_in_place, ..self.0 })
     }

@@ -67,11 +67,13 @@ impl Model {
     }
 
     /// How often each operator occurs, by domain and name. The default domain is `""`.
+    #[doc(hidden)]
     pub fn operator_counts(&self) -> BTreeMap<(String, String), usize> {
         self.0.operator_counts()
     }
 
     /// Its nodes as they are written, without the constants, to print or to draw. No workspace can run this net.
+    #[doc(hidden)]
     pub fn outline(&self) -> NetDef {
         outline(&self.metadata().graph_name, &self.0.graph)
     }
@@ -85,6 +87,7 @@ impl Model {
     }
 
     /// Fails, listing them all, if it needs operators that this build lacks.
+    #[doc(hidden)]
     pub fn check_operators(&self) -> Result<()> {
         self.0.check_operators()
     }

@@ -4,7 +4,6 @@
 //! the same allocation if no other tensor reads it any more, and otherwise a copy. A tensor that
 //! never shared keeps plain ownership, so its accesses touch no reference count.
 
-use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -77,7 +76,8 @@ impl Tensor {
     }
 
     /// A tensor that reads its elements, in native byte order, where they lie in `bytes` from
-    /// `offset` on. Elements that are not aligned to their size are copied.
+    /// `offset` on, such as those of a mapped file. Elements that are not aligned to their size are
+    /// copied, and a write never reaches `bytes`.
     ///
     /// # Errors
     /// If `bytes` ends before the last element, or `dtype` is that of strings.
@@ -105,29 +105,10 @@ impl Tensor {
         tensor.set_shape(shape);
         Ok(tensor)
     }
-
-    /// Like [`from_shared_bytes`](Self::from_shared_bytes), with the bytes of a file that is mapped
-    /// into memory. Processes that map one file share its pages, and a write never reaches it.
-    ///
-    /// # Safety
-    /// Nothing may change or shorten the file while this tensor, or a clone of it, reads it.
-    #[expect(unsafe_code, reason = "another process could change the file")]
-    pub unsafe fn map_file(
-        dtype: DType,
-        shape: &[usize],
-        file: &File,
-        offset: usize,
-    ) -> Result<Self> {
-        // SAFETY: the caller keeps the file as it is.
-        let mapping = unsafe { memmap2::Mmap::map(file) }.context("cannot map the file")?;
-        Self::from_shared_bytes(dtype, shape, Arc::new(mapping), offset)
-    }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
-
     use super::*;
     use crate::__private::{MemoryMut, TensorInternals};
     use crate::bf16;
@@ -193,18 +174,5 @@ mod tests {
             let error = Tensor::from_shared_bytes(DType::U32, &[], bytes.clone(), offset);
             assert!(error.unwrap_err().to_string().contains("but there are 16"));
         }
-    }
-
-    #[test]
-    #[expect(unsafe_code, reason = "it maps a file")]
-    fn a_write_to_a_mapped_tensor_leaves_the_file_alone() {
-        let mut file = tempfile::tempfile().unwrap();
-        file.write_all(bytemuck::cast_slice(&[1i32, 2, 3])).unwrap();
-        // SAFETY: the file has no name, and this test does not write to it again.
-        let map = || unsafe { Tensor::map_file(DType::I32, &[2], &file, 4) }.unwrap();
-        let mut tensor = map();
-        tensor.data_mut::<i32>().unwrap()[0] = 9;
-        assert_eq!(tensor.data::<i32>().unwrap(), [9, 3]);
-        assert_eq!(map().data::<i32>().unwrap(), [2, 3]);
     }
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from doppio.caffe2 import core, workspace
 from doppio.caffe2.task import Task, TaskGroup, TaskOutput, TaskOutputList, WorkspaceType
@@ -12,12 +12,13 @@ __all__ = ["CompiledRunnable", "LocalSession", "Session"]
 _S = TypeVar("_S", bound="Session")
 
 
-class CompiledRunnable(NamedTuple):
-    """What `Session.compile` makes. In a session of your own, `plan` may be anything."""
+class CompiledRunnable:
+    """What `Session.compile` makes, to be given to `run`."""
 
-    plan: Any
-    outputs: list[TaskOutput]
-    is_private: bool
+    def __init__(self, plan: Any, outputs: list[TaskOutput], is_private: bool) -> None:
+        self._plan = plan
+        self._outputs = outputs
+        self._is_private = is_private
 
 
 def _as_group(runnable: Any, workspace_type: str | None) -> TaskGroup:
@@ -80,7 +81,7 @@ class Session:
         self._run(self.compile(runnable, workspace_type, setup_net_list))
 
     def _run(self, compiled: CompiledRunnable) -> None:
-        self._run_compiled(compiled.plan)
+        self._run_compiled(compiled._plan)
 
     @classmethod
     def _compile_task_group(cls, task_group: TaskGroup, setup_net_list: Any = None) -> Any:
@@ -114,11 +115,11 @@ class LocalSession(Session):
         return core.Plan(task_group._build("tasks", WorkspaceType.PRIVATE))
 
     def _run(self, compiled: CompiledRunnable) -> None:
-        outputs = TaskOutputList(compiled.outputs)
+        outputs = TaskOutputList(compiled._outputs)
         blobs = [core.BlobReference(name) for name in outputs.names()]
         outputs.set_values(blobs, self._workspace.fetch_blob)
         # A child workspace writes to those blobs that its parent already has.
         for blob in blobs:
             self._workspace.create_blob(blob)
-        place = workspace.Workspace(self._workspace) if compiled.is_private else self._workspace
-        place.run(compiled.plan)
+        place = workspace.Workspace(self._workspace) if compiled._is_private else self._workspace
+        place.run(compiled._plan)

@@ -52,14 +52,14 @@ class BackendRep(base.BackendRep):
     """A model that is ready to run."""
 
     def __init__(self, session: InferenceSession) -> None:
-        self.session = session
+        self._session = session
         self._inputs = [port.name for port in session.get_inputs()]
         self._outputs: Any = base.namedtupledict("Outputs", [p.name for p in session.get_outputs()])
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a dict, a list in the model's order, or one array. Outputs go by name or index."""
         outputs: tuple[Any, ...] = self._outputs(
-            *self.session.run(None, _named(inputs, self._inputs))
+            *self._session.run(None, _named(inputs, self._inputs))
         )
         return outputs
 

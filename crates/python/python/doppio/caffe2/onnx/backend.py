@@ -77,7 +77,7 @@ class Caffe2Backend(backend.Backend):
         """Loads a model."""
         if kwargs.get("raw_values_dict"):
             raise NotImplementedError("`raw_values_dict`: put the weights in the model")
-        return Caffe2Rep(super().prepare(model, device, **kwargs).session, model)
+        return Caffe2Rep(super().prepare(model, device, **kwargs)._session, model)
 
     @classmethod
     def onnx_graph_to_caffe2_net(
