@@ -54,6 +54,7 @@ mod buffer;
 mod call;
 mod config;
 mod function;
+mod outputs;
 mod registry;
 mod signature;
 mod sparse;
@@ -65,8 +66,9 @@ pub use bound::BoundFunction;
 pub use buffer::{BufferArg, BufferMut, Mode};
 pub use config::{ConfigValue, FromConfig, FuncConfig};
 pub use function::{DeviceKind, Function, FunctionOptions};
+pub use outputs::OutputSpecs;
 pub use registry::{FunctionSchema, find_function, functions};
-pub use signature::{OutputSpecs, Signature, SignatureOptions};
+pub use signature::{Signature, SignatureOptions};
 pub use sparse::{SparseFormat, SparsePattern};
 pub use spec::{ArgSpec, Structure};
 

@@ -3,6 +3,7 @@
 mod cache;
 mod errors;
 mod ports;
+mod stop_flag;
 mod values;
 
 use std::collections::{HashMap, HashSet};
@@ -22,8 +23,9 @@ use doppio_threads::ThreadPool;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
-use self::errors::{Fail, InvalidArgument, InvalidGraph, failed, raised, unreadable};
+use self::errors::{InvalidArgument, InvalidGraph, failed, raised, unreadable};
 pub(crate) use self::ports::{PyPort, ports};
+pub(crate) use self::stop_flag::StopFlag;
 use crate::arrays::{Recycler, is_output};
 use crate::error::Result;
 use crate::interrupt::{run_interruptibly_under, timeout_of};
@@ -38,42 +40,6 @@ const MAX_SPARE_BYTES: usize = 32 << 20;
 #[pyfunction]
 pub(crate) fn set_onnx_seed(seed: i64) {
     doppio::onnx::set_seed(seed.cast_unsigned());
-}
-
-/// Ends the runs that were given it, for as long as it is set.
-#[pyclass(module = "doppio._doppio", frozen)]
-pub(crate) struct StopFlag(Mutex<CancelToken>);
-
-#[pymethods]
-impl StopFlag {
-    #[new]
-    fn new() -> Self {
-        Self(Mutex::default())
-    }
-
-    fn get(&self) -> bool {
-        self.0.lock().is_cancelled()
-    }
-
-    fn set(&self, is_set: bool) {
-        let mut token = self.0.lock();
-        if is_set {
-            token.cancel();
-        } else if token.is_cancelled() {
-            *token = CancelToken::new();
-        }
-    }
-}
-
-impl StopFlag {
-    /// The token that setting it cancels.
-    fn token(&self) -> PyResult<CancelToken> {
-        let token = self.0.lock().clone();
-        if token.is_cancelled() {
-            return Err(Fail::new_err("the run was cancelled, as `terminate` is set"));
-        }
-        Ok(token)
-    }
 }
 
 /// An ONNX model, which any number of threads may run at once.

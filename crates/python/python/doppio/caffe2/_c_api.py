@@ -6,8 +6,9 @@ from typing import Any
 
 from doppio._doppio import cuda_device_count, has_cuda, registered_operators
 from doppio.caffe2._definitions import name_of
-from doppio.caffe2._objects import Blob, Predictor, Workspace
+from doppio.caffe2._objects import Blob, Workspace
 from doppio.caffe2._objects import Tensor as TensorCPU
+from doppio.caffe2._predictor import Predictor
 from doppio.caffe2._storage import Mode, create_db, registered_dbs
 from doppio.caffe2.build import build_options
 

@@ -32,8 +32,9 @@ from doppio.caffe2._hardware import (
     NumGpuDevices,
 )
 from doppio.caffe2._net_tools import ApplyTransform, ApplyTransformIfFaster, FillRandomNetworkInputs
-from doppio.caffe2._objects import Int8Tensor, Predictor, Workspace, serialized_plan
+from doppio.caffe2._objects import Int8Tensor, Workspace, serialized_plan
 from doppio.caffe2._observers import run_observed
+from doppio.caffe2._predictor import Predictor
 from doppio.caffe2._shapes import InferShapesAndTypes
 from doppio.caffe2.proto import caffe2_pb2
 
