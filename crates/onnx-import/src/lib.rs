@@ -31,5 +31,7 @@ pub use import::Initializers;
 #[doc(hidden)]
 pub use inventory;
 pub use node::Node;
-pub use read::types::{dtype_code, dtype_of_code};
-pub use registry::{NEWEST_OPSET, OperatorEntry, OperatorOptions, Values, operators};
+pub use read::types::{bit_width, dtype_code, dtype_of_code};
+pub use registry::{
+    NEWEST_OPSET, OperatorEntry, OperatorOptions, Values, first_version, operators,
+};

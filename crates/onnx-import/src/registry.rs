@@ -123,6 +123,12 @@ pub fn operators() -> impl Iterator<Item = (&'static str, &'static str)> {
     std::collections::BTreeSet::from_iter(all).into_iter()
 }
 
+/// The first version of its domain in which an operator is registered.
+pub fn first_version(domain: &str, name: &str) -> Option<i64> {
+    let candidates = REGISTRY.get(name)?.iter().filter(|(_, operator)| operator.domain == domain);
+    candidates.map(|(_, operator)| *operator.versions.start()).min()
+}
+
 /// The operator that a name has in one version of a domain.
 pub(crate) fn find(
     domain: &str,

@@ -7,6 +7,7 @@ use doppio_kernels::elementwise as kernels;
 use crate::prelude::*;
 use crate::support::choice::choice;
 use crate::support::elementwise::{Pairwise, Pointwise, Vectorized};
+use crate::support::numbers::float_attr;
 use crate::support::numbers::is_integer;
 
 register_operator! {
@@ -61,10 +62,6 @@ fn threshold(x: f64, alpha: f64) -> f64 {
     if x > alpha { x } else { 0.0 }
 }
 
-fn number(node: &Node, name: &str, default: f32) -> Result<f64> {
-    node.attr_or(name, default).map(f64::from)
-}
-
 fn plain(node: &mut Node, function: &'static str, formula: fn(f64) -> f64) -> Result<Value> {
     Pointwise::new(function, formula).or_function(node, FuncConfig::new())
 }
@@ -75,7 +72,7 @@ fn with_alpha(
     default: f32,
     formula: fn(f64, f64) -> f64,
 ) -> Result<Value> {
-    let alpha = number(node, "alpha", default)?;
+    let alpha = float_attr(node, "alpha", default)?;
     Pointwise::new(function, move |x| formula(x, alpha))
         .or_function(node, FuncConfig::new().with("alpha", alpha)?)
 }
@@ -90,8 +87,8 @@ fn relu(node: &mut Node) -> Result<Value> {
 }
 
 fn selu(node: &mut Node) -> Result<Value> {
-    let alpha = number(node, "alpha", 1.673_263_2)?;
-    let gamma = number(node, "gamma", 1.050_701)?;
+    let alpha = float_attr(node, "alpha", 1.673_263_2)?;
+    let gamma = float_attr(node, "gamma", 1.050_701)?;
     let formula = Pointwise::new("Selu", move |x| gamma * elu(x, alpha));
     // The function takes no other factors.
     if gamma > 1.0 {
@@ -102,7 +99,7 @@ fn selu(node: &mut Node) -> Result<Value> {
 }
 
 fn celu(node: &mut Node) -> Result<Value> {
-    let alpha = number(node, "alpha", 1.0)?;
+    let alpha = float_attr(node, "alpha", 1.0)?;
     node.apply(Pointwise::new(
         "Celu",
         move |x| if x < 0.0 { alpha * (x / alpha).exp_m1() } else { x },
@@ -110,8 +107,8 @@ fn celu(node: &mut Node) -> Result<Value> {
 }
 
 fn shrink(node: &mut Node) -> Result<Value> {
-    let bias = number(node, "bias", 0.0)?;
-    let limit = number(node, "lambd", 0.5)?;
+    let bias = float_attr(node, "bias", 0.0)?;
+    let limit = float_attr(node, "lambd", 0.5)?;
     node.apply(Pointwise::new("Shrink", move |x| match x {
         _ if x < -limit => x + bias,
         _ if x > limit => x - bias,
@@ -120,8 +117,8 @@ fn shrink(node: &mut Node) -> Result<Value> {
 }
 
 fn hard_sigmoid(node: &mut Node) -> Result<Value> {
-    let alpha = number(node, "alpha", 0.2)?;
-    let beta = number(node, "beta", 0.5)?;
+    let alpha = float_attr(node, "alpha", 0.2)?;
+    let beta = float_attr(node, "beta", 0.5)?;
     ramp(node, alpha, beta)
 }
 
@@ -147,7 +144,7 @@ fn mish(node: &mut Node) -> Result<Value> {
 /// `x sigmoid(alpha x)`. For an `alpha` of 1, a pass makes that one function.
 fn swish(node: &mut Node, default_alpha: f32) -> Result<Value> {
     let x = node.input(0)?;
-    let scaled = match number(node, "alpha", default_alpha)? {
+    let scaled = match float_attr(node, "alpha", default_alpha)? {
         1.0 => x,
         alpha => {
             let alpha = node.number(alpha, x)?;

@@ -1,9 +1,11 @@
 //! Converting elements to another type.
 
+use doppio_onnx_import::bit_width;
+
 use crate::prelude::*;
 use crate::support::minifloat::PowerRounding;
 use crate::support::numbers::{
-    Narrowing, bit_width, bytes, bytes_mut, floats, integers, is_integer, resized, store_integers,
+    Narrowing, bytes, bytes_mut, floats, integers, is_integer, resized, store_integers,
     store_narrowed,
 };
 

@@ -7,7 +7,7 @@ use std::fmt;
 
 use crate::prelude::*;
 use crate::support::choice::choice;
-use crate::support::numbers::{floats, resized, store_floats};
+use crate::support::numbers::{float_attr, floats, resized, store_floats};
 
 const DOMAIN: &str = "ai.onnx.preview.training";
 
@@ -17,13 +17,9 @@ register_operator! {
     Momentum = momentum, domain: DOMAIN, inputs: 5..;
 }
 
-fn setting(node: &Node, name: &str, default: f32) -> Result<f64> {
-    node.attr_or(name, default).map(f64::from)
-}
-
 fn adagrad(node: &mut Node) -> Result<Vec<Value>> {
-    let decay = setting(node, "decay_factor", 0.0)?;
-    let epsilon = setting(node, "epsilon", 1e-6)?;
+    let decay = float_attr(node, "decay_factor", 0.0)?;
+    let epsilon = float_attr(node, "epsilon", 1e-6)?;
     add_steps(node, "Adagrad", move |Schedule { rate, steps }, gradient, [x, squares]| {
         let squares = squares + gradient * gradient;
         [x - rate / (1.0 + steps * decay) * gradient / (squares.sqrt() + epsilon), squares]
@@ -31,10 +27,10 @@ fn adagrad(node: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn adam(node: &mut Node) -> Result<Vec<Value>> {
-    let alpha = setting(node, "alpha", 0.9)?;
-    let beta = setting(node, "beta", 0.999)?;
-    let epsilon = setting(node, "epsilon", 1e-6)?;
-    let kept = 1.0 - setting(node, "norm_coefficient_post", 0.0)?;
+    let alpha = float_attr(node, "alpha", 0.9)?;
+    let beta = float_attr(node, "beta", 0.999)?;
+    let epsilon = float_attr(node, "epsilon", 1e-6)?;
+    let kept = 1.0 - float_attr(node, "norm_coefficient_post", 0.0)?;
     add_steps(node, "Adam", move |Schedule { rate, steps }, gradient, [x, mean, square]| {
         let mean = alpha * mean + (1.0 - alpha) * gradient;
         let square = beta * square + (1.0 - beta) * gradient * gradient;
@@ -80,7 +76,7 @@ fn add_steps<const N: usize>(
     let (schedule, tensors) = inputs.split_at(2);
     ensure!(tensors.len().is_multiple_of(N + 1), "expected {} tensors for each parameter", N + 1);
     let count = tensors.len() / (N + 1);
-    let weight_decay = setting(node, "norm_coefficient", 0.0)?;
+    let weight_decay = float_attr(node, "norm_coefficient", 0.0)?;
     let mut step = |parameter: usize| {
         let own = tensors[parameter..].iter().step_by(count);
         let inputs = Vec::from_iter(schedule.iter().chain(own).copied());

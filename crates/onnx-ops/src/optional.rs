@@ -3,6 +3,7 @@
 use doppio_graph::ValueType;
 
 use crate::prelude::*;
+use crate::support::in_place::in_place;
 
 register_operator! {
     Optional = optional, inputs: 0..=1;
@@ -45,6 +46,6 @@ impl Routine for OptionalGetElement {
     }
 
     fn properties(&self) -> Properties {
-        Properties { overwrites: Some(0), ..Properties::default() }
+        in_place()
     }
 }

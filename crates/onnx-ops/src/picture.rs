@@ -1,5 +1,7 @@
 //! Decoding JPEG and PNG files.
 
+use doppio_picture::{check_whole, gray};
+
 use crate::prelude::*;
 use crate::support::choice::choice;
 
@@ -32,7 +34,9 @@ impl Routine for ImageDecoder {
     }
 
     fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {
-        let picture = image::load_from_memory(inputs.tensor(0)?.data()?);
+        let bytes = inputs.tensor(0)?.data()?;
+        check_whole(bytes)?;
+        let picture = image::load_from_memory(bytes);
         let picture = picture.context("expected a JPEG or PNG file")?.into_rgb8();
         let shape = [picture.height() as usize, picture.width() as usize, self.channels()];
         let y = outputs[0].tensor_mut().resized::<u8>(&shape)?;
@@ -41,12 +45,7 @@ impl Routine for ImageDecoder {
             match self {
                 Self::Rgb => target.copy_from_slice(&[red, green, blue]),
                 Self::Bgr => target.copy_from_slice(&[blue, green, red]),
-                // The weights of ITU-R BT.601.
-                Self::Gray => {
-                    let luma =
-                        299 * u32::from(red) + 587 * u32::from(green) + 114 * u32::from(blue);
-                    target[0] = ((luma + 500) / 1000) as u8;
-                }
+                Self::Gray => target[0] = gray(pixel.0),
             }
         }
         Ok(())

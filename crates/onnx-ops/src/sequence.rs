@@ -7,6 +7,7 @@ use doppio_function_registry::__private::Call;
 use doppio_graph::Op;
 
 use crate::prelude::*;
+use crate::support::in_place::in_place;
 use crate::support::strings::string_mover;
 
 register_operator! {
@@ -43,10 +44,6 @@ fn resolve(position: i64, len: usize, end: usize) -> Result<usize> {
     let index = usize::try_from(if position < 0 { position + len as i64 } else { position });
     let index = index.ok().filter(|&index| index < end);
     index.with_context(|| format!("position {position} is outside a sequence of {len}"))
-}
-
-fn in_place() -> Properties {
-    Properties { overwrites: Some(0), ..Properties::default() }
 }
 
 #[derive(Debug)]

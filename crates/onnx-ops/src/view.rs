@@ -6,6 +6,7 @@ use doppio_tensor::element_count;
 
 use crate::prelude::*;
 use crate::support::axes::{input_or_attribute, resolve_axes};
+use crate::support::in_place::updated;
 
 register_operator! {
     Reshape = |node| node.apply(Reshape { keeps_zeros: node.attr_or("allowzero", false)? }),
@@ -38,12 +39,6 @@ fn viewed(x: &Fact, dims: Option<Vec<Dim>>) -> Vec<Fact> {
         }
         _ => fact,
     }]
-}
-
-/// The tensor that a view updates.
-fn updated(outputs: &mut [Blob]) -> Result<&mut Tensor> {
-    outputs[0].tensor().context("input 0")?;
-    Ok(outputs[0].tensor_mut())
 }
 
 /// `x, sizes → y`. A size of -1 takes what is left, and 0 keeps that of `x` unless it `keeps_zeros`.

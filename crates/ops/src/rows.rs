@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use doppio_net::Input;
-use doppio_tensor::{ByteString, DType, Element, Shape, Tensor};
+use doppio_tensor::{ByteString, DType, Device, Element, Shape, Tensor};
 
 /// The first `N` dimensions of `data`, and the shape of each row under them.
 pub(crate) fn split_shape<'a, const N: usize>(
@@ -85,7 +85,7 @@ pub(crate) fn gather(
     ranges: impl IntoIterator<Item = Range<usize>> + Clone,
 ) -> Result<()> {
     let rows = ranges.clone().into_iter().map(|range| range.len()).fold(0, usize::saturating_add);
-    target.resize(source.dtype(), &shape_with(rows, source))?;
+    target.resize_on(Device::Cpu, source.dtype(), &shape_with(rows, source))?;
     let width = width(source);
     let mut next = 0;
     for range in ranges {
@@ -112,4 +112,42 @@ pub(crate) fn collect<T: Element>(
     let len = elements.clone().count();
     output.resized(&[len])?.iter_mut().zip(elements).for_each(|(to, element)| *to = element);
     Ok(())
+}
+
+/// Overwrites the rows of `target` from `at` on.
+pub(crate) fn copy(
+    target: &mut Tensor,
+    at: usize,
+    source: &Tensor,
+    rows: Range<usize>,
+) -> Result<()> {
+    copy_rows((target, at), (source, rows.start), rows.len(), width(source))
+}
+
+/// Whether a tensor is the placeholder that a collection starts as, whose type means nothing.
+pub(crate) fn is_placeholder(tensor: &Tensor) -> bool {
+    tensor.shape().first() == Some(&0)
+}
+
+/// Fails unless the rows of `added` can follow those of `target`.
+pub(crate) fn check_alike(target: &Tensor, added: &Tensor) -> Result<()> {
+    ensure!(added.rank() > 0, "expected rows, found {added}");
+    let is_alike =
+        target.dtype() == added.dtype() && target.shape().get(1..) == added.shape().get(1..);
+    ensure!(
+        is_alike || is_placeholder(target),
+        "the rows of {added} cannot follow those of {target}"
+    );
+    Ok(())
+}
+
+/// Adds rows after those of `target`, in amortised constant time for each.
+pub(crate) fn append(target: &mut Tensor, added: &Tensor) -> Result<()> {
+    check_alike(target, added)?;
+    if is_placeholder(target) { target.copy_on(Device::Cpu, added) } else { target.append(added) }
+}
+
+/// Adds `count` rows of zeros, of the type and shape of those of `like`.
+pub(crate) fn grow(target: &mut Tensor, count: usize, like: &Tensor) -> Result<()> {
+    append(target, &Tensor::zeros(like.dtype(), &shape_with(count, like))?)
 }

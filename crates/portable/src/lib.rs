@@ -12,6 +12,7 @@ pub mod arguments;
 mod cases;
 mod class_maps;
 mod declaration;
+pub mod formulas;
 mod keys;
 mod loss;
 mod operators;

@@ -128,12 +128,3 @@ pub(crate) fn labelled<'a>(
     }
     Ok(kept.map(|(at, label)| (at, label as usize)))
 }
-
-pub(crate) fn sigmoid(x: f32) -> f32 {
-    1.0 / (1.0 + (-x).exp())
-}
-
-/// `ln(sigmoid(x))`, which stays finite where the sigmoid rounds to 0.
-pub(crate) fn log_sigmoid(x: f32) -> f32 {
-    x.min(0.0) - (-x.abs()).exp().ln_1p()
-}

@@ -59,11 +59,6 @@ pub(crate) fn vector_len(input: &BufferArg, dtypes: &[DType]) -> Result<usize> {
     Ok(input.dims::<1>()?[0])
 }
 
-/// The sum of `a * b`.
-pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
-    a.iter().zip(b).fold(0.0, |sum, (&a, &b)| sum + f64::from(a) * f64::from(b)) as f32
-}
-
 /// Elements as a matrix of so many columns, which must be at least one.
 pub(crate) fn as_view(elements: &[f32], columns: usize) -> Result<ArrayView2<'_, f32>> {
     Ok(ArrayView2::from_shape([elements.len() / columns, columns], elements)?)

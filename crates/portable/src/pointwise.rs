@@ -9,7 +9,10 @@ use doppio_function_registry::__private::Properties;
 use doppio_function_registry::{BufferArg, BufferMut, OutputSpecs, Signature, register_function};
 use doppio_symbolic::Fact;
 use doppio_tensor::{DType, Scalar};
-use doppio_threads::parallel_chunks;
+use doppio_threads::in_pieces;
+
+/// The fewest elements that are worth a thread, for a formula like a sine.
+const GRAIN: usize = 1 << 12;
 
 register_function!(Pointwise, Cpu, Pointwise::compute, in_place: true);
 register_function!(PointwiseGradient, Cpu, PointwiseGradient::compute);
@@ -56,7 +59,7 @@ impl Pointwise {
     ) -> Self {
         let each = move |inputs: &[BufferArg], output: &mut BufferMut| {
             let x = inputs[0].held_by().is_none().then(|| inputs[0].data::<T>()).transpose()?;
-            in_pieces(output.data_mut::<T>()?, |start, y| match x {
+            in_pieces(output.data_mut::<T>()?, GRAIN, |start, y| match x {
                 Some(x) => y.iter_mut().zip(&x[start..]).for_each(|(y, &x)| *y = formula(x)),
                 None => y.iter_mut().for_each(|y| *y = formula(*y)),
             });
@@ -118,7 +121,7 @@ impl PointwiseGradient {
         let each = move |inputs: &[BufferArg], output: &mut BufferMut| {
             let forward = inputs[forward].data::<T>()?;
             let dy = inputs[dy].data::<T>()?;
-            in_pieces(output.data_mut::<T>()?, |start, dx| {
+            in_pieces(output.data_mut::<T>()?, GRAIN, |start, dx| {
                 let operands = forward[start..].iter().zip(&dy[start..]);
                 dx.iter_mut().zip(operands).for_each(|(dx, (&at, &dy))| *dx = formula(at, dy));
             });
@@ -145,18 +148,4 @@ impl Signature for PointwiseGradient {
         outputs.keep_sequences(0, self.forward);
         Ok(())
     }
-}
-
-/// Calls `task` with pieces of `output` and the position of each, on several threads if it is long.
-fn in_pieces<T: Send>(output: &mut [T], task: impl Fn(usize, &mut [T]) + Sync) {
-    /// The fewest elements that are worth a thread, for a formula like a sine.
-    const GRAIN: usize = 1 << 12;
-    /// Pieces start at multiples of this, so threads share no cache line, whatever the type.
-    const ALIGNMENT: usize = 64;
-    if output.len() < 2 * GRAIN {
-        return task(0, output);
-    }
-    parallel_chunks(output, ALIGNMENT, GRAIN / ALIGNMENT, |row, piece| {
-        task(row * ALIGNMENT, piece)
-    });
 }

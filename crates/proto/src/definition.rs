@@ -67,7 +67,7 @@ pub trait Definition: Described {
         } else {
             Self::from_binary(bytes).or_else(|error| as_text().map_err(|_| error))
         };
-        parsed.map_err(|error| match sniff::foreign_format(bytes) {
+        parsed.map_err(|error| match doppio_file::foreign_format(bytes) {
             Some(what) => anyhow!("it is not a {}: it is {what}", Self::SCHEMA.name),
             None if sniff::looks_like_onnx(bytes) && Self::SCHEMA.name == "NetDef" => {
                 error.context("it looks like an ONNX model, where a Caffe2 net is expected")

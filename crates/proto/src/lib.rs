@@ -41,6 +41,6 @@ pub use limits::{MAX_FILE_BYTES, MAX_MESSAGE_DEPTH, MAX_MESSAGES};
 #[doc(hidden)]
 pub mod __private {
     pub use crate::definition::unknown_fields;
-    pub use crate::sniff::{decode_text, foreign_format};
+    pub use crate::sniff::decode_text;
     pub use crate::whole_file::{read_file, read_within_limit};
 }

@@ -5,8 +5,8 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use doppio_file::write_atomically;
-use doppio_proto::__private::{foreign_format, read_file};
+use doppio_file::{foreign_format, write_atomically};
+use doppio_proto::__private::read_file;
 use doppio_tensor::{DType, Device, Tensor};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};

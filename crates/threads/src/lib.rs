@@ -33,8 +33,8 @@ mod workers;
 
 pub use interrupt::{cancellation_point, interruptible};
 pub use loops::{
-    SharedMut, TASKS_PER_THREAD, min_task_rows, parallel_chunks, parallel_chunks_of, parallel_for,
-    parallel_ranges,
+    SharedMut, TASKS_PER_THREAD, in_pieces, min_task_rows, parallel_chunks, parallel_chunks_of,
+    parallel_for, parallel_ranges,
 };
 pub use partition::{piece, pieces, share};
 pub use pool::{

@@ -92,6 +92,17 @@ pub fn parallel_chunks_of<T: Send, const N: usize>(
     });
 }
 
+/// Calls `task` with pieces of `output` of at least `grain` elements, and the position of each.
+#[inline]
+pub fn in_pieces<U: Send>(output: &mut [U], grain: usize, task: impl Fn(usize, &mut [U]) + Sync) {
+    fn split<U: Send>(output: &mut [U], grain: usize, task: &(dyn Fn(usize, &mut [U]) + Sync)) {
+        // Threads then share no cache line, whatever the type.
+        const ROW: usize = 64;
+        parallel_chunks(output, ROW, grain / ROW, |row, piece| task(row * ROW, piece));
+    }
+    if output.len() < 2 * grain { task(0, output) } else { split(output, grain, &task) }
+}
+
 /// An address that tasks share in order to write disjoint parts of one buffer.
 pub struct SharedMut<T>(pub *mut T);
 

@@ -8,6 +8,7 @@ use clap::ValueEnum;
 use doppio::onnx::{Size, ValueType};
 use doppio::prelude::*;
 use doppio_file::write_atomically;
+use doppio_picture::{check_whole, decode_upright, gray};
 use image::imageops::FilterType;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbaImage};
 
@@ -184,7 +185,7 @@ impl ImageOptions {
         }
         let mut picture = picture.into_rgba8();
         if channels == Channels::Gray {
-            picture.pixels_mut().for_each(|pixel| pixel[0] = luma(pixel.0));
+            picture.pixels_mut().for_each(|pixel| pixel[0] = gray([pixel[0], pixel[1], pixel[2]]));
         }
 
         let sources = channels.sources();
@@ -258,43 +259,19 @@ impl ImageOptions {
     }
 }
 
-/// The gray of ITU-R BT.601, 0.299 R + 0.587 G + 0.114 B, which Pillow and OpenCV use.
-fn luma([red, green, blue, _]: [u8; 4]) -> u8 {
-    const FRACTION_BITS: u32 = 16;
-    let sum = 19_595 * u32::from(red) + 38_470 * u32::from(green) + 7_471 * u32::from(blue);
-    ((sum + (1 << (FRACTION_BITS - 1))) >> FRACTION_BITS) as u8
-}
-
 fn to_byte(value: f32) -> u8 {
     value.round() as u8
 }
 
-/// Decodes a picture the right way up: cameras store it sideways, with a note to turn it.
 fn decode(bytes: &[u8]) -> Result<DynamicImage> {
-    ensure!(!is_truncated_jpeg(bytes), "the JPEG is truncated");
-    let mut decoder = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?.into_decoder()?;
+    check_whole(bytes)?;
+    let decoder = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?.into_decoder()?;
     let (width, height) = decoder.dimensions();
     ensure!(
         width.max(height) <= MAX_SIDE,
         "at {width}x{height}, it is past the limit of {MAX_SIDE} a side"
     );
-    let orientation = decoder.orientation()?;
-    let mut picture = DynamicImage::from_decoder(decoder)?;
-    picture.apply_orientation(orientation);
-    Ok(picture)
-}
-
-/// The decoder would paint what is missing grey, and say nothing.
-fn is_truncated_jpeg(bytes: &[u8]) -> bool {
-    const START_OF_SCAN: u8 = 0xda;
-    let Some(mut rest) = bytes.strip_prefix(b"\xff\xd8") else { return false };
-    // The segments before the pixels may hold a thumbnail, with an end marker of its own.
-    while let [0xff, marker, high, low, ..] = *rest
-        && !matches!(marker, START_OF_SCAN | 0xff)
-    {
-        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
-    }
-    !rest.windows(2).any(|marker| marker == b"\xff\xd9")
+    Ok(decode_upright(decoder)?)
 }
 
 /// The largest centred part whose width is `aspect` times its height.

@@ -1,7 +1,8 @@
 //! The names of a classifier's classes, one a line.
 
 use anyhow::{Result, bail};
-use doppio::proto::__private::{decode_text, foreign_format};
+use doppio::proto::__private::decode_text;
+use doppio_file::foreign_format;
 
 /// Blank lines before the first name and after the last are dropped.
 pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<String>> {

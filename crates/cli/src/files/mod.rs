@@ -1,11 +1,11 @@
-//! The kinds of file that the program reads and writes. Reading goes by content, and writing by
-//! extension.
+//! The kinds of file that the program reads, which it tells apart by their content.
 
 pub(crate) mod idx;
 pub(crate) mod image;
 pub(crate) mod labels;
 mod npy;
 mod npz;
+mod tensor_format;
 
 use std::fs;
 use std::io::Read;
@@ -15,7 +15,8 @@ use anyhow::{Context, Result, bail};
 use doppio::ops::storage::{self, DbType, StoredModel};
 use doppio::prelude::*;
 use doppio::proto::__private::read_file;
-use doppio_file::write_atomically;
+
+pub(crate) use self::tensor_format::TensorFormat;
 
 pub(crate) type NamedTensors = Vec<(String, Tensor)>;
 
@@ -77,7 +78,7 @@ impl File {
                 Ok(vec![(name.into_owned(), self.array()?)])
             }
             Kind::Image | Kind::Other => {
-                self.parse(|bytes| match doppio::proto::__private::foreign_format(bytes) {
+                self.parse(|bytes| match doppio_file::foreign_format(bytes) {
                     Some(what) => bail!("it is {what}"),
                     None => {
                         bail!("it is not an .npy, .npz, safetensors, checkpoint, PNG or JPEG file")
@@ -210,46 +211,6 @@ pub(crate) fn tensors_in(workspace: &Workspace) -> NamedTensors {
 
 pub(crate) fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
-}
-
-/// A format that holds tensors.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum TensorFormat {
-    Npy,
-    Npz,
-    Safetensors,
-    Checkpoint(DbType),
-}
-
-impl TensorFormat {
-    pub(crate) const EXTENSIONS: &str = ".npy, .npz, .safetensors, .minidb, .lmdb or .leveldb";
-
-    pub(crate) fn of(path: &Path) -> Option<Self> {
-        match extension(path).as_str() {
-            "npy" => Some(Self::Npy),
-            "npz" => Some(Self::Npz),
-            "safetensors" => Some(Self::Safetensors),
-            other => other.parse().ok().map(Self::Checkpoint),
-        }
-    }
-
-    pub(crate) fn write(self, path: &Path, tensors: &[(String, Tensor)]) -> Result<()> {
-        match (self, tensors) {
-            (Self::Npy, [(_, tensor)]) => write_atomically(path, |file| npy::write(file, tensor)),
-            (Self::Npy, _) => {
-                bail!("an .npy file holds one tensor, not {}; use .npz", tensors.len())
-            }
-            (Self::Npz, _) => write_atomically(path, |file| npz::write(file, tensors)),
-            (Self::Safetensors, _) => doppio::safetensors::write(
-                path,
-                tensors.iter().map(|(name, tensor)| (&**name, tensor)),
-            ),
-            (Self::Checkpoint(db_type), _) => {
-                let workspace = workspace_of(tensors.iter().cloned());
-                storage::save(&workspace, tensors.iter().map(|(name, _)| name), path, db_type)
-            }
-        }
-    }
 }
 
 pub(crate) fn workspace_of(tensors: impl IntoIterator<Item = (String, Tensor)>) -> Workspace {

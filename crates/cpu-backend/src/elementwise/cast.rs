@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_kernels::threads::in_pieces;
 use doppio_signatures::elementwise::Cast;
 use doppio_tensor::{DType, Scalar, bf16, f16, with_dtype};
 use half::slice::HalfFloatSliceExt;
 
-use super::loops::{LIGHT, in_pieces};
+use super::loops::LIGHT;
 
 register_function!(Cast, Cpu, cast);
 

@@ -3,9 +3,10 @@
 use anyhow::Result;
 use doppio_function_registry::{BufferArg, BufferMut, Function, register_function};
 use doppio_kernels::elementwise::Operand;
+use doppio_kernels::threads::in_pieces;
 use doppio_signatures::elementwise::{Dropout, DropoutGrad};
 
-use super::loops::{HEAVY, LIGHT, in_pieces, operand};
+use super::loops::{HEAVY, LIGHT, operand};
 
 register_function!(Dropout, Cpu, Draws(0), in_place: true);
 register_function!(DropoutGrad, Cpu, dropout_grad, in_place: true);

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use doppio_function_registry::BufferArg;
 use doppio_kernels::elementwise::Operand;
-use doppio_kernels::threads::parallel_chunks;
+use doppio_kernels::threads::in_pieces;
 use doppio_signatures::elementwise::{Broadcast, Layout};
 use doppio_tensor::Scalar;
 
@@ -23,21 +23,6 @@ pub(super) fn operand<'a, T: Scalar>(input: &BufferArg<'a>) -> Result<Operand<'a
 /// The element of an input that has one, which `output` may hold.
 pub(super) fn single(input: &BufferArg, output: &[f32]) -> Result<f32> {
     Ok(if input.held_by().is_some() { output[0] } else { input.data()?[0] })
-}
-
-/// Calls `task` with pieces of `output` of at least `grain` elements, and the position of each.
-#[inline]
-pub(super) fn in_pieces<U: Send>(
-    output: &mut [U],
-    grain: usize,
-    task: impl Fn(usize, &mut [U]) + Sync,
-) {
-    fn split<U: Send>(output: &mut [U], grain: usize, task: &(dyn Fn(usize, &mut [U]) + Sync)) {
-        // Threads then share no cache line, whatever the type.
-        const ROW: usize = 64;
-        parallel_chunks(output, ROW, grain / ROW, |row, piece| task(row * ROW, piece));
-    }
-    if output.len() < 2 * grain { task(0, output) } else { split(output, grain, &task) }
 }
 
 /// Runs `kernel` on operands that do not broadcast.

@@ -4,11 +4,12 @@ use anyhow::Result;
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::elementwise as kernels;
 use doppio_kernels::elementwise::Operand::{self, Output, Scalar, Slice};
+use doppio_kernels::threads::in_pieces;
 use doppio_signatures::elementwise::{Nary, NaryGradient, NaryOp};
 use doppio_tensor::with_dtype;
 use smallvec::SmallVec;
 
-use super::loops::{Kernel, LIGHT, in_pieces, map, operand, single};
+use super::loops::{Kernel, LIGHT, map, operand, single};
 use super::number::{Number, sum};
 
 register_function!(Nary, Cpu, nary, in_place: true);

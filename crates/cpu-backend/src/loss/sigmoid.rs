@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_portable::formulas::sigmoid;
 use doppio_signatures::loss::{SigmoidLoss, SigmoidLossGradient};
 
 use crate::arguments::floats;
@@ -11,10 +12,6 @@ register_function!(SigmoidLossGradient, Cpu, sigmoid_loss_gradient);
 
 fn softplus(x: f32) -> f32 {
     x.max(0.0) + (-x.abs()).exp().ln_1p()
-}
-
-fn sigmoid(x: f32) -> f32 {
-    (1.0 + (-x).exp()).recip()
 }
 
 fn sigmoid_loss(loss: &SigmoidLoss, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_portable::formulas::add_scaled;
 use doppio_signatures::paddle::{ContextProjection, ContextProjectionBackward, ContextRow};
 
-use super::{accumulator, add_scaled, row, row_mut, sequence_rows};
+use super::{accumulator, row, row_mut, sequence_rows};
 
 register_function!(ContextProjection, Cpu, forward, adds: true);
 register_function!(ContextProjectionBackward, Cpu, backward, adds: true);

@@ -2,9 +2,10 @@
 
 use anyhow::{Result, anyhow};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
+use doppio_portable::formulas::add_scaled;
 use doppio_signatures::paddle::{CosSim, CosSimBackward};
 
-use super::{accumulator, add_scaled, row, row_mut};
+use super::{accumulator, row, row_mut};
 
 register_function!(CosSim, Cpu, forward, adds: true);
 register_function!(CosSimBackward, Cpu, backward, adds: true);

@@ -40,10 +40,6 @@ fn row_mut(matrix: &mut [f32], index: usize, width: usize) -> &mut [f32] {
     &mut matrix[index * width..][..width]
 }
 
-fn add_scaled(sums: &mut [f32], factor: f32, terms: &[f32]) {
-    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
-}
-
 /// Random rows in sequences of many lengths, one of them empty.
 #[cfg(any(test, feature = "testing"))]
 fn random_sequences(width: usize) -> doppio_tensor::Tensor {

@@ -10,9 +10,10 @@ use doppio_kernels::sparse::{
 };
 use doppio_kernels::transpose::transpose;
 use doppio_kernels::with_scratch;
+use doppio_portable::formulas::add_scaled;
 use doppio_signatures::paddle::MulOp;
 
-use super::{accumulator, add_scaled};
+use super::accumulator;
 
 register_function!(MulOp, Cpu, mul, adds: true);
 

@@ -18,6 +18,5 @@ mod winograd;
 pub use filter::Filter;
 pub use nchw::conv2d_nchw;
 pub use nhwc::conv2d_nhwc;
-pub(crate) use shape::volume;
-pub use shape::{Conv2d, FilterShape, Layout, Window};
+pub use shape::{Conv2d, FilterShape, Layout, Window, volume};
 pub use winograd::Winograd;

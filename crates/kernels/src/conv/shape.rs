@@ -196,6 +196,6 @@ impl FilterShape {
 }
 
 /// The product of `sizes`, or `usize::MAX`, which no slice is as long as.
-pub(crate) fn volume(sizes: &[usize]) -> usize {
+pub fn volume(sizes: &[usize]) -> usize {
     sizes.iter().fold(1, |volume, &size| volume.saturating_mul(size))
 }

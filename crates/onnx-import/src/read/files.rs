@@ -14,8 +14,6 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use memmap2::Mmap;
 
-use super::refuse_pointer;
-
 /// A whole file, mapped for reading.
 #[derive(Clone)]
 pub(super) struct Mapping(Arc<Mmap>);
@@ -114,7 +112,11 @@ impl Files {
             return Ok(mapping.clone());
         }
         let mapping = Mapping::open(&path)?;
-        refuse_pointer(mapping.as_ref())?;
+        // Weights may begin like any other file by chance, but not with so long a text.
+        ensure!(
+            !mapping.as_ref().starts_with(b"version https://git-lfs"),
+            "it is a Git LFS pointer; get the file itself with `git lfs pull`"
+        );
         self.mapped.insert(path, mapping.clone());
         Ok(mapping)
     }

@@ -13,7 +13,7 @@ pub(crate) mod types;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use prost::Message;
 use prost::bytes::Bytes;
 
@@ -46,7 +46,9 @@ impl ModelDef {
 
 fn read(bytes: impl prost::bytes::Buf, mut files: Files) -> Result<ModelDef> {
     ensure!(bytes.has_remaining(), "it is empty");
-    refuse_pointer(bytes.chunk())?;
+    if let Some(what) = doppio_file::foreign_format(bytes.chunk()) {
+        bail!("it is {what}");
+    }
     ensure!(
         bytes.chunk().get(4..8) != Some(b"ORTM"),
         "it is in ONNX Runtime's own format; give the .onnx file that it was made from"
@@ -78,12 +80,4 @@ fn read(bytes: impl prost::bytes::Buf, mut files: Files) -> Result<ModelDef> {
     let function = |function| files.function(function, &metadata.opsets);
     let functions = model.functions.into_iter().map(function).collect::<Result<_>>()?;
     Ok(ModelDef { metadata, graph, functions })
-}
-
-fn refuse_pointer(contents: &[u8]) -> Result<()> {
-    ensure!(
-        !contents.starts_with(b"version https://git-lfs"),
-        "it is a Git LFS pointer; get the file itself with `git lfs pull`"
-    );
-    Ok(())
 }

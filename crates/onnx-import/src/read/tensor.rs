@@ -11,6 +11,7 @@ use doppio_tensor::{DType, Shape, Tensor, element_count};
 use doppio_threads::parallel_chunks;
 
 use super::files::{Files, Region};
+use super::types::bit_width;
 use super::types::dtype_of_code;
 use crate::proto::TensorProto;
 
@@ -32,12 +33,12 @@ impl Files {
             self.external_tensor(proto, location, dtype, &shape)
                 .with_context(|| format!("external data `{location}`"))?
         } else if let Some(raw) = &proto.raw_data {
-            let tensor = decode(raw, dtype, &shape, bits(dtype))?;
+            let tensor = decode(raw, dtype, &shape, bit_width(dtype))?;
             self.release(raw);
             tensor
         } else {
             // A list holds one 6-bit element in each number, but packs the narrower ones.
-            let bits = if bits(dtype) == 6 { 8 } else { bits(dtype) };
+            let bits = if bit_width(dtype) == 6 { 8 } else { bit_width(dtype) };
             decode(&listed_bytes(proto, dtype), dtype, &shape, bits)?
         };
         tensor.share()
@@ -54,7 +55,7 @@ impl Files {
             let parse = |text: &str| text.parse().with_context(|| format!("`{key}` is {text:?}"));
             external_entry(proto, key).map(parse).transpose()
         };
-        let size = stored_size(shape, bits(dtype))?;
+        let size = stored_size(shape, bit_width(dtype))?;
         let offset: usize = number("offset")?.unwrap_or(0);
         let length = number("length")?.unwrap_or(size);
         ensure!(length == size, "{dtype}{shape:?} needs {size} bytes, but has {length}");
@@ -67,8 +68,8 @@ impl Files {
             "{size} bytes from byte {offset} are needed, but the file has {available}"
         );
         let region = Region { file, range };
-        if bits(dtype) < 8 || dtype == DType::Bool {
-            return decode(region.as_ref(), dtype, shape, bits(dtype));
+        if bit_width(dtype) < 8 || dtype == DType::Bool {
+            return decode(region.as_ref(), dtype, shape, bit_width(dtype));
         }
         Tensor::from_shared_bytes(dtype, shape, Arc::new(region), 0)
     }
@@ -82,16 +83,6 @@ pub(super) fn shape(dims: &[i64]) -> Result<Shape> {
 fn external_entry<'a>(proto: &'a TensorProto, key: &str) -> Option<&'a str> {
     let entry = proto.external_data.iter().find(|entry| entry.key == key)?;
     std::str::from_utf8(&entry.value).ok()
-}
-
-/// The bits that one element takes in a file.
-fn bits(dtype: DType) -> usize {
-    match dtype {
-        DType::I2 | DType::U2 => 2,
-        DType::I4 | DType::U4 | DType::F4E2M1 => 4,
-        DType::F6E2M3 | DType::F6E3M2 => 6,
-        _ => 8 * dtype.size(),
-    }
 }
 
 fn stored_size(shape: &[usize], bits: usize) -> Result<usize> {

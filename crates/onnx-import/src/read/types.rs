@@ -27,6 +27,16 @@ pub fn dtype_code(dtype: DType) -> i32 {
     (1..).zip(DTYPES).find_map(|(code, known)| (known == dtype).then_some(code)).unwrap_or(0)
 }
 
+/// The bits that one element takes in a file.
+pub fn bit_width(dtype: DType) -> usize {
+    match dtype {
+        DType::I2 | DType::U2 => 2,
+        DType::I4 | DType::U4 | DType::F4E2M1 => 4,
+        DType::F6E2M3 | DType::F6E3M2 => 6,
+        _ => 8 * dtype.size(),
+    }
+}
+
 pub(super) fn port(info: ValueInfoProto) -> Result<Port> {
     let value_type = value_type(info.r#type.as_ref());
     let value_type = value_type.with_context(|| format!("the type of `{}`", info.name))?;

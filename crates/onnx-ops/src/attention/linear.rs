@@ -7,6 +7,7 @@
 
 use doppio_function_registry::BufferArg;
 use doppio_signatures::attention::Heads;
+use doppio_tensor::ndarray::{aview_mut1, aview1};
 
 use super::head_count;
 use crate::prelude::*;
@@ -186,7 +187,7 @@ fn learn(
         update.copy_from_slice(value);
     }
     for (row, &factor) in state.chunks_exact_mut(value.len()).zip(key) {
-        add_scaled(row, update, factor);
+        aview_mut1(row).scaled_add(factor, &aview1(update));
     }
 }
 
@@ -194,10 +195,6 @@ fn learn(
 fn recall(state: &[f32], key: &[f32], scale: f32, y: &mut [f32]) {
     y.fill(0.0);
     for (row, &factor) in state.chunks_exact(y.len()).zip(key) {
-        add_scaled(y, row, factor * scale);
+        aview_mut1(y).scaled_add(factor * scale, &aview1(row));
     }
-}
-
-fn add_scaled(sum: &mut [f32], term: &[f32], factor: f32) {
-    sum.iter_mut().zip(term).for_each(|(sum, term)| *sum += factor * term);
 }

@@ -6,6 +6,7 @@ use doppio_signatures::attention::Heads;
 
 use super::refuse;
 use crate::prelude::*;
+use crate::support::in_place::in_place;
 
 register_operator! {
     RotaryEmbedding = |node| node.apply(Rotary::of(node)?), inputs: 3..=4, widens_halves: true;
@@ -118,6 +119,6 @@ impl Routine for Rotary {
     }
 
     fn properties(&self) -> Properties {
-        Properties { overwrites: Some(0), ..Properties::default() }
+        in_place()
     }
 }

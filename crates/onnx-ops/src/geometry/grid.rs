@@ -2,8 +2,10 @@
 //!
 //! A point's coordinates run from -1 to 1, and come with the last axis first.
 
+use doppio_kernels::conv::volume;
+
 use super::stencil::{Stencil, inside, linear};
-use super::{unravel, volume};
+use super::unravel;
 use crate::prelude::*;
 use crate::support::choice::choice;
 use crate::support::numbers::{collect, floats, resized, store_floats, zeros};

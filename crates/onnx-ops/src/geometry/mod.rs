@@ -14,8 +14,3 @@ fn unravel(mut position: usize, shape: &[usize]) -> impl Iterator<Item = (usize,
         (axis, coordinate)
     })
 }
-
-/// The count of elements in a shape that may be absurd.
-fn volume(shape: &[usize]) -> usize {
-    shape.iter().fold(1, |volume, &size| volume.saturating_mul(size))
-}

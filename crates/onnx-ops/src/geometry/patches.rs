@@ -1,7 +1,9 @@
 //! Operators on the patches that a window covers as it slides over an image.
 
+use doppio_kernels::conv::volume;
+
 use super::stencil::{Stencil, inside, linear};
-use super::{unravel, volume};
+use super::unravel;
 use crate::prelude::*;
 use crate::support::numbers::{floats, resized, store_floats, zeros};
 use crate::support::sizes::{of_rank, sizes};

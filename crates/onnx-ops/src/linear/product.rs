@@ -7,6 +7,7 @@ use doppio_function_registry::{BufferArg, Signature};
 use doppio_signatures::linear::{BatchMatMul, Product};
 
 use crate::prelude::*;
+use crate::support::in_place::in_place;
 use crate::support::numbers::{is_integer, resized};
 use crate::support::ring::{Ring, with_ring};
 
@@ -136,7 +137,7 @@ impl Routine for ScalarOfVectors {
     }
 
     fn properties(&self) -> Properties {
-        Properties { overwrites: Some(0), ..Properties::default() }
+        in_place()
     }
 }
 

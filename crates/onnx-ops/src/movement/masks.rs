@@ -1,6 +1,7 @@
 //! Keeping or turning only a part of a tensor: a triangle, flagged slices, or each sequence.
 
 use crate::prelude::*;
+use crate::support::in_place::in_place;
 use crate::support::moving::{gather, select};
 use crate::support::numbers::{bytes_mut, collect, resized};
 use crate::support::sizes::{replaced, sizes, with_size};
@@ -56,7 +57,7 @@ impl Routine for Trilu {
     }
 
     fn properties(&self) -> Properties {
-        Properties { overwrites: Some(0), ..Properties::default() }
+        in_place()
     }
 }
 

@@ -3,6 +3,7 @@
 use super::indices::{Indexing, Parts};
 use crate::prelude::*;
 use crate::support::choice::choice;
+use crate::support::in_place::{in_place, updated};
 use crate::support::moving::scatter;
 use crate::support::numbers::{
     collect, floats, integers, is_integer, store_floats, store_integers,
@@ -33,16 +34,6 @@ fn add_scatter(node: &mut Node, indexing: Indexing) -> Result<Value> {
         ("mean", Some(Reduction::Mean)),
     ];
     node.apply(Scatter { indexing, reduction: choice(node, "reduction", &reductions)? })
-}
-
-/// The tensor that a routine updates.
-fn updated(outputs: &mut [Blob]) -> Result<&mut Tensor> {
-    outputs[0].tensor().context("input 0")?;
-    Ok(outputs[0].tensor_mut())
-}
-
-fn in_place() -> Properties {
-    Properties { overwrites: Some(0), ..Properties::default() }
 }
 
 /// How an update combines with what is there.

@@ -1,12 +1,13 @@
 //! Any reduction of any type, over axes that may be known only in a run.
 
+use doppio_onnx_import::bit_width;
 use doppio_signatures::movement::{Axis, Strided};
 use doppio_signatures::reduction::reduced_fact;
 
 use crate::prelude::*;
 use crate::support::axes::resolve_axes;
 use crate::support::numbers::{
-    bit_width, collect, floats, integers, is_integer, resized, store_floats, store_integers,
+    collect, floats, integers, is_integer, resized, store_floats, store_integers,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

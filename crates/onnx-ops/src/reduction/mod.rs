@@ -9,6 +9,7 @@ use self::general::{Reduce, Reducer};
 use crate::prelude::*;
 use crate::support::axes::input_or_attribute;
 use crate::support::elementwise::TUNED;
+use crate::support::in_place::in_place;
 
 macro_rules! reductions {
     ($($name:ident = $import:expr;)+) => {
@@ -106,6 +107,6 @@ impl Routine for IfEmpty {
     }
 
     fn properties(&self) -> Properties {
-        Properties { overwrites: Some(0), ..Properties::default() }
+        in_place()
     }
 }

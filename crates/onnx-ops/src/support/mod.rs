@@ -4,6 +4,7 @@ pub(crate) mod axes;
 pub(crate) mod checks;
 pub(crate) mod choice;
 pub(crate) mod elementwise;
+pub(crate) mod in_place;
 pub(crate) mod lanes;
 pub(crate) mod minifloat;
 pub(crate) mod moving;

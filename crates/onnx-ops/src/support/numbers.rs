@@ -3,6 +3,7 @@
 //! An operator that need not be fast computes on `f64` or `i128`, which hold every float and every
 //! integer exactly. Its loop is then compiled once, instead of once for each type.
 
+use doppio_onnx_import::bit_width;
 use doppio_tensor::{bf16, f16, with_dtype};
 
 use super::minifloat::{Minifloat, PowerRounding, decode_power, encode_power};
@@ -13,6 +14,11 @@ pub(crate) const ELEMENT_WORK: usize = 16;
 
 /// The elements between two cancellation points, in loops too light to have one for each.
 const BLOCK: usize = 1 << 14;
+
+/// A float attribute, as the wide type.
+pub(crate) fn float_attr(node: &Node, name: &str, default: f32) -> Result<f64> {
+    node.attr_or(name, default).map(f64::from)
+}
 
 /// How a number that a float of eight bits or fewer lacks becomes one that it has.
 #[derive(Clone, Copy, Debug)]
@@ -40,16 +46,6 @@ fn packed_bits(dtype: DType) -> Option<u32> {
         DType::I4 | DType::U4 => Some(4),
         DType::I2 | DType::U2 => Some(2),
         _ => None,
-    }
-}
-
-/// The bits that one element takes in a file.
-pub(crate) fn bit_width(dtype: DType) -> usize {
-    match dtype {
-        DType::I2 | DType::U2 => 2,
-        DType::I4 | DType::U4 | DType::F4E2M1 => 4,
-        DType::F6E2M3 | DType::F6E3M2 => 6,
-        _ => 8 * dtype.size(),
     }
 }
 

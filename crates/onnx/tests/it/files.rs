@@ -156,6 +156,9 @@ fn what_is_no_valid_model_is_refused_with_its_cause() {
     let cases = [
         (Vec::new(), "it is empty"),
         (b"version https://git-lfs.github.com/spec/v1\n".into(), "Git LFS pointer"),
+        (b"<!DOCTYPE html>\n<html>Sign in</html>".into(), "an HTML page"),
+        (b"\x1f\x8b\x08\0\0\0\0\0".into(), "compressed with gzip"),
+        (b"PK\x03\x04\x14\0".into(), "a zip archive"),
         (of(&["y = Relu(b)", "a = Relu(b)", "b = Relu(a)"]), "a cycle through node `b` (Relu)"),
         (of(&["y = Relu(x)", "y = Tanh(x)"]), "`y` is defined twice"),
         (of(&["y = Identity(z)"]), "`z` is no input, initializer or output"),

@@ -12,9 +12,10 @@ use rand::RngExt;
 use rand::rngs::SmallRng;
 
 use super::map::Map;
-use super::{positive_arg, rows};
+use super::positive_arg;
 use crate::control::Mutex;
 use crate::fill::generator;
+use crate::rows;
 
 const CAPACITY: [(&str, &str); 1] = [("num_to_collect", "How many to keep.")];
 

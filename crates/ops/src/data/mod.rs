@@ -6,7 +6,6 @@ mod collect;
 mod dataset;
 mod index;
 mod map;
-mod rows;
 mod statistics;
 mod strings;
 #[cfg(test)]

@@ -22,6 +22,6 @@ fn inputs_survive<'b, 'a>(backward: &'b mut Backward<'a>) -> Result<&'b mut Back
 }
 
 /// Makes the first output equal to the first input, of any type and on any device.
-fn pass_on(io: &mut Io) -> Result<()> {
+pub(crate) fn pass_on(io: &mut Io) -> Result<()> {
     io.update(0, 0).map(drop)
 }

@@ -6,6 +6,7 @@ use doppio_net::{Io, OpContext, Operator, register_operator};
 use doppio_tensor::Device;
 
 use super::undone_by;
+use crate::elementwise::pass_on;
 use crate::meaning::{Meaning, register_meaning};
 
 register_operator! {
@@ -26,14 +27,14 @@ register_operator! {
     CopyOnDeviceLike = |_| Ok(to_device_of_second), inputs: 2, pure: true, in_place: [(0, 0)],
         places_outputs: true;
     /// Gives a tensor a second name. The output is a copy: later changes to one leave the other.
-    Alias = |_| Ok(unchanged), pure: true, in_place: [(0, 0)], gradient: identity;
+    Alias = |_| Ok(pass_on), pure: true, in_place: [(0, 0)], gradient: identity;
     /// `Alias`, with a label for tools that rewrite nets.
-    AliasWithName = |_| Ok(unchanged), pure: true, in_place: [(0, 0)],
+    AliasWithName = |_| Ok(pass_on), pure: true, in_place: [(0, 0)],
         args: [("name", "The label."), ("is_backward", "Whether the label is for the backward pass.")];
     /// Passes a tensor on, and makes its gradient dense if that is sparse.
-    EnsureDense = |_| Ok(unchanged), pure: true, in_place: [(0, 0)], gradient: dense_gradient;
+    EnsureDense = |_| Ok(pass_on), pure: true, in_place: [(0, 0)], gradient: dense_gradient;
     /// Passes a tensor on, and negates its gradient.
-    NegateGradient = |_| Ok(unchanged), pure: true, in_place: [(0, 0)],
+    NegateGradient = |_| Ok(pass_on), pure: true, in_place: [(0, 0)],
         gradient: undone_by("Negative");
     /// `xs..., others... → xs...`: changes nothing, but makes what reads the outputs wait for all
     /// the inputs in a parallel net.
@@ -47,10 +48,6 @@ register_meaning! {
     Copy | Alias | AliasWithName | EnsureDense | NegateGradient = |_| Ok(Meaning::Identity);
     CopyFromCPUInput | CopyOnDeviceLike | EnsureCPUOutput =
         |_| Ok(Meaning::shaped(|inputs| Some(inputs[0].clone())));
-}
-
-fn unchanged(io: &mut Io) -> Result<()> {
-    io.update(0, 0).map(drop)
 }
 
 fn barrier(cx: &OpContext) -> Result<impl Operator + use<>> {

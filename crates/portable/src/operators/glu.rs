@@ -1,7 +1,7 @@
 //! The unit of "Language Modeling with Gated Convolutional Networks" (Dauphin et al., 2017).
 
 use super::prelude::*;
-use crate::loss::sigmoid;
+use crate::formulas::sigmoid;
 
 register_signature! {
     /// `x → y`: the first half along an axis, times the sigmoid of the second half.

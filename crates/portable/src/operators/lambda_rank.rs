@@ -4,7 +4,7 @@
 //! discounted cumulative gain (DCG). Those pulls stand in for a gradient.
 
 use super::prelude::*;
-use crate::loss::{log_sigmoid, sigmoid};
+use crate::formulas::{log_sigmoid, sigmoid};
 
 register_signature! {
     /// `scores, relevance, lengths → y, pulls`: the loss of each session, and the slope of each score.

@@ -9,6 +9,7 @@ use doppio_tensor::ndarray::aview1;
 use doppio_threads::with_scratch;
 
 use super::prelude::*;
+use crate::formulas::add_scaled;
 use crate::keys::count;
 use crate::windows::{Layout, taps};
 
@@ -131,10 +132,6 @@ fn forward(keys: &FuncConfig) -> Result<Plain> {
             Ok(())
         },
     ))
-}
-
-fn add_scaled(sums: &mut [f32], factor: f32, terms: &[f32]) {
-    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
 }
 
 fn backward(keys: &FuncConfig) -> Result<Plain> {

@@ -85,9 +85,10 @@ mod prelude {
     #[cfg(feature = "testing")]
     pub(super) use crate::cases;
     pub(super) use crate::declaration::declare_operator;
+    pub(super) use crate::formulas::dot;
     pub(super) use crate::loss::number;
     pub(super) use crate::plain::{
-        Plain, as_view, as_view_mut, dot, each_float_to, rows_and_width, vector_len,
+        Plain, as_view, as_view_mut, each_float_to, rows_and_width, vector_len,
     };
     pub(super) use crate::pointwise::{DY_X, DY_Y, Pointwise, PointwiseGradient, X_DY, X_Y_DY};
 }

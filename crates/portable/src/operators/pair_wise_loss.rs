@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::prelude::*;
-use crate::loss::{log_sigmoid, sigmoid};
+use crate::formulas::{log_sigmoid, sigmoid};
 
 register_signature! {
     /// `scores, labels, lengths? → y`: for each session, the mean logistic loss of the pairs whose

@@ -3,9 +3,8 @@
 use doppio_arity::Role::{Input, OutputGrad};
 
 use super::prelude::*;
-use crate::loss::{
-    Loss, SCALE, Term, TotalLoss, TotalLossGradient, labelled, log_sigmoid, sigmoid,
-};
+use crate::formulas::{log_sigmoid, sigmoid};
+use crate::loss::{Loss, SCALE, Term, TotalLoss, TotalLossGradient, labelled};
 
 const KEYS: [(&str, &str); 2] =
     [SCALE, ("normalize", "Divides by the number of targets that are not ignored. Default: true.")];

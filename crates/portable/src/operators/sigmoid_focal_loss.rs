@@ -4,10 +4,10 @@ use doppio_arity::Role::{Input, OutputGrad};
 
 use super::prelude::*;
 use crate::class_maps::ClassMaps;
+use crate::formulas::log_sigmoid;
 use crate::keys::count;
 use crate::loss::{
-    Loss, SCALE, Term, TotalLoss, TotalLossGradient, expect_float_count, labelled, log_sigmoid,
-    per_positive,
+    Loss, SCALE, Term, TotalLoss, TotalLossGradient, expect_float_count, labelled, per_positive,
 };
 
 pub(super) const KEYS: [(&str, &str); 3] = [

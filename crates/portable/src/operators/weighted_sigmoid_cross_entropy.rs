@@ -1,7 +1,7 @@
 //! The cross-entropy of independent logits, each with a weight.
 
 use super::prelude::*;
-use crate::loss::{log_sigmoid, sigmoid};
+use crate::formulas::{log_sigmoid, sigmoid};
 
 register_signature! {
     /// `logits, targets, weights → y`: the mean along the last axis of each logit's binary

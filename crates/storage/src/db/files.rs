@@ -102,7 +102,7 @@ pub(super) fn check_type(path: &Path, db_type: DbType) -> Result<()> {
     // Opening a pipe could wait for ever.
     ensure!(data_file.is_file(), "there is no file {}", data_file.display());
     let start = first_bytes(&data_file)?;
-    if let Some(what) = doppio_proto::__private::foreign_format(&start) {
+    if let Some(what) = doppio_file::foreign_format(&start) {
         bail!("it is {what}");
     }
     ensure!(db_type == DbType::Lmdb || !lmdb::is_lmdb(&start), IS_LMDB);

@@ -14,8 +14,9 @@ use doppio_workspace::Workspace;
 
 use super::FIELDS;
 use super::tree::{Offsets, Tree};
-use crate::data::{positive_arg, rows};
+use crate::data::positive_arg;
 use crate::register_storable;
+use crate::rows;
 use crate::storage::Storable;
 
 const BATCH: [(&str, &str); 2] = [

@@ -8,7 +8,8 @@ use doppio_tensor::Tensor;
 use super::FIELDS;
 use super::tree::Tree;
 use crate::control::Mutex;
-use crate::data::{positive_arg, rows};
+use crate::data::positive_arg;
+use crate::rows;
 
 register_operator! {
     /// `fields... →`: fails unless the lengths account for every row of every field.

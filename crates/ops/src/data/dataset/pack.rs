@@ -10,7 +10,7 @@ use doppio_tensor::{ByteString, Tensor};
 
 use super::FIELDS;
 use super::tree::Tree;
-use crate::data::rows;
+use crate::rows;
 
 register_operator! {
     /// `fields... → packed`: a string for each record, which `UnPackRecords` reads.

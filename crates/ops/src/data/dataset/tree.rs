@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use doppio_net::{Input, Io, OpContext};
 use smallvec::SmallVec;
 
-use crate::data::rows;
+use crate::rows;
 
 /// A row number in each domain.
 pub(super) type Offsets = SmallVec<[usize; 8]>;

@@ -3,19 +3,17 @@
 use std::io::Cursor;
 
 use anyhow::{Context, Result, bail, ensure};
+use doppio_picture::{brightness, decode_upright, gray};
 use doppio_tensor::element_count;
 use image::{
     DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, ImageResult, Limits,
 };
 
-/// How much blue, green and red add to the brightness, by ITU-R BT.601.
-const LUMA_WEIGHTS: [f32; 3] = [0.114, 0.587, 0.299];
-
 /// The most bytes that one picture may decode to.
 const MAX_DECODED_BYTES: u64 = 512 << 20;
 
-pub(super) fn luma(bgr: [f32; 3]) -> f32 {
-    bgr.iter().zip(LUMA_WEIGHTS).map(|(value, weight)| value * weight).sum()
+pub(super) fn luma([blue, green, red]: [f32; 3]) -> f32 {
+    brightness([red, green, blue])
 }
 
 /// A picture as a record holds it.
@@ -61,7 +59,7 @@ impl Stored {
         if !matches!(format, ImageFormat::Jpeg | ImageFormat::Png) {
             bail!("the picture is {}, and not JPEG or PNG", format.to_mime_type());
         }
-        match decode_upright(&bytes, format) {
+        match decode_within_limit(&bytes, format) {
             Ok(decoded) => Ok(Picture::of(decoded).ok().map(|bgr| bgr.with_channels(channels))),
             Err(error @ ImageError::Limits(_)) => Err(error).context("the picture is too large"),
             Err(_) => Ok(None),
@@ -69,16 +67,12 @@ impl Stored {
     }
 }
 
-/// Decodes a picture and turns it as its Exif data says.
-fn decode_upright(bytes: &[u8], format: ImageFormat) -> ImageResult<DynamicImage> {
-    let mut decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder()?;
+fn decode_within_limit(bytes: &[u8], format: ImageFormat) -> ImageResult<DynamicImage> {
+    let decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder()?;
     let mut limits = Limits::no_limits();
     limits.max_alloc = Some(MAX_DECODED_BYTES);
     limits.reserve(decoder.total_bytes())?;
-    let orientation = decoder.orientation()?;
-    let mut decoded = DynamicImage::from_decoder(decoder)?;
-    decoded.apply_orientation(orientation);
-    Ok(decoded)
+    decode_upright(decoder)
 }
 
 impl Picture {
@@ -125,7 +119,7 @@ impl Picture {
     }
 
     fn with_channels(self, channels: usize) -> Self {
-        let grey = |bgr: &[u8; 3]| (luma(bgr.map(f32::from)) + 0.5) as u8;
+        let grey = |&[blue, green, red]: &[u8; 3]| gray([red, green, blue]);
         let pixels = match (self.channels, channels) {
             (3, 1) => self.pixels.as_chunks().0.iter().map(grey).collect(),
             (1, 3) => self.pixels.iter().flat_map(|&grey| [grey; 3]).collect(),
