@@ -44,5 +44,5 @@ pub use model::Model;
 /// For doppio's other crates only. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use doppio_onnx_import::{dtype_code, proto};
+    pub use doppio_onnx_import::{NEWEST_OPSET, dtype_code, first_version, proto};
 }

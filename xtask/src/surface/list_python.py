@@ -33,7 +33,7 @@ NOT_INTERFACE = {
     "__repr__",
 }
 # Users get these from doppio, and never make one.
-NO_CONSTRUCTOR = {"BackgroundPlan", "Blob", "Graph", "Tensor"}
+NO_CONSTRUCTOR = {"BackgroundPlan", "Blob", "CompiledRunnable", "Graph", "Tensor"}
 
 
 def is_ours(value):
@@ -44,7 +44,8 @@ def parameters(function):
     def plain(parameter):
         default = parameter.default
         is_literal = isinstance(default, (bool, bytes, float, int, str, tuple, type(None)))
-        if default is not parameter.empty and not is_literal:
+        # A member of an enum may be an `int`, but does not print as one.
+        if default is not parameter.empty and (not is_literal or isinstance(default, enum.Enum)):
             default = ...
         return parameter.replace(annotation=parameter.empty, default=default)
 
@@ -202,13 +203,19 @@ def with_earlier_forms(lines, listing):
         yield line
 
 
-def main():
+def public_modules():
+    """The names of the package and its public modules, all of which can then be imported."""
     # `doppio.mpi` imports only where the native half has this class.
     _doppio.Job = mock.Mock(WORLD="", WEIGHT="")
     found = pkgutil.walk_packages(doppio.__path__, "doppio.")
+    return ["doppio", *sorted(shortest_name(m.name) for m in found if "._" not in m.name)]
+
+
+def main():
+    modules = public_modules()
     committed = Path("xtask/surface/python.txt").read_text()
     listing = Listing(listed_classes(committed))
-    for name in ["doppio", *sorted(shortest_name(m.name) for m in found if "._" not in m.name)]:
+    for name in modules:
         listing.module(name, importlib.import_module(name))
     while unnamed := [cls for cls in listing.returned if cls not in listing.classes]:
         listing.cls(listing.returned[unnamed[0]], unnamed[0])

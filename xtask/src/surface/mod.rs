@@ -11,9 +11,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::build::Build;
 use crate::codegen::NOTICE;
-use crate::venv::Venv;
 
 const FOLDER: &str = "xtask/surface";
 const WARNING: &str = "A line that is removed or changed breaks users, who were promised that \
@@ -27,11 +25,11 @@ struct Listing {
 }
 
 /// Writes the listings of the default build, or with `check` fails if one is out of date.
-pub(crate) fn update(shell: &Shell, build: &Build, check: bool) -> Result<()> {
+pub(crate) fn update(shell: &Shell, program: &Path, python: &Path, check: bool) -> Result<()> {
     let mut listings = rust::crates(shell)?;
-    listings.extend(program::listings(shell, &build.program)?);
+    listings.extend(program::listings(shell, program)?);
     listings.push(environment::variables(shell)?);
-    listings.push(python(shell, &build.extension)?);
+    listings.push(python_names(shell, python)?);
     store(shell, &listings, check)
 }
 
@@ -40,10 +38,7 @@ pub(crate) fn update_feature(shell: &Shell, feature: &str, check: bool) -> Resul
     store(shell, &[rust::added_by(shell, feature)?], check)
 }
 
-fn python(shell: &Shell, extension: &Path) -> Result<Listing> {
-    let venv = Venv::prepare(shell)?;
-    venv.install_extension(shell, extension)?;
-    let python = &venv.python;
+fn python_names(shell: &Shell, python: &Path) -> Result<Listing> {
     let text = cmd!(shell, "{python} xtask/src/surface/list_python.py").read()?;
     Ok(Listing { name: "python".into(), lines: text.lines().map(Into::into).collect() })
 }

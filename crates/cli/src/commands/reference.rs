@@ -6,6 +6,7 @@ use std::fmt::Write;
 use anyhow::{Context, Result, ensure};
 use doppio::function::{FunctionSchema, functions};
 use doppio::net::{OperatorSchema, find_operator, operators};
+use doppio::onnx::__private::{NEWEST_OPSET, first_version};
 use doppio::tensor::Arity;
 use serde_json::{Value, json};
 
@@ -97,9 +98,21 @@ impl Reference {
         if global.json {
             return terminal::print_json(&json!(domains));
         }
-        let mut text = "# ONNX operators\n".to_owned();
+        let mut text = format!(
+            "# ONNX operators\n\nA model states its opset, which is the version of a domain that it \
+             follows. Those of `ai.onnx` load up to {NEWEST_OPSET}.\nBelow, \"all\" means every \
+             opset that has the operator. [ONNX](../onnx.md#what-loads) lists the forms that are refused.\n"
+        );
         for (domain, names) in domains {
-            writeln!(text, "\n## {domain}\n\nThere are {}:\n\n{}", names.len(), names.join(",\n"))?;
+            writeln!(text, "\n## {domain}\n\nThere are {}.\n", names.len())?;
+            writeln!(text, "| operator | opsets |\n| --- | --- |")?;
+            let registered_domain = if domain == "ai.onnx" { "" } else { domain };
+            for name in names {
+                match first_version(registered_domain, name) {
+                    Some(first @ 2..) => writeln!(text, "| `{name}` | from {first} |")?,
+                    _ => writeln!(text, "| `{name}` | all |")?,
+                }
+            }
         }
         terminal::print(text)
     }
