@@ -1,23 +1,27 @@
 """Runs the manual's Python and shell examples, and follows its links.
 
-docs/doctests runs the Rust examples. A shell block that cannot run here says why in its fence, as
-in "sh needs-cluster".
+docs/doctests runs the Rust examples. docs/contributing.md says what each kind of fence means.
 """
 
 import os
 import re
+import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
 
 from doppio import _doppio
 
 ROOT = Path(__file__).resolve().parents[3]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+REFERENCE = [ROOT / "docs/reference/caffe2-modules.md"]
 
-RUN = {"python", "sh", "console", "sh needs-mpi", "rust"}
+PYTHON = ("python", "python continued", "text printed")
+RUN = {*PYTHON, "sh", "console", "sh needs-mpi", "rust"}
 NOT_RUN = {
     "sh needs-build",  # It installs or compiles, as `cargo xtask install-check` and CI itself do.
     "sh needs-cluster",
@@ -27,6 +31,7 @@ NOT_RUN = {
     "text",  # Output or a picture.
     "toml",  # The manifest of an example, which CI builds.
 }
+EXCERPT = re.compile(r"(?:python|rust) (\S+/\S+)")
 COMMAND = re.compile(r"^(\$ |cargo |doppio |mpirun |pip |python )", re.M)
 
 # The debug program stands in for a release build, and `cargo xtask test` is what runs this file.
@@ -73,14 +78,22 @@ def run(tmp_path, program):
     return run
 
 
-@pages_with("python")
-def test_python_examples_run(page, run):
-    for _, code in blocks(page, "python"):
-        run(sys.executable, "-c", code)
+def python_programs(page):
+    """The code of each program, with what the page says that it prints."""
+    programs = []
+    for kind, code in blocks(page, *PYTHON):
+        if kind == "python":
+            programs.append(["", ""])
+        programs[-1][kind == "text printed"] += code
+    return programs
 
 
-@pages_with("sh", "console")
-def test_shell_examples_run_in_order_and_print_what_is_shown(page, run):
+@pages_with("python", "sh", "console")
+def test_examples_run_and_print_what_is_shown(page, run):
+    # The shell's examples come second, since they may use the files that Python's have written.
+    for code, shown in python_programs(page):
+        printed = run(sys.executable, "-c", code)
+        assert not shown or printed == shown
     for kind, code in blocks(page, "sh", "console"):
         if kind == "sh":
             run("bash", "-c", SHELL_PRELUDE + code)
@@ -104,10 +117,28 @@ def test_manifests_are_those_of_the_examples(page):
     assert all(code in manifests for _, code in blocks(page, "toml"))
 
 
+def test_excerpts_are_the_text_of_their_files():
+    def unindented(text):
+        return re.sub(r"^ *(//! ?)?", "", text, flags=re.M)
+
+    found = [(EXCERPT.fullmatch(kind), code) for page in PAGES for kind, code in blocks(page)]
+    excerpts = [(match[1], code) for match, code in found if match]
+    assert excerpts
+    for path, code in excerpts:
+        assert unindented(code) in unindented((ROOT / path).read_text("utf-8")), path
+
+
+@pytest.mark.parametrize("name", ["echo", "xor"])
+def test_the_example_models_are_what_their_scripts_write(name, tmp_path):
+    examples = ROOT / "docs/examples"
+    runpy.run_path(shutil.copy(examples / f"make_{name}_onnx.py", tmp_path))
+    assert onnx.load(tmp_path / f"{name}.onnx") == onnx.load(examples / f"{name}.onnx")
+
+
 @pages_with()
 def test_no_example_is_left_out(page):
     for kind, code in blocks(page):
-        assert kind in RUN | NOT_RUN, f"nothing runs a block marked `{kind}`"
+        assert kind in RUN | NOT_RUN or EXCERPT.fullmatch(kind), f"nothing runs `{kind}`"
         assert kind != "text" or not COMMAND.search(code), f"commands belong in `sh`: {code}"
     if blocks(page, "rust"):
         assert f'"{page.relative_to(ROOT)}"' in (ROOT / "docs/doctests/lib.rs").read_text()
@@ -118,7 +149,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
+@pytest.mark.parametrize("page", [*PAGES, *REFERENCE], ids=name_of)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.S)
     for path, anchor in re.findall(r"\]\((?!https?:)([^#)]*)#?([^)]*)\)", prose):
@@ -129,4 +160,5 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_links_every_page():
     readme = PAGES[0].read_text("utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    pages = [*PAGES[1:], *ROOT.glob("docs/reference/*.md")]
+    assert [page.name for page in pages if f"({page.relative_to(ROOT)})" not in readme] == []

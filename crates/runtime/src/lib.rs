@@ -1,4 +1,4 @@
-//! An operator-graph runtime that runs Caffe2's nets and plans.
+//! An operator-graph runtime that runs ONNX models and Caffe2's nets and plans.
 //!
 //! This crate links the operators and back ends, and re-exports the crates beneath it. Most programs
 //! need only the [`prelude`].

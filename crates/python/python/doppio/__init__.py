@@ -1,4 +1,4 @@
-"""An operator-graph runtime that runs Caffe2's nets, plans and Python scripts."""
+"""An operator-graph runtime that runs ONNX models and Caffe2's nets, plans and Python scripts."""
 
 import typing as _typing
 

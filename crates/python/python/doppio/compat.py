@@ -81,7 +81,7 @@ class _Alias(MetaPathFinder, Loader):
             # With `name=`, `from package import module` would replace this message with its own.
             raise ModuleNotFoundError(
                 f"doppio stands in for Caffe2 here, and has no `{name}`; "
-                "the manual's page on Python lists the modules that it has"
+                "the manual's reference lists the modules that it has"
             )
         return spec
 
