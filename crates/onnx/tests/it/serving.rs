@@ -77,10 +77,7 @@ fn the_passes_fuse_formulas_and_fold_fixed_sizes() {
         ["gate = Sigmoid(x)", "y = Mul(x, gate)", "sizes = Shape(y)", "z = Reshape(y, sizes)"];
     let model = typed(&model(14, graph("x", nodes.map(node), "z")), &[&vector(&[1.0f32])], true);
     let predictor = load(&model).unwrap();
-    assert_eq!(
-        Vec::from_iter(predictor.net().op.iter().map(|op| op.r#type())),
-        ["Swish", "Reshape"]
-    );
+    assert_eq!(Vec::from_iter(predictor.net().op.iter().map(|op| op.r#type())), ["Swish"]);
 }
 
 #[test]
@@ -142,17 +139,19 @@ fn a_predictor_has_the_models_ports_and_blames_bad_indices_on_the_request() {
 
 #[test]
 fn a_layer_reads_a_weight_in_place_of_its_transpose() {
-    let x = tensor(&[1, 2], &[1.0f32, 10.0]);
-    for (axes, step, y) in [([1, 0], "FC", [21.0f32, 43.0]), ([0, 1], "FCTransposed", [31.0, 42.0])]
-    {
+    // A smaller weight would be transposed as it is imported, and a wider one would be packed.
+    let weight = tensor(&[9, 9], &Vec::from_iter((0..81u8).map(f32::from)));
+    let x = tensor(&[1, 9], &Vec::from_iter((0..9).map(|at| f32::from(at == 0))));
+    for (axes, step, stride) in [([1, 0], "FC", 9), ([0, 1], "FCTransposed", 1)] {
+        let y = Vec::from_iter((0..9u8).map(|at| f32::from(at * stride)));
         let nodes = [
             node("t = Transpose(w)").with("perm", Vec::<i64>::from(axes)),
             node("y = MatMul(x, t)"),
         ];
         let mut layer = graph("x", nodes, "y");
-        layer.initializer.push(stored("w", &tensor(&[2, 2], &[1.0f32, 2.0, 3.0, 4.0])));
+        layer.initializer.push(stored("w", &weight));
         let predictor = load(&typed(&model(21, layer), &[&x], true)).unwrap();
         assert_eq!(Vec::from_iter(predictor.net().op.iter().map(|op| op.r#type())), [step]);
-        assert_eq!(predictor.run(&[&x]).unwrap(), [tensor(&[1, 2], &y)]);
+        assert_eq!(predictor.run(&[&x]).unwrap(), [tensor(&[1, 9], &y)]);
     }
 }

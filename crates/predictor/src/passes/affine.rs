@@ -205,8 +205,8 @@ mod tests {
                 let filter = model.weight(&filter);
                 model.op(conv, ["x", &filter], "y").set_arg("kernel", 1);
                 let terms = model.constant(shape);
-                model.op("Mul", [&terms, "y"], "y");
-                model.op("Add", ["y", &terms], "y");
+                model.op("Mul", [&terms, "y"], "scaled");
+                model.op("Add", ["scaled", &terms], "y");
                 assert_eq!(model.optimized_layers(&["y"]).len() == 1, folds, "{conv} {shape:?}");
             }
         }

@@ -44,12 +44,12 @@ mod tests {
             let mut model = Model::new(&[4, 3]);
             model.dense("x", "y", [4, 3]);
             let shift = model.constant(shape);
-            let add = model.op("Add", ["y", &shift], "y");
+            let add = model.op("Add", ["y", &shift], "z");
             if let Some(axis) = legacy_axis {
                 add.set_arg("broadcast", 1);
                 add.set_arg("axis", axis);
             }
-            assert_eq!(model.optimized_types(&["y"]) == ["FC"], joins, "{shape:?}");
+            assert_eq!(model.optimized_types(&["z"]) == ["FC"], joins, "{shape:?}");
         }
     }
 }
