@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use doppio_blob::BlobHandle;
 use doppio_net::{ControlOperator, OpContext, RunContext};
 use doppio_tensor::{Device, Tensor};
@@ -43,7 +43,14 @@ impl RecurrentNetwork {
         let def = cx.def();
         let outer = cx.workspace();
         let inner = outer.child();
+        // A predictor takes a blob that is only an input to keep its value.
+        let check_writable = |name: &String| {
+            let is_only_read = def.input.contains(name) && !def.output.contains(name);
+            ensure!(!is_only_read, "it would overwrite `{name}`, which is an input and no output");
+            Ok(())
+        };
         let state = |(name, input): (String, usize)| {
+            check_writable(&name)?;
             let initial = cx.inputs().get(input);
             Ok(State {
                 initial: initial.with_context(|| format!("there is no input {input}"))?.clone(),
@@ -54,6 +61,7 @@ impl RecurrentNetwork {
         };
         let states = states(def)?.into_iter().map(state).collect::<Result<_>>()?;
         let alias = |def: AliasDef| {
+            check_writable(&def.output)?;
             Ok(Alias { state: outer.blob(&def.state)?, output: outer.blob(&def.output)?, def })
         };
         let aliases = aliases(def)?.into_iter().map(alias).collect::<Result<_>>()?;

@@ -107,6 +107,8 @@ fn what_does_not_fit_is_named() {
         (run().arg("link_offset", vec![0]), "`link_offset`: expected 3 entries"),
         (run().arg("alias_offset", vec![1, -9]), "has no row -9"),
         (run().arg("initial_recurrent_state_ids", vec![5]), "there is no input 5"),
+        (run().arg("alias_dst", vec!["all", "x1"]), "it would overwrite `x1`"),
+        (run().arg("recurrent_states", vec!["x0"]), "it would overwrite `x0`"),
         (run().arg("step_net", "op {"), "argument `step_net`"),
         (run().arg("step_net", net(&["SumElements old -> new"])), "expected 6 elements"),
         (network([uniform(&[2, 2, 3]), uniform(&[5, 3])], &SUM), "the initial state `x1`"),

@@ -46,6 +46,9 @@ const WRITTEN: &str = "
     LastNWindowCollector | float32[2,3] int32[]2 float32[3,3] | 2 | num_to_collect=4
     ReservoirSampling | float32[2,3] int64[]2 float32[3,3] CreateMutex[] | 2 | num_to_collect=4
     IndexGet | LongIndexCreate[] int64[3]7,8 | 1 |
+    IndexFreeze | LongIndexCreate[] | 1 |
+    IndexSize | LongIndexCreate[] | 1 |
+    IndexStore | LongIndexCreate[] | 1 |
     IndexLoad | LongIndexCreate[] int64[2]7,8 | 1 |
     KeyValueToMap | int64[2]7,8 int32[2] | 1 |
     MapToKeyValue | CreateMap[] | 2 |
@@ -165,6 +168,9 @@ const WRITTEN: &str = "
     LengthsPartition | int32[2]2,1 int64[3]4,3 float32[3,2] | 6 |
     GatherByKey | int64[3]4,3 float32[2,2] float32[1,2] | 1 |
     KeySplit | int64[3]1,0 | 2 | categorical_limit=2
+    SequenceMask | float32[2,3] int32[2]2,1 | 1 | mode=sequence
+    SequenceMask | float32[2,3,3] | 1 | mode=upper batch=0 axis=2
+    RecurrentNetworkBlobFetcher | RecurrentNetwork[2,2,1] | 1 |
     DiagonalFill | | 1 | shape=[3,2] value=1.0
     UniqueUniformFill | float32[3] int32[2]2,9 | 1 | min=0 max=9
     APMeter | float32[3,2] int32[3,2]1,0,0 | 1 |
@@ -199,6 +205,7 @@ const WRITTEN: &str = "
     Int8GroupNorm | quantized[1,4,5,3] float32[4] float32[4] | 1 | group=2
     Int8SpatialBN | quantized[1,4,5,3] float32[4] float32[4] float32[4] float32[4] | 1 | is_test=1
     Int8Concat | quantized[2,3] quantized[2,4] | 2 | axis=1
+    Int8Flatten | quantized[2,3] | 1 |
     Int8Gather | quantized[2,3] int32[4]0,1 | 1 |
     Int8Reshape | quantized[2,3] | 2 | shape=[-1,2]
     Int8Slice | quantized[2,3] | 1 | dim=1 start_idx=1
@@ -216,8 +223,29 @@ pub(super) fn calls() -> Vec<Call> {
     let mut examples = examples().unwrap();
     // Cases are registered in the linker's order.
     examples.sort_by(|a, b| a.function.cmp(&b.function));
-    let written = WRITTEN.trim().lines().map(parse_call);
+    let recurrent = [
+        format!("RecurrentNetwork | float32[2,2,1] float32[1] | 2 | {}", running_sum("x0", "y0")),
+        format!(
+            "RecurrentNetworkGradient | float32[2,2,1] float32[2,2,1] float32[1] float32[2,2,1] \
+             RecurrentNetwork[2,2,1] | 2 | {}",
+            running_sum("x1", "x3")
+        ),
+    ];
+    let written =
+        WRITTEN.trim().lines().chain(recurrent.iter().map(String::as_str)).map(parse_call);
     written.chain(examples.into_iter().filter(small).map(call_of)).collect()
+}
+
+/// The arguments of a recurrent network that adds up the steps of `sequence`.
+pub(super) fn running_sum(sequence: &str, sums: &str) -> String {
+    format!(
+        "step_net=op{{type:'Add',input:'old',input:'now',output:'new'}} backward_step_net=net
+         recurrent_states=[state] initial_recurrent_state_ids=[1] outputs_with_grads=[0]
+         link_internal=[old,new,now] link_external=[state,state,{sequence}] link_offset=[0,1,0]
+         alias_src=[state] alias_dst=[{sums}] alias_offset=[1]
+         backward_link_internal=[grad,grad,grad] backward_link_offset=[1,0,0]
+         backward_link_external=[state_grad,state_grad,{sequence}_grad]"
+    )
 }
 
 pub(super) fn write_database(workspace: &Workspace) {

@@ -18,7 +18,7 @@ pub(super) struct Value {
     pub(super) maker: Option<&'static str>,
 }
 
-pub(super) const MAKERS: [&str; 15] = [
+pub(super) const MAKERS: [&str; 16] = [
     "CreateAtomicBool",
     "CreateBlobsQueue",
     "CreateCounter",
@@ -33,6 +33,7 @@ pub(super) const MAKERS: [&str; 15] = [
     "Int8GivenIntTensorFill",
     "Int8GivenTensorFill",
     "LongIndexCreate",
+    "RecurrentNetwork",
     "TimerBegin",
 ];
 
@@ -133,6 +134,13 @@ impl Value {
                         .with_arg("values", values.data::<i32>()?)
                         .with_arg("Y_scale", 0.25),
                 )
+            }
+            "RecurrentNetwork" => {
+                cx.workspace().feed("steps", self.tensor()?);
+                cx.workspace().feed("start", Tensor::zeros(DType::F32, &[1])?);
+                let mut op = OperatorDef::new(maker, ["steps", "start"], ["sums", name]);
+                op.arg = super::seeds::parse_arguments(&super::seeds::running_sum("steps", "sums"));
+                cx.run_operator_once(&op)
             }
             _ => cx.run_operator_once(&op),
         }
