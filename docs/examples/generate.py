@@ -42,7 +42,7 @@ def codec(path):
     """The functions from a text to its tokens, and back."""
     if path is None:
         return lambda text: list(text.encode("ascii")), lambda tokens: bytes(tokens).decode()
-    from tokenizers import Tokenizer
+    from tokenizers import Tokenizer  # Version 1 has another interface.
 
     tokenizer = Tokenizer.from_file(path)
     return lambda text: tokenizer.encode(text).ids, tokenizer.decode
