@@ -7,7 +7,7 @@ use serde_json::Value;
 use xshell::{Shell, cmd};
 
 /// The features that build only where a system library is installed.
-pub(crate) const NEED_SYSTEM_LIBRARIES: [&str; 2] = ["cuda", "mpi"];
+pub(crate) const NEED_SYSTEM_LIBRARIES: [&str; 1] = ["mpi"];
 
 pub(crate) struct Package {
     pub(crate) name: String,

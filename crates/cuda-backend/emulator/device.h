@@ -10,7 +10,10 @@
 #include <map>
 #include <string>
 #include <tuple>
+#include <utility>
 #include <vector>
+
+#include "state.h"
 
 struct Coordinate {
     unsigned x;
@@ -18,12 +21,12 @@ struct Coordinate {
 
 // The driver's lock guards these.
 inline Coordinate threadIdx, blockIdx, blockDim, gridDim;
-inline bool trapped;
 
 struct Trap {};
 [[noreturn]] inline void __trap() { throw Trap{}; }
 
 inline void atomicAdd(float* sum, float term) { *sum += term; }
+inline int atomicExch(int* place, int value) { return std::exchange(*place, value); }
 
 inline void run_thread(const std::function<void()>& body) {
     try {

@@ -1,35 +1,15 @@
-// A stand-in for the CUDA driver and cuBLAS, for tests on machines without a GPU.
+// A stand-in for the driver of CUDA 12.0, for tests on machines without a GPU.
 //
 // It has two devices, whose memory is the host's. Queued work runs only when something waits for
 // it, so code that forgets to wait reads stale data. The declarations are NVIDIA's own, from
 // cuda.h.
 
-#include <cuda.h>
-
 #include <algorithm>
-#include <deque>
-#include <mutex>
 
 #include "device.h"
+#include "state.h"
 
 #include "../kernels/all.cu"
-
-struct CUctx_st {};
-
-struct CUstream_st {
-    CUcontext context;
-    std::deque<std::function<void()>> waiting;
-    size_t finished = 0;
-
-    size_t queued() const { return finished + waiting.size(); }
-
-    void run_until(size_t position) {
-        while (finished < position) {
-            waiting.front()();
-            waiting.pop_front(), finished++;
-        }
-    }
-};
 
 struct CUevent_st {
     CUcontext context;
@@ -41,36 +21,23 @@ struct CUevent_st {
     }
 };
 
+struct CUgraphExec_st : CUgraph_st {};
+
 namespace {
 
 constexpr int DEVICES = 2;
 constexpr size_t DEVICE_BYTES = size_t(2) << 30;
 
-struct Allocation {
-    size_t bytes;
-    bool on_device;
-};
-
-std::mutex lock;
 CUctx_st contexts[DEVICES];
-thread_local CUcontext current;
-std::map<CUdeviceptr, Allocation> allocations;
 size_t device_bytes;
 
 // Starts every call that needs a context. As on a GPU, a failed kernel fails all that follow.
 #define ENTER                                                                                      \
     std::lock_guard guard(lock);                                                                   \
-    if (!current) return CUDA_ERROR_INVALID_CONTEXT;                                               \
+    if (!current()) return CUDA_ERROR_INVALID_CONTEXT;                                             \
     if (trapped) return CUDA_ERROR_LAUNCH_FAILED
 
 CUresult outcome() { return trapped ? CUDA_ERROR_LAUNCH_FAILED : CUDA_SUCCESS; }
-
-// Whether the range lies in one allocation, of device or pinned memory.
-bool is_allocated(CUdeviceptr address, size_t bytes) {
-    auto found = allocations.upper_bound(address);
-    return found != allocations.begin() &&
-           (--found, address + bytes <= found->first + found->second.bytes);
-}
 
 CUresult allocate(CUdeviceptr* address, size_t bytes, bool on_device) {
     ENTER;
@@ -95,12 +62,6 @@ CUresult release(CUdeviceptr address, bool on_device) {
     return CUDA_SUCCESS;
 }
 
-CUresult enqueue(CUstream stream, std::function<void()> work) {
-    if (!stream || stream->context != current) return CUDA_ERROR_INVALID_HANDLE;
-    stream->waiting.push_back(std::move(work));
-    return CUDA_SUCCESS;
-}
-
 } // namespace
 
 CUresult cuInit(unsigned) {
@@ -119,9 +80,12 @@ CUresult cuGetErrorName(CUresult error, const char** name) {
         NAME(CUDA_ERROR_NO_DEVICE);
         NAME(CUDA_ERROR_NOT_FOUND);
         NAME(CUDA_ERROR_OUT_OF_MEMORY);
+        NAME(CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
     default: return *name = nullptr, CUDA_ERROR_INVALID_VALUE;
     }
 }
+
+CUresult cuDriverGetVersion(int* version) { return *version = 12000, CUDA_SUCCESS; }
 
 CUresult cuDeviceGetCount(int* count) { return *count = DEVICES, CUDA_SUCCESS; }
 
@@ -137,7 +101,28 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
     return *context = &contexts[device], CUDA_SUCCESS;
 }
 
-CUresult cuCtxSetCurrent(CUcontext context) { return current = context, CUDA_SUCCESS; }
+CUresult cuCtxGetCurrent(CUcontext* context) { return *context = current(), CUDA_SUCCESS; }
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+    if (context_depth == std::size(context_stack)) return CUDA_ERROR_INVALID_CONTEXT;
+    return context_stack[context_depth++] = context, CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext* context) {
+    if (!current()) return CUDA_ERROR_INVALID_CONTEXT;
+    return *context = context_stack[--context_depth], CUDA_SUCCESS;
+}
+
+// The one attribute that it knows is the type of memory, which is 0 for ordinary memory.
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** values,
+                                CUdeviceptr address) {
+    ENTER;
+    if (count != 1 || *attributes != CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+        return CUDA_ERROR_INVALID_VALUE;
+    const Allocation* found = allocation_of(address, 1);
+    *(unsigned*)*values = !found ? 0 : found->on_device ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
+    return CUDA_SUCCESS;
+}
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) { return allocate(address, bytes, true); }
 CUresult cuMemFree(CUdeviceptr address) { return release(address, true); }
@@ -149,22 +134,24 @@ CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned) {
 
 CUresult cuStreamCreate(CUstream* stream, unsigned) {
     ENTER;
-    return *stream = new CUstream_st{current}, CUDA_SUCCESS;
+    return *stream = new CUstream_st{current()}, CUDA_SUCCESS;
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
     ENTER;
+    if (stream->capture) return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
     return enqueue(stream, [recorded = *event] { recorded.wait(); });
 }
 
 CUresult cuEventCreate(CUevent* event, unsigned) {
     ENTER;
-    return *event = new CUevent_st{current}, CUDA_SUCCESS;
+    return *event = new CUevent_st{current()}, CUDA_SUCCESS;
 }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
     ENTER;
     if (event->context != stream->context) return CUDA_ERROR_INVALID_HANDLE;
+    if (stream->capture) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     return event->stream = stream, event->position = stream->queued(), CUDA_SUCCESS;
 }
 
@@ -181,19 +168,20 @@ CUresult cuEventSynchronize(CUevent event) {
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
     ENTER;
-    if (!is_allocated(to, bytes) || !is_allocated(from, bytes)) return CUDA_ERROR_INVALID_VALUE;
+    if (!allocation_of(to, bytes) || !allocation_of(from, bytes)) return CUDA_ERROR_INVALID_VALUE;
     return enqueue(stream, [=] { memcpy((void*)to, (void*)from, bytes); });
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
     ENTER;
-    if (!is_allocated(to, bytes)) return CUDA_ERROR_INVALID_VALUE;
+    if (!allocation_of(to, bytes)) return CUDA_ERROR_INVALID_VALUE;
     return enqueue(stream, [=] { memset((void*)to, value, bytes); });
 }
 
-// A module is its PTX, which is only searched for the names of kernels.
+// A module is its PTX, which is only searched for its version and the names of kernels.
 CUresult cuModuleLoadData(CUmodule* module, const void* ptx) {
     ENTER;
+    if (!strstr((const char*)ptx, "\n.version 8.0\n")) return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
     return *module = CUmodule(ptx), CUDA_SUCCESS;
 }
 
@@ -218,50 +206,30 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned
     return enqueue(stream, [=] { kernel->run(call, std::min(blocks, 2u), threads); });
 }
 
-// cuBLAS. A handle is the place of its stream, and matrices are column-major.
-extern "C" {
-
-constexpr int BLAS_NOT_INITIALIZED = 1, BLAS_INVALID_VALUE = 7, BLAS_EXECUTION_FAILED = 13;
-
-// Like ENTER, with the statuses of cuBLAS.
-#define ENTER_BLAS                                                                                 \
-    std::lock_guard guard(lock);                                                                   \
-    if (!current) return BLAS_NOT_INITIALIZED;                                                     \
-    if (trapped) return BLAS_EXECUTION_FAILED
-
-int cublasCreate_v2(CUstream** handle) {
-    ENTER_BLAS;
-    return *handle = new CUstream(), 0;
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+    ENTER;
+    // The other modes forbid calls that this emulator would let through.
+    if (stream->capture || mode != CU_STREAM_CAPTURE_MODE_RELAXED) return CUDA_ERROR_INVALID_VALUE;
+    return stream->capture = new CUgraph_st, CUDA_SUCCESS;
 }
 
-int cublasSetStream_v2(CUstream* handle, CUstream stream) { return *handle = stream, 0; }
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+    ENTER;
+    *graph = std::exchange(stream->capture, nullptr);
+    return *graph ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_STATE;
+}
 
-int cublasSgemmStridedBatched(CUstream* handle, int trans_a, int trans_b, int m, int n, int k,
-                              const float* alpha, const float* a, int lda, long long stride_a,
-                              const float* b, int ldb, long long stride_b, const float* beta,
-                              float* c, int ldc, long long stride_c, int batches) {
-    ENTER_BLAS;
-    if (std::min({m, n, k, batches}) < 0 || lda < std::max(1, trans_a ? k : m) ||
-        ldb < std::max(1, trans_b ? n : k) || ldc < std::max(1, m))
-        return BLAS_INVALID_VALUE;
-    CUresult queued = enqueue(*handle, [=, alpha = *alpha, beta = *beta] {
-        std::vector<float> left(size_t(m) * k), sums(m);
-        for (Index batch = 0; batch < batches; batch++) {
-            for (Index p = 0; p < k; p++)
-                for (Index i = 0; i < m; i++)
-                    left[p * m + i] = a[batch * stride_a + (trans_a ? i * lda + p : p * lda + i)];
-            for (Index j = 0; j < n; j++) {
-                std::fill(sums.begin(), sums.end(), 0);
-                for (Index p = 0; p < k; p++) {
-                    float right = b[batch * stride_b + (trans_b ? p * ldb + j : j * ldb + p)];
-                    for (Index i = 0; i < m; i++) sums[i] += left[p * m + i] * right;
-                }
-                float* column = c + batch * stride_c + j * ldc;
-                for (Index i = 0; i < m; i++)
-                    column[i] = alpha * sums[i] + (beta == 0 ? 0 : beta * column[i]);
-            }
-        }
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
+    ENTER;
+    return *executable = new CUgraphExec_st{*graph}, CUDA_SUCCESS;
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+    ENTER;
+    return enqueue(stream, [steps = executable->steps] {
+        for (auto& step : steps) step();
     });
-    return queued == CUDA_SUCCESS ? 0 : BLAS_EXECUTION_FAILED;
 }
-}
+
+CUresult cuGraphDestroy(CUgraph graph) { return delete graph, CUDA_SUCCESS; }
+CUresult cuGraphExecDestroy(CUgraphExec executable) { return delete executable, CUDA_SUCCESS; }

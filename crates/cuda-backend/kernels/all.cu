@@ -1,8 +1,11 @@
 // Every kernel, as one module. `cargo xtask codegen` compiles it to ../src/generated/kernels.ptx.
 
 #include "common.cuh"
+#include "half.cuh"
 #include "window.cuh"
 
+#include "attention.cu"
+#include "cast.cu"
 #include "checks.cu"
 #include "convolution.cu"
 #include "elementwise.cu"

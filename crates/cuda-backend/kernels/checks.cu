@@ -21,8 +21,8 @@ WARP_KERNEL(find_improper_row, Floats p, Index columns, Array<Index> report) {
     }
 }
 
-// With one warp, writes where each segment starts, and then their end. Reports that end, or -1 if
-// a length is negative.
+// With one warp, writes where each segment starts, and then their end. Any report is that end, or
+// -1 if a length is negative.
 WARP_KERNEL(segment_starts, Array<int> lengths, Index segments, Array<Index> starts,
             Array<Index> report) {
     FOR_ROWS(only) {
@@ -36,6 +36,8 @@ WARP_KERNEL(segment_starts, Array<int> lengths, Index segments, Array<Index> sta
         }
         FOR_RANGE(i, first, end) starts[i] = start, start += lengths[i];
         negatives = warp_sum(negatives);
-        if (lane() == WARP - 1) starts[segments] = start, report[0] = negatives ? -1 : start;
+        if (lane() != WARP - 1) continue;
+        starts[segments] = start;
+        if (report.present()) report[0] = negatives ? -1 : start;
     }
 }

@@ -3,6 +3,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
 using Index = long long;
 
@@ -75,6 +76,13 @@ struct Walk {
     }
 };
 
+// Groups of `size` elements. `kept` finds the first of each, and `members` the rest. So that few
+// large groups still fill the device, each is shared out in `parts`, which take members in turn.
+struct Groups {
+    Walk kept, members;
+    Index size, parts;
+};
+
 enum class Number : Index { F32, F64, I32, I64 };
 
 // Calls `body` with a zero of the type.
@@ -98,6 +106,10 @@ template <class T, class Combine> INLINE T warp_fold(T value, Combine combine) {
 
 template <class T> INLINE T warp_sum(T value) {
     return warp_fold(value, [](T a, T b) { return a + b; });
+}
+
+INLINE float warp_max(float value) {
+    return warp_fold(value, [](float a, float b) { return fmaxf(a, b); });
 }
 
 // Unlike fmaxf and fminf, these let NaN through.

@@ -10,6 +10,7 @@ enum class Unary : Index {
     Floor,
     Gelu,
     HardSigmoid,
+    HardSwish,
     LeakyRelu,
     Log,
     Log1p,
@@ -48,6 +49,7 @@ INLINE float apply(Unary op, float x, float a, float b) {
     case Unary::Floor: return floorf(x);
     case Unary::Gelu: return x * normal_cdf(x);
     case Unary::HardSigmoid: return clip(a * x + b, 0, 1);
+    case Unary::HardSwish: return a * x * clip(x + 3, 0, 6) / 6 + b;
     case Unary::LeakyRelu: return x < 0 ? a * x : x;
     case Unary::Log: return logf(x);
     case Unary::Log1p: return log1pf(x);
@@ -116,7 +118,7 @@ KERNEL(unary_of_any_type, Number type, Unary op, double a, Bytes x, Bytes y) {
         });
 }
 
-enum class Binary : Index { Add, Sub, Mul, Div, Pow, PRelu, Max, Min };
+enum class Binary : Index { Add, Sub, Mul, Div, Pow, PRelu, Max, Min, SwiGlu };
 
 // The host has ruled out integer divisors of zero. The lowest integer over -1 wraps.
 template <class T> INLINE T quotient(T a, T b) { return IS_INTEGER<T> && b == -1 ? -a : a / b; }
@@ -136,14 +138,53 @@ template <class T> INLINE T combine(Binary op, T a, T b) {
 KERNEL(binary, Number type, Binary op, Bytes a, Walk in_a, Bytes b, Walk in_b, Bytes y) {
     FOR_ITEMS(i) {
         Index at_a = in_a(i), at_b = in_b(i);
-        if (op == Binary::Pow) {
-            y.as<float>()[i] = powf(a.as<float>()[at_a], b.as<float>()[at_b]);
+        if (op == Binary::Pow || op == Binary::SwiGlu) {
+            float left = a.as<float>()[at_a], right = b.as<float>()[at_b];
+            y.as<float>()[i] = op == Binary::Pow ? powf(left, right) : left * sigmoid(left) * right;
             continue;
         }
         with_type(type, [&](auto zero) {
             using T = decltype(zero);
             y.as<T>()[i] = combine(op, a.as<T>()[at_a], b.as<T>()[at_b]);
         });
+    }
+}
+
+enum class Logic : Index { And, Or, Xor };
+
+// An item is one byte of a flag or of an integer, which has `size` of them.
+KERNEL(logic, Logic op, Index size, Bytes a, Walk in_a, Bytes b, Walk in_b, Bytes y) {
+    FOR_ITEMS(i) {
+        int left = a[in_a(i / size) * size + i % size], right = b[in_b(i / size) * size + i % size];
+        y[i] = op == Logic::And ? left & right : op == Logic::Or ? left | right : left ^ right;
+    }
+}
+
+enum class Comparison : Index { Equal, NotEqual, Less, LessOrEqual };
+
+// With `are_flags`, the operands are bytes whatever the type.
+KERNEL(compare, Number type, Index are_flags, Comparison op, Bytes a, Walk in_a, Bytes b, Walk in_b,
+       Bytes y) {
+    FOR_ITEMS(i) {
+        Index at_a = in_a(i), at_b = in_b(i);
+        auto test = [&](auto zero) {
+            using T = decltype(zero);
+            T left = a.as<T>()[at_a], right = b.as<T>()[at_b];
+            y[i] = op == Comparison::Equal      ? left == right
+                   : op == Comparison::NotEqual ? left != right
+                   : op == Comparison::Less     ? left < right
+                                                : left <= right;
+        };
+        are_flags ? test('\0') : with_type(type, test);
+    }
+}
+
+KERNEL(rotate_halves, Floats x, Walk in_x, Floats cosines, Floats sines, Walk in_angles,
+       Index width, Floats y) {
+    FOR_ITEMS(i) {
+        Index at = in_x(i), angle = in_angles(i), half = width / 2;
+        float partner = i % width < half ? -x[at + half] : x[at - half];
+        y[i] = x[at] * cosines[angle] + partner * sines[angle];
     }
 }
 

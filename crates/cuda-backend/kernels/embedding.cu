@@ -1,13 +1,5 @@
 // Pooled lookups. An item is one column of one segment.
 
-INLINE float from_half(unsigned short bits) {
-    int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    float magnitude = exponent == 31  ? (fraction ? NAN : INFINITY)
-                      : exponent == 0 ? ldexpf(fraction, -24)
-                                      : ldexpf(fraction + 1024, exponent - 25);
-    return bits >> 15 ? -magnitude : magnitude;
-}
-
 KERNEL(lookup, Bytes table, Index halves, Index width, Indices indices, Floats weights,
        Array<Index> starts, Index mean, Floats y) {
     FOR_ITEMS(i) {

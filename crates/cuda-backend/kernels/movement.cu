@@ -13,6 +13,14 @@ KERNEL(copy_strided, Index size, Bytes x, Walk in_x, Bytes y, Walk in_y) {
     FOR_ITEMS(i) move_element(size, x, in_x(i), y, in_y(i));
 }
 
+KERNEL(choose, Index size, Bytes flags, Walk in_flags, Bytes a, Walk in_a, Bytes b, Walk in_b,
+       Bytes y) {
+    FOR_ITEMS(i) {
+        bool is_set = flags[in_flags(i)];
+        move_element(size, is_set ? a : b, is_set ? in_a(i) : in_b(i), y, i);
+    }
+}
+
 // From `[outer, len, inner]` to `[outer, picked, inner]`.
 KERNEL(gather, Index size, Bytes x, Index len, Index inner, Indices indices, Index picked,
        Index list_stride, Bytes y) {

@@ -20,6 +20,11 @@ impl Array {
         self.address
     }
 
+    /// For a library. The host never reads through it.
+    pub(crate) fn pointer(self) -> *mut f32 {
+        std::ptr::with_exposed_provenance_mut(self.address as usize)
+    }
+
     pub(crate) fn bytes(self) -> usize {
         self.bytes
     }

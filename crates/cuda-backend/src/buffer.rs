@@ -1,24 +1,24 @@
 //! The memory of device and pinned tensors.
-//!
-//! A buffer remembers the last piece of work that writes it and those that read it since. A new
-//! reader follows that write, and a new writer follows all of them. On a stream this queues a wait,
-//! and on the host it blocks.
 
 use std::any::Any;
+use std::sync::Arc;
 use std::{ptr, slice};
 
 use anyhow::{Context, Result};
-use doppio_tensor::__private::{DeviceAllocator, DeviceBuffer};
-use doppio_tensor::Device;
+use doppio_tensor::__private::{DeviceAllocator, DeviceBuffer, DeviceView};
+use doppio_tensor::{DType, Device};
 
 use crate::array::Array;
-use crate::driver::{Gpu, check_not_forked, checked};
-use crate::pool::{Block, PINNED, Pool, Uses};
-use crate::stream::{Ticket, Work};
+use crate::driver::{Gpu, check_not_forked};
+use crate::generated::kernels;
+use crate::lease::{Lease, Mirror};
+use crate::parameters::{Walk, movable_size};
+use crate::pool::{PINNED, Pool, capacity_for};
+use crate::stream::Work;
+use crate::{recording, transfer};
 
-/// Ordinary memory passes through pinned pieces of this size, so that the host can fill one while
-/// the device reads another.
-const STAGING_BYTES: usize = 4 << 20;
+/// Beyond this, checking integers on the host would take longer than waiting for the device.
+const MAX_MIRROR_BYTES: usize = 4 << 20;
 
 inventory::submit!(DeviceAllocator::new(
     |device| matches!(device, Device::Pinned | Device::Cuda(_)),
@@ -28,137 +28,100 @@ inventory::submit!(DeviceAllocator::new(
     })),
 ));
 
-pub(crate) struct Buffer {
-    block: Block,
-    pool: &'static Pool,
-    gpu: &'static Gpu,
-}
+/// The one owner of a block's contents. Only a recording shares the lease.
+pub(crate) struct Buffer(Arc<Lease>);
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.pool.give_back(std::mem::take(&mut self.block));
+        recording::release(&self.0);
     }
 }
 
 impl Buffer {
     pub(crate) fn on_device(gpu: &'static Gpu, bytes: usize) -> Result<Self> {
-        let pool = Pool::of(gpu);
-        Ok(Self { block: pool.take(gpu, bytes)?, pool, gpu })
+        let spare = recording::reuse(gpu, capacity_for(bytes)?);
+        spare.map_or_else(|| Lease::new(Pool::of(gpu), gpu, bytes), Ok).map(Self)
     }
 
     pub(crate) fn pinned(gpu: &'static Gpu, bytes: usize) -> Result<Self> {
-        Ok(Self { block: PINNED.take(gpu, bytes)?, pool: &PINNED, gpu })
+        Lease::new(&PINNED, gpu, bytes).map(Self)
     }
 
     pub(crate) fn of(buffer: &dyn DeviceBuffer) -> Result<&Self> {
         (buffer as &dyn Any).downcast_ref().context("the memory belongs to another back end")
     }
 
-    fn array(&self) -> Array {
-        Array::new(self.block.address, self.block.capacity)
+    pub(crate) fn gpu(&self) -> &'static Gpu {
+        self.0.gpu
     }
 
-    /// Lets `work` read it, after the latest write.
     pub(crate) fn read_by(&self, work: &Work) -> Result<Array> {
-        let mut uses = self.block.uses.lock();
-        let ticket = work.ticket();
-        uses.write.map_or(Ok(()), |write| work.follow(write))?;
-        uses.reads.retain(|read| !read.shares_stream(ticket));
-        uses.reads.push(ticket);
-        Ok(self.array())
+        self.0.read_by(work)
     }
 
-    /// Lets `work` write it, after all that uses it. The caller has it exclusively.
     pub(crate) fn written_by(&self, work: &Work) -> Result<Array> {
-        let mut uses = self.block.uses.lock();
-        uses.all().try_for_each(|earlier| work.follow(earlier))?;
-        uses.write = Some(work.ticket());
-        uses.reads.clear();
-        Ok(self.array())
+        self.0.written_by(work)
+    }
+
+    /// The host's copy of its contents, if that has at least so many bytes.
+    pub(crate) fn mirror(&self, bytes: usize) -> Option<Mirror> {
+        self.0.mirror().filter(|mirror| mirror.len() >= bytes)
     }
 
     fn start(&self) -> *mut u8 {
-        assert!(self.pool.is_pinned, "the host cannot address device memory");
-        ptr::with_exposed_provenance_mut(self.block.address as usize)
+        assert!(self.0.is_pinned(), "the host cannot address device memory");
+        ptr::with_exposed_provenance_mut(self.0.address() as usize)
     }
 
     /// Pinned memory, once no queued work writes it.
     pub(crate) fn bytes(&self) -> Result<&[u8]> {
-        check_not_forked()?;
-        let mut uses = self.block.uses.lock();
-        uses.write.map_or(Ok(()), Ticket::wait)?;
-        uses.write = None;
-        // SAFETY: the block is initialised host memory, and the borrow rules out new writes.
-        Ok(unsafe { slice::from_raw_parts(self.start(), self.block.capacity) })
+        self.0.await_write()?;
+        // SAFETY: the block is initialised host memory. The borrow rules out new writes, and no
+        // recording writes pinned memory.
+        Ok(unsafe { slice::from_raw_parts(self.start(), self.capacity()) })
     }
 
     /// Pinned memory, once no queued work uses it.
     pub(crate) fn bytes_mut(&mut self) -> Result<&mut [u8]> {
-        check_not_forked()?;
-        let uses = self.block.uses.get_mut();
-        uses.all().try_for_each(Ticket::wait)?;
-        *uses = Uses::default();
+        self.0.await_uses()?;
         // SAFETY: the block is initialised host memory, and the borrow rules out new uses.
-        Ok(unsafe { slice::from_raw_parts_mut(self.start(), self.block.capacity) })
+        Ok(unsafe { slice::from_raw_parts_mut(self.start(), self.capacity()) })
     }
 }
 
-impl Work {
-    /// Queues a copy of all of `from` to the start of `to`.
-    pub(crate) fn copy(&self, from: Array, to: Array) -> Result<()> {
-        let to = to.part(0, from.bytes());
-        if from.bytes() > 0 {
-            // SAFETY: both arrays lie in blocks that this work may use.
-            unsafe {
-                checked!(cuMemcpyAsync(
-                    to.address(),
-                    from.address(),
-                    from.bytes(),
-                    self.stream.bound()?
-                ))
-            }?;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn zero(&self, array: Array) -> Result<()> {
-        if array.bytes() > 0 {
-            // SAFETY: the array lies in a block that this work may write.
-            unsafe {
-                checked!(cuMemsetD8Async(array.address(), 0, array.bytes(), self.stream.bound()?))
-            }?;
-        }
-        Ok(())
-    }
+/// The elements that a view visits, for `work` to read.
+fn walk(work: &Work, view: DeviceView) -> Result<(Array, Walk)> {
+    let array = Buffer::of(view.buffer)?.read_by(work)?;
+    Ok((array, Walk::over(view.start, view.axes.iter().copied())?))
 }
 
 impl DeviceBuffer for Buffer {
     fn capacity(&self) -> usize {
-        self.block.capacity
+        self.0.capacity()
+    }
+
+    fn address(&self) -> u64 {
+        self.0.address()
     }
 
     fn upload(&mut self, at: usize, source: &[u8]) -> Result<()> {
-        if self.pool.is_pinned {
-            self.bytes_mut()?[at..][..source.len()].copy_from_slice(source);
-            return Ok(());
+        if !self.0.is_pinned() {
+            return transfer::upload(source, self, at);
         }
-        for (at, piece) in (at..).step_by(STAGING_BYTES).zip(source.chunks(STAGING_BYTES)) {
-            let mut staged = Self::pinned(self.gpu, piece.len())?;
-            staged.upload(0, piece)?;
-            self.copy_from(at, &staged, 0, piece.len())?;
-        }
+        transfer::copy_on_host(source, &mut self.bytes_mut()?[at..][..source.len()]);
         Ok(())
     }
 
     fn download(&self, at: usize, target: &mut [u8]) -> Result<()> {
-        if self.pool.is_pinned {
-            target.copy_from_slice(&self.bytes()?[at..][..target.len()]);
+        check_not_forked()?;
+        if self.0.is_pinned() {
+            transfer::copy_on_host(&self.bytes()?[at..][..target.len()], target);
             return Ok(());
         }
-        for (at, piece) in (at..).step_by(STAGING_BYTES).zip(target.chunks_mut(STAGING_BYTES)) {
-            let mut staged = Self::pinned(self.gpu, piece.len())?;
-            staged.copy_from(0, self, at, piece.len())?;
-            staged.download(0, piece)?;
+        recording::interrupt()?;
+        match self.mirror(at + target.len()) {
+            Some(mirror) => target.copy_from_slice(&mirror[at..][..target.len()]),
+            None => transfer::download(self, at, target)?,
         }
         Ok(())
     }
@@ -171,25 +134,49 @@ impl DeviceBuffer for Buffer {
         len: usize,
     ) -> Result<()> {
         let source = Self::of(source)?;
-        if self.pool.is_pinned && source.pool.is_pinned {
+        if self.0.is_pinned() && source.0.is_pinned() {
             return self.upload(at, &source.bytes()?[from..][..len]);
         }
-        let work = Work::begin(if self.pool.is_pinned { source.gpu } else { self.gpu })?;
+        let work = Work::begin(if self.0.is_pinned() { source.gpu() } else { self.gpu() })?;
         work.copy(source.read_by(&work)?.part(from, len), self.written_by(&work)?.part(at, len))?;
         let ticket = work.ticket();
         drop(work);
-        if source.pool.is_pinned {
+        if source.0.is_pinned() {
             // Whoever needs this batch then waits for it alone, and not for the uploads after it.
             ticket.mark()?;
+        } else if !self.0.is_pinned() && (at, from) == (0, 0) {
+            self.0.set_mirror(source.0.mirror().filter(|mirror| mirror.len() == len));
         }
         Ok(())
     }
 
+    fn remember(&mut self, integers: &[u8]) {
+        if !self.0.is_pinned() && integers.len() <= MAX_MIRROR_BYTES {
+            self.0.set_mirror(Some(integers.into()));
+        }
+    }
+
+    fn copy_view(&mut self, dtype: DType, len: usize, source: DeviceView) -> Result<()> {
+        let work = Work::begin(self.gpu())?;
+        let (x, in_x) = walk(&work, source)?;
+        let y = self.written_by(&work)?;
+        kernels::copy_strided(&work, len, movable_size(dtype)?, x, in_x, y, Walk::DENSE)
+    }
+
+    fn choose(&mut self, dtype: DType, len: usize, [flags, a, b]: [DeviceView; 3]) -> Result<()> {
+        let work = Work::begin(self.gpu())?;
+        let (flags, in_flags) = walk(&work, flags)?;
+        let (a, in_a) = walk(&work, a)?;
+        let (b, in_b) = walk(&work, b)?;
+        let y = self.written_by(&work)?;
+        kernels::choose(&work, len, movable_size(dtype)?, flags, in_flags, a, in_a, b, in_b, y)
+    }
+
     fn host(&self) -> Option<&[u8]> {
-        self.pool.is_pinned.then(|| self.bytes().ok())?
+        self.0.is_pinned().then(|| self.bytes().ok())?
     }
 
     fn host_mut(&mut self) -> Option<&mut [u8]> {
-        self.pool.is_pinned.then(|| self.bytes_mut().ok())?
+        self.0.is_pinned().then(|| self.bytes_mut().ok())?
     }
 }

@@ -1,10 +1,9 @@
-//! One call of a function: its arguments as arrays, its scratch memory and its checks of values.
+//! One call of a function: its arguments as arrays, and its scratch memory.
 
 use std::cell::RefCell;
-use std::fmt::Display;
-use std::ops::{Deref, Range};
+use std::ops::Deref;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use doppio_function_registry::{ArgSpec, BufferArg, BufferMut, Structure};
 use doppio_tensor::__private::DeviceBuffer;
 use doppio_tensor::{Device, element_count};
@@ -13,8 +12,6 @@ use smallvec::SmallVec;
 use crate::array::Array;
 use crate::buffer::Buffer;
 use crate::driver::Gpu;
-use crate::generated::kernels;
-use crate::parameters::Indices;
 use crate::stream::Work;
 
 /// Work that may read a function's inputs and write its outputs.
@@ -95,57 +92,6 @@ impl Call {
         let array = buffer.written_by(self)?.part(0, bytes);
         self.scratch.borrow_mut().push(buffer);
         Ok(array)
-    }
-
-    /// Has `queue` launch a kernel that may write one number, and waits for it. It starts as zero.
-    ///
-    /// Waiting here lets an error name its operator, and come before any weight is changed.
-    pub(crate) fn report(&self, queue: impl FnOnce(Array) -> Result<()>) -> Result<i64> {
-        let mut word = Buffer::pinned(self.stream.gpu, size_of::<i64>())?;
-        let mut number = [0; 8];
-        word.upload(0, &number)?;
-        queue(word.written_by(self)?.part(0, number.len()))?;
-        word.download(0, &mut number)?;
-        Ok(i64::from_ne_bytes(number))
-    }
-
-    /// The integers of the input at `index`, unchecked.
-    pub(crate) fn integers(&self, inputs: &[BufferArg], index: usize) -> Indices {
-        Indices { array: self.inputs[index], size: inputs[index].dtype().size() }
-    }
-
-    /// Like [`integers`](Self::integers), but they must lie in `range`, which `what` describes.
-    pub(crate) fn indices(
-        &self,
-        inputs: &[BufferArg],
-        index: usize,
-        range: Range<i64>,
-        what: impl Display,
-    ) -> Result<Indices> {
-        let input = &inputs[index];
-        let indices = self.integers(inputs, index);
-        let find = |report| {
-            kernels::find_outside(self, input.len(), indices, range.start, range.end, report)
-        };
-        let Some(position) = (self.report(find)? as usize).checked_sub(1) else {
-            return Ok(indices);
-        };
-        let mut bytes = [0; 8];
-        input.device_buffer()?.download(position * indices.size, &mut bytes[..indices.size])?;
-        let unused = 64 - 8 * indices.size;
-        let value = i64::from_le_bytes(bytes) << unused >> unused;
-        Err(input.error(anyhow!("element {position} is {value}, which is out of range for {what}")))
-    }
-
-    /// Indices that must all be below the number of `things`.
-    pub(crate) fn indices_below(
-        &self,
-        inputs: &[BufferArg],
-        index: usize,
-        end: usize,
-        things: &str,
-    ) -> Result<Indices> {
-        self.indices(inputs, index, 0..end as i64, format_args!("{end} {things}"))
     }
 }
 

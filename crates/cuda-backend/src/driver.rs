@@ -1,60 +1,54 @@
 //! The driver and its devices.
 //!
-//! Calls go through `cust::sys`, as cust's wrappers drop some results and the streams' flags.
+//! Calls go through the declarations in `cust::sys`, as cust's wrappers need the driver linked in.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_char, c_int};
+use std::marker::PhantomData;
+use std::ptr;
 use std::sync::OnceLock;
-use std::{fmt, ptr};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use cust::sys::{self, CUresult};
+use cust::sys;
 use doppio_process::Origin;
 use doppio_process::sync::{LazyLock, Mutex};
+
+use crate::library::{CallError, Handle, Library, checked};
 
 pub(crate) const MAX_DEVICES: usize = 16;
 
 const KERNELS: &str = concat!(include_str!("generated/kernels.ptx"), "\0");
+/// The release of CUDA that the kernels are compiled with.
+const OLDEST_RELEASE: c_int = 12;
 
-/// Makes a driver call, and turns its result into an error that names it.
-macro_rules! checked {
-    ($function:ident($($argument:expr),* $(,)?)) => {
-        $crate::driver::check(stringify!($function), cust::sys::$function($($argument),*))
-    };
-}
-pub(crate) use checked;
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct DriverError {
-    call: &'static str,
-    pub(crate) code: CUresult,
-}
-
-pub(crate) fn check(call: &'static str, code: CUresult) -> Result<(), DriverError> {
-    if code == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(DriverError { call, code }) }
-}
-
-impl fmt::Display for DriverError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // The driver is asked, as it knows codes that are newer than the bindings.
+pub(crate) static DRIVER: Library = Library {
+    loaded: LazyLock::new(|| {
+        // SAFETY: loading NVIDIA's libraries has no preconditions.
+        let driver = unsafe { libloading::Library::new("libcuda.so.1") };
+        driver.map_err(|_| "cannot load NVIDIA's driver, libcuda.so.1".into())
+    }),
+    status_name: |driver, status| {
+        type GetErrorName = unsafe extern "C" fn(c_int, *mut *const c_char) -> c_int;
         let mut name = ptr::null();
-        // SAFETY: `name` is writable, and on success points to a static C string.
-        let name = unsafe {
-            checked!(cuGetErrorName(self.code, &mut name)).map(|()| CStr::from_ptr(name))
-        };
-        let name = name.map_or("an unknown error".into(), CStr::to_string_lossy);
-        write!(f, "{} failed with {name} ({})", self.call, self.code as i32)
-    }
+        // SAFETY: that is its type. `name` is writable, and on success points to a static C string.
+        unsafe {
+            let get_name = driver.get::<GetErrorName>("cuGetErrorName").ok()?;
+            (get_name(status, &mut name) == 0).then(|| CStr::from_ptr(name))
+        }
+    },
+};
+
+/// Whether NVIDIA's driver is installed. Unlike [`device_count`], this does not start it, so the
+/// process can still fork children that use CUDA.
+pub fn has_driver() -> bool {
+    DRIVER.load().is_ok()
 }
 
-impl std::error::Error for DriverError {}
-
-/// An object of the driver's. None is ever destroyed, so a handle is always valid.
-pub(crate) struct Handle<T>(pub(crate) *mut T);
-
-// SAFETY: the driver's objects may be used from any thread.
-unsafe impl<T> Send for Handle<T> {}
-// SAFETY: and from several at once.
-unsafe impl<T> Sync for Handle<T> {}
+/// The newest major release of CUDA that the driver runs, such as 12.
+pub(crate) fn driver_release() -> Result<c_int, CallError> {
+    let mut version = 0;
+    // SAFETY: `version` is writable.
+    unsafe { checked!(cuDriverGetVersion(&mut version)) }.map(|()| version / 1000)
+}
 
 /// A device that has been opened. It stays so until the process ends.
 pub(crate) struct Gpu {
@@ -77,15 +71,18 @@ pub(crate) fn check_not_forked() -> Result<()> {
     Ok(())
 }
 
-static COUNT: LazyLock<Result<usize, DriverError>> = LazyLock::new(|| {
-    STARTED_IN.get_or_init(Origin::current);
+static COUNT: LazyLock<Result<usize, CallError>> = LazyLock::new(|| {
+    if has_driver() {
+        STARTED_IN.get_or_init(Origin::current);
+    }
     let mut count = 0;
     // SAFETY: `count` is writable.
     unsafe { checked!(cuInit(0)).and_then(|()| checked!(cuDeviceGetCount(&mut count))) }?;
     Ok((count as usize).min(MAX_DEVICES))
 });
 
-/// How many CUDA devices can be used; none if the driver does not start, or did before a fork.
+/// How many CUDA devices can be used; none if the driver is missing or does not start, or did
+/// before a fork.
 pub fn device_count() -> usize {
     check_not_forked().map_or(0, |()| COUNT.unwrap_or(0))
 }
@@ -121,6 +118,11 @@ impl Gpu {
             return Ok(gpu);
         }
         let device = find(number)?;
+        let release = driver_release()?;
+        ensure!(
+            release >= OLDEST_RELEASE,
+            "the driver is for CUDA {release}; update it to one for CUDA {OLDEST_RELEASE} or later"
+        );
         let mut context = ptr::null_mut();
         // SAFETY: `context` is writable. Threads that race here retain the same context.
         unsafe { checked!(cuDevicePrimaryCtxRetain(&mut context, device)) }
@@ -138,29 +140,35 @@ impl Gpu {
         GPUS.iter().find_map(OnceLock::get).map_or_else(|| Self::open(0), Ok)
     }
 
-    /// Makes this the device of the thread's next driver calls.
-    pub(crate) fn bind(&self) -> Result<(), DriverError> {
+    /// Makes this the device of the thread's driver calls, for as long as the result is kept.
+    pub(crate) fn enter(&self) -> Result<Current, CallError> {
         // SAFETY: the context is never released.
-        unsafe { checked!(cuCtxSetCurrent(self.context.0)) }
+        unsafe { checked!(cuCtxPushCurrent_v2(self.context.0)) }.map(|()| Current(PhantomData))
     }
 
-    pub(crate) fn find_kernel(&self, name: &CStr) -> Result<Handle<sys::CUfunc_st>> {
-        self.bind()?;
+    /// Loads the kernels, unless they are loaded.
+    pub(crate) fn module(&self) -> Result<sys::CUmodule> {
         let mut loaded = self.module.lock();
-        let module = match &mut *loaded {
-            Some(module) => module,
-            unloaded => {
-                let mut module = ptr::null_mut();
-                // SAFETY: `module` is writable, and the text is static and ends in a zero.
-                unsafe { checked!(cuModuleLoadData(&mut module, KERNELS.as_ptr().cast())) }.context(
-                    "cannot load the kernels, which need compute capability 7.5 and a driver for CUDA 13",
-                )?;
-                unloaded.insert(Handle(module))
-            }
-        };
-        let mut function = ptr::null_mut();
-        // SAFETY: `function` is writable, and the module is never unloaded.
-        unsafe { checked!(cuModuleGetFunction(&mut function, module.0, name.as_ptr())) }?;
-        Ok(Handle(function))
+        if let Some(module) = &*loaded {
+            return Ok(module.0);
+        }
+        let _current = self.enter()?;
+        let mut module = ptr::null_mut();
+        // SAFETY: `module` is writable, and the text is static and ends in a zero.
+        unsafe { checked!(cuModuleLoadData(&mut module, KERNELS.as_ptr().cast())) }
+            .context("cannot load the kernels, which need compute capability 7.0 or later")?;
+        Ok(loaded.insert(Handle(module)).0)
+    }
+}
+
+/// Gives its thread back the context that it had, which other libraries such as PyTorch rely on.
+#[must_use]
+pub(crate) struct Current(PhantomData<*const ()>);
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        let mut popped = ptr::null_mut();
+        // SAFETY: `popped` is writable, and this thread has pushed a context.
+        _ = unsafe { checked!(cuCtxPopCurrent_v2(&mut popped)) };
     }
 }

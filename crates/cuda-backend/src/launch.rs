@@ -10,7 +10,9 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result};
 use cust::sys;
 
-use crate::driver::{Gpu, Handle, MAX_DEVICES, checked};
+use crate::activity;
+use crate::driver::{Gpu, MAX_DEVICES};
+use crate::library::{Handle, checked};
 use crate::pack::{Packed, Parameter};
 use crate::stream::Work;
 
@@ -61,7 +63,8 @@ impl Kernel {
         let blocks =
             count.saturating_mul(self.unit as usize).div_ceil(BLOCK_THREADS).min(MAX_BLOCKS) as u32;
         let threads = BLOCK_THREADS as u32;
-        let stream = work.stream.bound()?;
+        let stream = work.handle();
+        activity::count(|activity| &mut activity.kernels);
         // SAFETY: the driver copies the parameters, whose types the caller vouches for. Kernels
         // reach memory only through arrays, which lie in blocks that `work` may use, and whose
         // bounds they check.
@@ -88,7 +91,10 @@ impl Kernel {
         if let Some(function) = known.get() {
             return Ok(function.0);
         }
-        let found = gpu.find_kernel(self.name)?;
-        Ok(known.get_or_init(|| found).0)
+        let module = gpu.module()?;
+        let mut function = ptr::null_mut();
+        // SAFETY: `function` is writable, and the module is never unloaded.
+        unsafe { checked!(cuModuleGetFunction(&mut function, module, self.name.as_ptr())) }?;
+        Ok(known.get_or_init(|| Handle(function)).0)
     }
 }

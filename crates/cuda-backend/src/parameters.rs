@@ -7,7 +7,7 @@ use doppio_tensor::__private::NeedsHost;
 use doppio_tensor::DType;
 
 use crate::array::Array;
-use crate::generated::enums::{Method, Number};
+use crate::generated::enums::{Method, Number, Reducer};
 use crate::pack::{Packed, Parameter};
 
 /// The sizes `[outer, channels, inner]` of an array.
@@ -26,6 +26,14 @@ impl Number {
             DType::I64 => Ok(Self::I64),
             _ => Err(NeedsHost::because(format_args!("CUDA does no arithmetic on {dtype}"))),
         }
+    }
+}
+
+/// The size of an element, for a kernel that only moves it.
+pub(crate) fn movable_size(dtype: DType) -> Result<usize> {
+    match dtype.size() {
+        size @ (1 | 2 | 4 | 8) => Ok(size),
+        _ => Err(NeedsHost::because(format_args!("CUDA does not move {dtype}"))),
     }
 }
 
@@ -61,6 +69,11 @@ impl Walk {
         Self { start: 0, rank: 1, axes: [Axis { len: 1, stride }; _] }
     }
 
+    /// Whether it mostly goes from one element to the next.
+    pub(crate) fn is_contiguous(&self) -> bool {
+        self.axes[0].stride == 1
+    }
+
     pub(crate) fn new(loops: &Strided) -> Result<Self> {
         let rank = loops.axes.len();
         if rank > Self::MAX_RANK {
@@ -88,6 +101,78 @@ impl Parameter for Walk {
     fn pack(&self, into: &mut Packed) {
         [self.start, self.rank].pack(into);
         [self.axes.map(|axis| axis.len), self.axes.map(|axis| axis.stride)].pack(into);
+    }
+}
+
+/// Groups of `size` elements. `kept` finds the first of each, and `members` the rest.
+#[derive(Clone, Copy)]
+pub(crate) struct Groups {
+    /// How many there are, which kernels learn from their own count.
+    pub(crate) count: usize,
+    pub(crate) kept: Walk,
+    pub(crate) members: Walk,
+    pub(crate) size: usize,
+    /// How many threads or warps share each.
+    pub(crate) parts: usize,
+}
+
+impl Parameter for Groups {
+    fn pack(&self, into: &mut Packed) {
+        [self.kept, self.members].pack(into);
+        [self.size, self.parts].pack(into);
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Reduction {
+    pub(crate) groups: Groups,
+    /// If present, how many members of each group count.
+    pub(crate) lengths: Array,
+    pub(crate) number: Number,
+    pub(crate) reducer: Reducer,
+    pub(crate) mean: bool,
+    /// Whether a maximum of no elements is 0.
+    pub(crate) ragged: bool,
+}
+
+impl Parameter for Reduction {
+    fn pack(&self, into: &mut Packed) {
+        self.groups.pack(into);
+        self.lengths.pack(into);
+        self.number.pack(into);
+        self.reducer.pack(into);
+        [self.mean, self.ragged].pack(into);
+    }
+}
+
+/// Which keys the queries of attention see.
+#[derive(Clone, Copy)]
+pub(crate) struct Visibility {
+    pub(crate) heads: usize,
+    pub(crate) queries: usize,
+    /// How many keys before and after its own position a query sees; all if negative.
+    pub(crate) window: [i64; 2],
+    pub(crate) offsets: Array,
+    pub(crate) lengths: Array,
+    /// No query sees a key from this one on.
+    pub(crate) end: usize,
+    pub(crate) mask: Array,
+    /// Finds the mask's row for each sample, head and query.
+    pub(crate) mask_rows: Walk,
+    pub(crate) mask_step: usize,
+    pub(crate) mask_has_flags: bool,
+}
+
+impl Parameter for Visibility {
+    fn pack(&self, into: &mut Packed) {
+        [self.heads, self.queries].pack(into);
+        self.window.pack(into);
+        [self.offsets, self.lengths].pack(into);
+        self.end.pack(into);
+        self.mask.pack(into);
+        self.mask_rows.pack(into);
+        self.mask_step.pack(into);
+        self.mask_has_flags.pack(into);
     }
 }
 

@@ -9,7 +9,8 @@ use cust::sys::{self, CUresult};
 use doppio_process::sync::Mutex;
 use smallvec::SmallVec;
 
-use crate::driver::{DriverError, Gpu, MAX_DEVICES, check_not_forked, checked};
+use crate::driver::{Gpu, MAX_DEVICES, check_not_forked};
+use crate::library::{CallError, checked};
 use crate::stream::Ticket;
 
 const SMALLEST: usize = 512;
@@ -37,6 +38,12 @@ pub(crate) struct Block {
     pub(crate) uses: Mutex<Uses>,
 }
 
+/// The size of the block that serves a request. Four sizes to each doubling waste at most a fifth.
+pub(crate) fn capacity_for(bytes: usize) -> Result<usize> {
+    let step = (bytes.checked_next_power_of_two().context("too large")? / 8).max(SMALLEST);
+    Ok(bytes.max(1).next_multiple_of(step))
+}
+
 pub(crate) struct Pool {
     pub(crate) is_pinned: bool,
     /// By capacity, longest unused first.
@@ -58,14 +65,12 @@ impl Pool {
 
     pub(crate) fn take(&self, gpu: &Gpu, bytes: usize) -> Result<Block> {
         check_not_forked()?;
-        // Four sizes to each doubling waste at most a fifth of a block.
-        let step = (bytes.checked_next_power_of_two().context("too large")? / 8).max(SMALLEST);
-        let capacity = bytes.max(1).next_multiple_of(step);
+        let capacity = capacity_for(bytes)?;
         if let Some(block) = self.cached(capacity)? {
             return Ok(block);
         }
         let mut address = self.allocate(gpu, capacity);
-        if address.is_err_and(|error| error.code == CUresult::CUDA_ERROR_OUT_OF_MEMORY) {
+        if address.is_err_and(|error| error.is(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) {
             self.release_cached(gpu)?;
             address = self.allocate(gpu, capacity);
         }
@@ -104,8 +109,8 @@ impl Pool {
         Ok(blocks.pop_front())
     }
 
-    fn allocate(&self, gpu: &Gpu, bytes: usize) -> Result<u64, DriverError> {
-        gpu.bind()?;
+    fn allocate(&self, gpu: &Gpu, bytes: usize) -> Result<u64, CallError> {
+        let _current = gpu.enter()?;
         if !self.is_pinned {
             let mut address = 0;
             // SAFETY: `address` is writable.
@@ -127,7 +132,7 @@ impl Pool {
         let free = std::mem::take(&mut *self.free.lock());
         for Block { address, uses, .. } in free.into_values().flatten() {
             uses.into_inner().all().try_for_each(Ticket::wait)?;
-            gpu.bind()?;
+            let _current = gpu.enter()?;
             // SAFETY: the block came from the matching call, and no work that uses it is left.
             unsafe {
                 if self.is_pinned {

@@ -6,15 +6,19 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::marker::PhantomData;
+use std::ffi::c_void;
 use std::ptr;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use anyhow::Result;
 use cust::sys::{self, CUevent_flags, CUresult, CUstream_flags};
 use doppio_process::sync::Mutex;
 
-use crate::driver::{Gpu, Handle, MAX_DEVICES, check_not_forked, checked};
+use crate::activity::count;
+use crate::driver::{Current, Gpu, MAX_DEVICES, check_not_forked};
+use crate::library::{Handle, checked};
+use crate::{dnn, recording};
 
 /// How many events a stream keeps before it records over the oldest.
 const MARKS: usize = 32;
@@ -23,8 +27,13 @@ const MARKS: usize = 32;
 pub(crate) struct Stream {
     pub(crate) gpu: &'static Gpu,
     handle: Handle<sys::CUstream_st>,
+    /// Takes its place while its thread records, as other threads may add events to it at any time.
+    for_capture: OnceLock<Handle<sys::CUstream_st>>,
+    /// The libraries' contexts, once it has needed them.
+    pub(crate) cublas: Mutex<Option<Handle<c_void>>>,
+    pub(crate) cudnn: Mutex<Option<dnn::Context>>,
     /// Unique among the streams of all devices.
-    pub(crate) id: usize,
+    id: usize,
     /// How many pieces of work are begun and not ended. Those within another count as part of it.
     depth: AtomicUsize,
     /// The last piece that is wholly queued.
@@ -68,15 +77,12 @@ impl Stream {
 
     fn create(gpu: &'static Gpu) -> Result<&'static Self> {
         static CREATED: AtomicUsize = AtomicUsize::new(0);
-        gpu.bind()?;
-        let mut handle = ptr::null_mut();
-        // SAFETY: `handle` is writable.
-        unsafe {
-            checked!(cuStreamCreate(&mut handle, CUstream_flags::CU_STREAM_NON_BLOCKING as u32))
-        }?;
         Ok(Box::leak(Box::new(Self {
             gpu,
-            handle: Handle(handle),
+            handle: new_handle(gpu)?,
+            for_capture: OnceLock::new(),
+            cublas: Mutex::default(),
+            cudnn: Mutex::default(),
             id: CREATED.fetch_add(1, Ordering::Relaxed),
             depth: AtomicUsize::new(0),
             queued: AtomicU64::new(0),
@@ -86,25 +92,45 @@ impl Stream {
         })))
     }
 
-    /// The driver's handle, with its device made current.
-    pub(crate) fn bound(&self) -> Result<sys::CUstream> {
-        self.gpu.bind()?;
-        Ok(self.handle.0)
+    pub(crate) fn for_capture(&self) -> Result<sys::CUstream> {
+        if let Some(handle) = self.for_capture.get() {
+            return Ok(handle.0);
+        }
+        let handle = new_handle(self.gpu)?;
+        Ok(self.for_capture.get_or_init(|| handle).0)
     }
 }
 
+fn new_handle(gpu: &Gpu) -> Result<Handle<sys::CUstream_st>> {
+    let _current = gpu.enter()?;
+    let mut handle = ptr::null_mut();
+    // SAFETY: `handle` is writable.
+    unsafe {
+        checked!(cuStreamCreate(&mut handle, CUstream_flags::CU_STREAM_NON_BLOCKING as u32))
+    }?;
+    Ok(Handle(handle))
+}
+
 /// Calls that a thread is queuing on its stream. They are one piece of work when this is dropped.
+/// Until then, the stream's device is current.
 pub(crate) struct Work {
     pub(crate) stream: &'static Stream,
-    stays_on_its_thread: PhantomData<*const ()>,
+    _current: Current,
 }
 
 impl Work {
     pub(crate) fn begin(gpu: &'static Gpu) -> Result<Self> {
         check_not_forked()?;
+        recording::interrupt_unless_on(gpu)?;
         let stream = Stream::of_this_thread(gpu)?;
+        let current = gpu.enter()?;
         stream.depth.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { stream, stays_on_its_thread: PhantomData })
+        Ok(Self { stream, _current: current })
+    }
+
+    /// Where the next call is to be queued.
+    pub(crate) fn handle(&self) -> sys::CUstream {
+        recording::capturing_stream().unwrap_or(self.stream.handle.0)
     }
 
     pub(crate) fn ticket(&self) -> Ticket {
@@ -124,7 +150,7 @@ impl Work {
         if awaited[other.id] < earlier.number {
             let (covered, event) = earlier.mark()?;
             // SAFETY: both handles are valid.
-            unsafe { checked!(cuStreamWaitEvent(self.stream.bound()?, event, 0)) }?;
+            unsafe { checked!(cuStreamWaitEvent(self.stream.handle.0, event, 0)) }?;
             awaited[other.id] = covered;
         }
         Ok(())
@@ -167,7 +193,7 @@ impl Ticket {
         if let Some(mark) = self.existing_mark() {
             return Ok(mark);
         }
-        let stream = self.stream.bound()?;
+        let _current = self.stream.gpu.enter()?;
         let mut marks = self.stream.marks.lock();
         let mut event = ptr::null_mut();
         match (marks.len() == MARKS).then(|| marks.pop_front()).flatten() {
@@ -179,7 +205,7 @@ impl Ticket {
         }
         let last = self.stream.queued.load(Ordering::Acquire);
         // SAFETY: both handles are valid, and of one context.
-        unsafe { checked!(cuEventRecord(event, stream)) }?;
+        unsafe { checked!(cuEventRecord(event, self.stream.handle.0)) }?;
         marks.push_back((last, Handle(event)));
         Ok((last, event))
     }
@@ -190,10 +216,10 @@ impl Ticket {
             return Ok(true);
         }
         let Some((covered, event)) = self.existing_mark() else { return Ok(false) };
-        self.stream.gpu.bind()?;
+        let _current = self.stream.gpu.enter()?;
         // SAFETY: the event is valid.
         match unsafe { checked!(cuEventQuery(event)) } {
-            Err(error) if error.code == CUresult::CUDA_ERROR_NOT_READY => return Ok(false),
+            Err(error) if error.is(CUresult::CUDA_ERROR_NOT_READY) => return Ok(false),
             outcome => outcome?,
         }
         self.stream.finished.fetch_max(covered, Ordering::Release);
@@ -204,7 +230,8 @@ impl Ticket {
     pub(crate) fn wait(self) -> Result<()> {
         if !self.is_seen_finished() {
             let (covered, event) = self.mark()?;
-            self.stream.gpu.bind()?;
+            let _current = self.stream.gpu.enter()?;
+            count(|activity| &mut activity.waits);
             // SAFETY: the event is valid.
             unsafe { checked!(cuEventSynchronize(event)) }?;
             self.stream.finished.fetch_max(covered, Ordering::Release);

@@ -59,4 +59,4 @@ pub use ids::{BlockId, NodeId, ValueId};
 pub use op::{Op, Opaque};
 pub use port::{Port, Size, ValueType};
 pub use rewrite::rewrite;
-pub use routine::{Inputs, Routine};
+pub use routine::{Access, Inputs, Routine};

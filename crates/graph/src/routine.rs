@@ -2,7 +2,7 @@
 //!
 //! A function fills buffers of numbers whose shapes follow from its inputs' shapes. A routine gets
 //! whole values and sizes its outputs itself, so it suits strings, sequences and shapes that depend
-//! on elements. It runs on the CPU only.
+//! on elements. It runs on the CPU, though one that only moves elements may have a device do that.
 
 use std::any::{Any, type_name};
 use std::fmt;
@@ -42,9 +42,33 @@ pub trait Routine: Any + fmt::Debug + Send + Sync {
         None
     }
 
+    /// What it needs of an input.
+    fn access(&self, input: usize) -> Access {
+        let is_viewed = self.properties().view && input == 0;
+        if is_viewed { Access::Moves } else { Access::Reads }
+    }
+
     /// Whether it gives the same outputs for the same inputs each time.
     fn is_pure(&self) -> bool {
         true
+    }
+}
+
+/// What a [`Routine`] does with an input, which decides where that may be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// It reads the elements, on the host.
+    Reads,
+    /// It only moves them. All such inputs may be on one device, and then the outputs start there.
+    Moves,
+    /// It looks only at the type and the shape, so the input may be anywhere.
+    Measures,
+}
+
+impl Access {
+    /// For a routine that moves the elements of its first input, as its others direct.
+    pub fn moves_first(input: usize) -> Self {
+        if input == 0 { Self::Moves } else { Self::Reads }
     }
 }
 

@@ -90,6 +90,12 @@ impl StepLabel {
         })
     }
 
+    /// The label for a run on the CPU of a step that was meant for a GPU.
+    #[must_use]
+    pub fn fallen_back(&self) -> Self {
+        Self(Label { op_type: format!("{} (on the CPU)", self.0.op_type), ..self.0.clone() })
+    }
+
     /// One run of the step.
     pub fn event(&self, span: Range<Instant>, flops: u64, bytes: u64) -> OperatorEvent<'_> {
         OperatorEvent { label: &self.0, span, flops, bytes }

@@ -55,7 +55,7 @@ mod prelude {
     pub(crate) use doppio_blob::Blob;
     pub(crate) use doppio_function_registry::__private::Properties;
     pub(crate) use doppio_function_registry::FuncConfig;
-    pub(crate) use doppio_graph::{Inputs, Routine};
+    pub(crate) use doppio_graph::{Access, Inputs, Routine};
     pub(crate) use doppio_onnx_import::{Node, Value, register_operator};
     pub(crate) use doppio_symbolic::{Dim, Fact};
     pub(crate) use doppio_tensor::{ByteString, DType, Shape, Tensor, resolve_axis};

@@ -7,6 +7,7 @@ use doppio_signatures::movement::{Axis, Strided};
 
 use crate::prelude::*;
 use crate::support::elementwise::broadcast_fact;
+use crate::support::moving::choose_on_device;
 use crate::support::numbers::{bytes, bytes_mut, resized};
 
 register_operator! {
@@ -18,6 +19,10 @@ register_operator! {
 struct Where;
 
 impl Routine for Where {
+    fn access(&self, _: usize) -> Access {
+        Access::Moves
+    }
+
     fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
         let fact = broadcast_fact(&broadcast_fact(inputs[1], inputs[2]), inputs[0]);
         let element = |input: usize, index: usize| {
@@ -35,7 +40,7 @@ impl Routine for Where {
 
     fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {
         let operands @ [flags, a, b] = [inputs.tensor(0)?, inputs.tensor(1)?, inputs.tensor(2)?];
-        let flags = flags.data().context("input 0")?;
+        flags.expect_dtype(&[DType::Bool]).context("input 0")?;
         b.expect_dtype(&[a.dtype()]).context("input 2")?;
         let shapes = operands.map(Tensor::shape);
         let shape = common_shape(shapes)?;
@@ -43,7 +48,12 @@ impl Routine for Where {
         if y.is_empty() {
             return Ok(());
         }
-        let runs = Runs::new(shapes, &shape);
+        let views = broadcast_views(shapes, &shape);
+        if !y.device().is_host() {
+            return choose_on_device(operands, &views, y);
+        }
+        let flags = flags.data().context("input 0")?;
+        let runs = Runs::new(views);
         if a.dtype() == DType::String {
             runs.select::<ByteString>(flags, [a.data()?, b.data()?], y.data_mut()?);
             return Ok(());
@@ -76,6 +86,17 @@ fn common_shape(shapes: [&[usize]; 3]) -> Result<Shape> {
     Ok(common)
 }
 
+/// Where each element of the result finds that of each input.
+fn broadcast_views(shapes: [&[usize]; 3], result: &[usize]) -> [Strided; 3] {
+    shapes.map(|shape| {
+        let added = result.len() - shape.len();
+        let repeats = result[..added].iter().map(|&len| Axis::repeat(len));
+        let own = Axis::of(shape).into_iter().zip(&result[added..]);
+        let own = own.map(|(axis, &len)| if axis.len == 1 { Axis::repeat(len) } else { axis });
+        Strided::from_iter(repeats.chain(own))
+    })
+}
+
 struct Runs {
     len: usize,
     /// For each input, where each run starts.
@@ -86,14 +107,7 @@ struct Runs {
 
 impl Runs {
     /// For a result that is not empty.
-    fn new(shapes: [&[usize]; 3], result: &[usize]) -> Self {
-        let mut starts = shapes.map(|shape| {
-            let added = result.len() - shape.len();
-            let repeats = result[..added].iter().map(|&len| Axis::repeat(len));
-            let own = Axis::of(shape).into_iter().zip(&result[added..]);
-            let own = own.map(|(axis, &len)| if axis.len == 1 { Axis::repeat(len) } else { axis });
-            Strided::from_iter(repeats.chain(own))
-        });
+    fn new(mut starts: [Strided; 3]) -> Self {
         let innermost = starts.each_mut().map(Strided::pop);
         // Each of these lengths is a product of the result's last sizes, so the least divides all.
         let len = innermost.iter().map(|axis| axis.len).min().unwrap_or(1);

@@ -27,6 +27,10 @@ impl ShapeOf {
 }
 
 impl Routine for ShapeOf {
+    fn access(&self, _: usize) -> Access {
+        Access::Measures
+    }
+
     fn name(&self) -> &'static str {
         "Shape"
     }
@@ -51,6 +55,10 @@ impl Routine for ShapeOf {
 struct Size;
 
 impl Routine for Size {
+    fn access(&self, _: usize) -> Access {
+        Access::Measures
+    }
+
     fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
         let len = inputs[0].ranked().map_or(Dim::UNKNOWN, Dim::product);
         vec![Fact::new(DType::I64, Shape::new()).with_elements([len])]

@@ -100,7 +100,7 @@ impl Model {
     /// Prepares it for serving. It is consumed, so that each weight is freed once it is packed.
     ///
     /// # Errors
-    /// If an operator is missing or refuses its node, or the device is not the CPU.
+    /// If an operator is missing or refuses its node, or there is no such device.
     pub fn into_predictor_with(self, options: &PredictorOptions) -> Result<Predictor> {
         // Other crates' operators run in here too.
         catching_panics(|| self.load(options))

@@ -26,6 +26,7 @@ mod options;
 mod passes;
 mod plan;
 mod predictor;
+mod replay;
 mod retarget;
 mod run;
 mod session;

@@ -8,7 +8,7 @@ use doppio_blob::BlobHandle;
 use doppio_graph::KvCache;
 use doppio_net::{RunContext, Wait};
 use doppio_tensor::__private::allocated_bytes;
-use doppio_tensor::{Device, Tensor};
+use doppio_tensor::{DType, Device, Tensor};
 
 use crate::engine::Instance;
 use crate::run::HAS_CLOCK;
@@ -80,7 +80,8 @@ impl<'a> Session<'a> {
 
     /// Copies a tensor into an input.
     pub fn feed(&mut self, name: &str, tensor: &Tensor) -> Result<()> {
-        let device = self.predictor.device;
+        let is_text = tensor.dtype() == DType::String;
+        let device = if is_text { Device::Cpu } else { self.predictor.device };
         self.input_blob(name)?
             .write()
             .tensor_mut()

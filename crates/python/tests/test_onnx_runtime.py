@@ -43,10 +43,10 @@ def test_options_that_only_tune_leave_the_results():
         options.intra_op_num_threads = 2
         options.execution_mode = ort.ExecutionMode.ORT_PARALLEL
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        providers = [("CUDAExecutionProvider", {"device_id": 0}), "CPUExecutionProvider"]
+        providers = [("CUDAExecutionProvider", {"device_id": 99}), "CPUExecutionProvider"]
         with pytest.warns(UserWarning, match="no CUDAExecutionProvider"):
             session = ort.InferenceSession(XOR, options, providers, disabled_optimizers=["a"])
-        assert session.get_providers() == ort.get_available_providers()
+        assert session.get_providers() == ["CPUExecutionProvider"]
         assert session.run(None, {"bits": BITS}, ort.RunOptions())[0].tolist() == ANSWER
 
 
@@ -206,7 +206,7 @@ def test_a_back_end_runs_models_and_nodes(module):
     squeeze = onnx.helper.make_node("Squeeze", ["x"], ["y"], axes=[0])
     assert module.run_node(squeeze, [np.ones((1, 1))], opset_version=11).y.shape == (1,)
     assert module.is_compatible(model)
-    assert not module.is_compatible(model, "CUDA:0")
+    assert not module.is_compatible(model, "CUDA:99")
     assert not module.is_compatible(parsed("g (float x) => (float y) { y = Unheard(x) }"))
 
 

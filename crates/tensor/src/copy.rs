@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 
+use crate::device::DeviceBuffer;
 use crate::storage::Storage;
 use crate::{DType, Device, MAX_TENSOR_BYTES, Tensor, element_count};
 
@@ -91,10 +92,25 @@ fn copy(
                 target.as_mut_slice()[at..][..len].copy_from_slice(&source[from..][..len]);
                 Ok(())
             }
-            (Storage::Device(target), Some(source)) => target.upload(at, &source[from..][..len]),
+            (Storage::Device(target), Some(source)) => {
+                upload(dtype, &mut **target, at, &source[from..][..len])
+            }
             _ => bail!("cannot copy between strings and numbers"),
         },
     }
+}
+
+pub(crate) fn upload(
+    dtype: DType,
+    target: &mut dyn DeviceBuffer,
+    at: usize,
+    bytes: &[u8],
+) -> Result<()> {
+    target.upload(at, bytes)?;
+    if at == 0 && matches!(dtype, DType::I32 | DType::I64) {
+        target.remember(bytes);
+    }
+    Ok(())
 }
 
 /// A tensor that shares its memory goes on sharing it. Any other is copied.

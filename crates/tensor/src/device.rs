@@ -6,6 +6,8 @@ use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, bail};
 
+use crate::DType;
+
 /// A place that holds tensors. It parses from and prints as `cpu`, `pinned` or `cuda:N`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -95,6 +97,9 @@ pub trait DeviceBuffer: Any + Send + Sync {
     /// How many bytes it holds.
     fn capacity(&self) -> usize;
 
+    /// Where it starts, which tells it from any other buffer that exists at the same time.
+    fn address(&self) -> u64;
+
     /// Copies host bytes in.
     fn upload(&mut self, at: usize, source: &[u8]) -> Result<()>;
 
@@ -110,6 +115,16 @@ pub trait DeviceBuffer: Any + Send + Sync {
         len: usize,
     ) -> Result<()>;
 
+    /// Is told that it now starts with these integers. It may keep a copy on the host, to check
+    /// indices without waiting for the device.
+    fn remember(&mut self, integers: &[u8]);
+
+    /// Copies the first `len` elements of a view.
+    fn copy_view(&mut self, dtype: DType, len: usize, source: DeviceView) -> Result<()>;
+
+    /// Takes `len` elements from the second view where the first is true, and else from the third.
+    fn choose(&mut self, dtype: DType, len: usize, views: [DeviceView; 3]) -> Result<()>;
+
     /// The whole buffer, aligned to 64 bytes, if the host can address it.
     fn host(&self) -> Option<&[u8]> {
         None
@@ -119,6 +134,17 @@ pub trait DeviceBuffer: Any + Send + Sync {
     fn host_mut(&mut self) -> Option<&mut [u8]> {
         None
     }
+}
+
+/// Nested loops over the elements of a buffer.
+#[derive(Clone, Copy)]
+pub struct DeviceView<'a> {
+    /// What holds them.
+    pub buffer: &'a dyn DeviceBuffer,
+    /// The position of the first.
+    pub start: usize,
+    /// The length and the stride of each loop, outermost first.
+    pub axes: &'a [(usize, usize)],
 }
 
 type Allocate = fn(Device, usize) -> Result<Box<dyn DeviceBuffer>>;

@@ -29,6 +29,7 @@ mod sealed {
     pub trait Stored: Sized {
         fn stored(storage: &Storage, len: usize) -> Option<&[Self]>;
         fn stored_mut(storage: &mut Storage, len: usize) -> Option<&mut [Self]>;
+        fn as_bytes(values: &[Self]) -> Option<&[u8]>;
     }
 }
 
@@ -99,6 +100,10 @@ macro_rules! dtypes {
                     let bytes = &mut storage.host_mut()?[..len * size_of::<Self>()];
                     bytemuck::checked::try_cast_slice_mut(bytes).ok()
                 }
+
+                fn as_bytes(values: &[Self]) -> Option<&[u8]> {
+                    Some(bytemuck::cast_slice(values))
+                }
             }
         )*
     };
@@ -163,6 +168,15 @@ impl sealed::Stored for ByteString {
     fn stored_mut(storage: &mut Storage, len: usize) -> Option<&mut [Self]> {
         storage.strings_mut()?.get_mut(..len)
     }
+
+    fn as_bytes(_: &[Self]) -> Option<&[u8]> {
+        None
+    }
+}
+
+/// The bytes of any elements but strings.
+pub fn bytes_of<T: Element>(values: &[T]) -> Option<&[u8]> {
+    T::as_bytes(values)
 }
 
 impl DType {

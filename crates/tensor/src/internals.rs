@@ -1,6 +1,9 @@
 //! What doppio's other crates need of a tensor, and its users do not.
 
+use anyhow::{Result, bail, ensure};
+
 use crate::Tensor;
+use crate::copy::upload;
 use crate::device::DeviceBuffer;
 use crate::storage::Storage;
 
@@ -43,6 +46,9 @@ pub trait TensorInternals {
     /// The shape, the sequence offsets and the writable [`memory`](Self::memory), all at once.
     fn parts_mut(&mut self) -> (&[usize], &[Vec<usize>], Option<MemoryMut<'_>>);
 
+    /// Overwrites all the elements of a tensor in device or pinned memory, straight from the host's bytes.
+    fn upload(&mut self, bytes: &[u8]) -> Result<()>;
+
     /// Copies a large tensor on the CPU to huge pages, which another process reads twice as fast.
     fn move_to_huge_pages(&mut self);
 }
@@ -74,6 +80,13 @@ impl TensorInternals for Tensor {
             (storage, _) => storage.host_mut().map(|bytes| MemoryMut::Host(&mut bytes[..size])),
         };
         (&self.shape, &self.offsets, memory)
+    }
+
+    fn upload(&mut self, bytes: &[u8]) -> Result<()> {
+        ensure!(bytes.len() == self.size_bytes(), "{} bytes do not fill {self}", bytes.len());
+        let Storage::Device(buffer) = &mut self.storage else { bail!("{self} is on no device") };
+        self.derived.invalidate();
+        upload(self.dtype, &mut **buffer, 0, bytes)
     }
 
     fn move_to_huge_pages(&mut self) {

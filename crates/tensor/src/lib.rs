@@ -24,6 +24,7 @@ mod dtype;
 mod internals;
 mod limit;
 mod offsets;
+mod recording;
 mod shape;
 mod shared;
 mod storage;
@@ -46,7 +47,9 @@ pub mod __private {
     pub use crate::__argument_checks as argument_checks;
     pub use crate::budget::{allocated_bytes, check_budget, with_budget};
     pub use crate::derived::Derived;
-    pub use crate::device::{DeviceAllocator, DeviceBuffer, NeedsHost};
+    pub use crate::device::{DeviceAllocator, DeviceBuffer, DeviceView, NeedsHost};
+    pub use crate::dtype::bytes_of;
     pub use crate::internals::{Memory, MemoryMut, Revision, TensorInternals};
     pub use crate::offsets::check_sequence_starts;
+    pub use crate::recording::{DeviceRecorder, Recording, record};
 }

@@ -21,9 +21,12 @@ pub(crate) struct Codegen {
     /// Write nothing, and fail if a file is out of date.
     #[arg(long)]
     check: bool,
-    /// Also list what the `mpi` and `cuda` features add. This needs Open MPI and micromamba.
+    /// Also list what the `mpi` feature adds. This needs Open MPI.
     #[arg(long)]
     all_features: bool,
+    /// Stop after the bindings and the kernels, which need no build.
+    #[arg(long, conflicts_with = "all_features")]
+    sources: bool,
 }
 
 impl Codegen {
@@ -55,6 +58,9 @@ impl Codegen {
             self.update(shell, &path, &format!("// {NOTICE}\n{text}"))?;
         }
         cuda::ptx::update(shell, self.check)?;
+        if self.sources {
+            return Ok(());
+        }
 
         // Only now, since the program is built from the bindings.
         let build = Build::run(shell)?;
@@ -76,8 +82,6 @@ impl Codegen {
         surface::update(shell, program, python, self.check)?;
         if self.all_features {
             surface::update_feature(shell, "mpi", self.check)?;
-            let _driver = cuda::link_to_stubs(shell)?;
-            surface::update_feature(shell, "cuda", self.check)?;
         }
         Ok(())
     }

@@ -1,15 +1,14 @@
 //! A folder that tests and times the back end, on a machine without Rust or a network.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::build::target_dir;
+use crate::venv::Venv;
 
-pub(super) const FEATURES: &str = "doppio-cli/cuda,doppio-python/cuda";
-const MAX_BYTES: u64 = 50_000_000;
+const MAX_BYTES: u64 = 64_000_000;
 
 pub(super) struct Bundle {
     pub(super) folder: PathBuf,
@@ -17,13 +16,16 @@ pub(super) struct Bundle {
 
 impl Bundle {
     pub(super) fn build(shell: &Shell, profile: &str, folder: &Path) -> Result<Self> {
-        // The whole workspace has the features of the ordinary test build, so most of that is reused.
-        let messages = cmd!(
-            shell,
-            "cargo build --locked --workspace --lib --bins --test cuda --profile {profile}"
-        )
-        .args(["--features", FEATURES, "--message-format=json-render-diagnostics"])
-        .read()?;
+        // Either way the Python module turns `cuda` on for all. The whole workspace has the features
+        // of the ordinary test build, which is then reused.
+        let packages: &[&str] = match profile {
+            "dev" => &["--workspace"],
+            _ => &["-pdoppio-cli", "-pdoppio-python", "-pdoppio-runtime"],
+        };
+        let messages = cmd!(shell, "cargo build --locked {packages...} --lib --bins --test cuda")
+            .args(["--profile", profile])
+            .arg("--message-format=json-render-diagnostics")
+            .read()?;
         let mut executables = messages
             .lines()
             .filter_map(|line| line.split_once(r#""executable":""#)?.1.split('"').next());
@@ -39,19 +41,33 @@ impl Bundle {
         cmd!(shell, "strip {built}/lib_doppio.so -o {python}/doppio/_doppio.abi3.so").run()?;
         cmd!(shell, "strip {built}/doppio -o {folder}/doppio").run()?;
         cmd!(shell, "strip {tests} -o {folder}/tests").run()?;
+        shell.copy_file("crates/python/tests/test_cuda.py", folder)?;
         shell.copy_file("xtask/src/cuda/run.sh", folder)?;
         Ok(Self { folder: folder.to_owned() })
     }
 
-    pub(super) fn check_size(&self) -> Result<()> {
-        let bytes = size(&self.folder)?;
-        let folder = self.folder.display();
+    /// Compresses it into an archive beside its folder, and returns the path of that.
+    pub(super) fn pack(&self, shell: &Shell) -> Result<PathBuf> {
+        let archive = self.folder.with_extension("tar.gz");
+        let (parent, name) =
+            self.folder.parent().zip(self.folder.file_name()).context("no folder")?;
+        // The machine may have PyTorch and NumPy but not these, which are pure Python.
+        let python = Venv::prepare(shell)?.python;
+        let packages = self.folder.join("python");
+        cmd!(shell, "{python} -m pip install --quiet --disable-pip-version-check --no-compile")
+            .args(["--platform=any", "--python-version=3.9", "--only-binary=:all:", "--target"])
+            .arg(packages)
+            .args(["exceptiongroup", "protobuf", "pytest", "tomli"])
+            .run()?;
+        cmd!(shell, "tar -czf {archive} -C {parent} {name}").run()?;
+        let bytes = archive.metadata()?.len();
         eprintln!(
-            "{folder} takes {} MB. Copy it to a machine with a GPU, and run its run.sh.",
+            "{} takes {} MB. Unpack it on a machine with a GPU, and run its run.sh.",
+            archive.display(),
             bytes / 1_000_000
         );
         ensure!(bytes < MAX_BYTES, "the bundle must stay under {} MB", MAX_BYTES / 1_000_000);
-        Ok(())
+        Ok(archive)
     }
 }
 
@@ -66,12 +82,4 @@ fn copy_sources(shell: &Shell, package: &Path, parent: &Path) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn size(path: &Path) -> Result<u64> {
-    if path.is_dir() {
-        fs::read_dir(path)?.map(|entry| size(&entry?.path())).sum()
-    } else {
-        Ok(path.metadata()?.len())
-    }
 }

@@ -29,7 +29,7 @@ fn header(shell: &Shell) -> Result<String> {
 fn compile(shell: &Shell, tools: &Tools) -> Result<String> {
     let toolkit = tools.toolkit()?;
     let output = tools.folder.join("kernels.ptx");
-    cmd!(shell, "{toolkit}/bin/nvcc -ptx -std=c++17 -arch=compute_75 -Werror all-warnings {SOURCES}/all.cu -o {output}").run()?;
+    cmd!(shell, "{toolkit}/bin/nvcc -ptx -std=c++17 -arch=compute_70 -Werror all-warnings {SOURCES}/all.cu -o {output}").run()?;
     Ok(format!("{}\n{}", header(shell)?, shell.read_file(output)?))
 }
 
@@ -44,12 +44,12 @@ pub(crate) fn update(shell: &Shell, only_check: bool) -> Result<()> {
     Ok(shell.write_file(PTX, compile(shell, &Tools::new(shell))?)?)
 }
 
-/// Fails unless it is just what the compiler makes, and assembles for the A100 and the H100.
+/// Fails unless it is just what the compiler makes, and assembles for the V100 and the H100.
 pub(super) fn check(shell: &Shell, tools: &Tools) -> Result<()> {
     ensure!(shell.read_file(PTX)? == compile(shell, tools)?, "{PTX} {STALE}, after deleting it");
     let toolkit = tools.toolkit()?;
     let output = tools.folder.join("kernels.cubin");
-    for architecture in ["sm_80", "sm_90"] {
+    for architecture in ["sm_70", "sm_90"] {
         cmd!(
             shell,
             "{toolkit}/bin/ptxas --warning-as-error -arch={architecture} {PTX} -o {output}"

@@ -12,7 +12,6 @@ use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
 use crate::build::target_dir;
-use crate::cuda;
 
 /// Installs the latest commit in each way that a user might, outside the checkout, and runs it.
 ///
@@ -28,7 +27,7 @@ pub(crate) struct InstallCheck {
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Step {
-    /// Each feature of each crate, by itself. It needs Open MPI and micromamba.
+    /// Each feature of each crate, by itself. It needs Open MPI.
     Features,
     /// `cargo package`, for every published crate.
     Package,
@@ -59,9 +58,6 @@ struct Source {
 impl InstallCheck {
     pub(crate) fn run(self, checkout: &Shell) -> Result<()> {
         let steps = if self.steps.is_empty() { Step::value_variants() } else { &self.steps };
-        let _driver = steps.contains(&Step::Features).then(|| cuda::link_to_stubs(checkout));
-        let _driver = _driver.transpose()?;
-
         let (shell, scratch) = (checkout.clone(), checkout.create_temp_dir()?);
         let source = Source {
             url: format!("file://{}", cmd!(shell, "git rev-parse --show-toplevel").read()?),

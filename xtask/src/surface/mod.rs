@@ -33,7 +33,7 @@ pub(crate) fn update(shell: &Shell, program: &Path, python: &Path, check: bool) 
     store(shell, &listings, check)
 }
 
-/// The same for what `mpi` or `cuda` adds to the Rust crates. The feature must build here.
+/// The same for what `mpi` adds to the Rust crates. The feature must build here.
 pub(crate) fn update_feature(shell: &Shell, feature: &str, check: bool) -> Result<()> {
     store(shell, &[rust::added_by(shell, feature)?], check)
 }
@@ -68,7 +68,7 @@ fn store(shell: &Shell, listings: &[Listing], check: bool) -> Result<()> {
     ensure!(
         !check || report.is_empty(),
         "the public interface has changed.\n\n{report}\n{WARNING}\n\
-         Record a safe change with `cargo xtask codegen`; add --all-features for what mpi and cuda add."
+         Record a safe change with `cargo xtask codegen`; add --all-features for what mpi adds."
     );
     let removed: Vec<_> = report.lines().filter(|line| line.starts_with("- ")).collect();
     if !removed.is_empty() {

@@ -1,4 +1,5 @@
-//! Convolution. One group is unfolded into columns for cuBLAS; several are computed directly.
+//! Convolution. cuDNN takes what it can. Otherwise one group is unfolded into columns for cuBLAS,
+//! and several are computed directly.
 //!
 //! Unfolding (im2col) copies the elements under each position of the window into one column of a
 //! matrix, which makes the convolution and both of its gradients matrix products. A batch is
@@ -10,16 +11,17 @@ use doppio_signatures::convolution::{
     BlockExpand, BlockExpandGrad, Conv, ConvGradFilter, ConvGradInput, ConvGradient, ConvTranspose,
     Geometry,
 };
-use doppio_tensor::element_count;
+use doppio_tensor::{DType, element_count};
 
 use super::elementwise::{NO_LIMITS, add_bias};
-use super::reduction::Groups;
+use super::movement::copy_strided;
 use crate::array::Array;
 use crate::blas::Gemm;
 use crate::call::Call;
+use crate::dnn::{self, Pass};
 use crate::generated::enums::Number;
 use crate::generated::kernels;
-use crate::parameters::Window;
+use crate::parameters::{Groups, Walk, Window};
 
 register_function!(Conv, Cuda, conv);
 register_function!(ConvTranspose, Cuda, conv_transpose);
@@ -164,10 +166,11 @@ impl Window {
         gpu: &Call,
         x: Array,
         y: Array,
+        needs_columns: bool,
         mut visit: impl FnMut(Part) -> Result<()>,
     ) -> Result<()> {
         let batch = self.geometry.batch;
-        if self.is_pointwise() {
+        if !needs_columns {
             return visit(Part { samples: batch, x, y, columns: x });
         }
         let each = element_count(&[self.depth(), self.out_pixels])?;
@@ -187,13 +190,16 @@ impl Window {
     }
 
     fn forward(&self, gpu: &Call, x: Array, filter: Array, y: Array) -> Result<()> {
+        if dnn::convolve(gpu, Pass::Forward, &self.geometry, [x, filter, y])? {
+            return Ok(());
+        }
         let Geometry { out_channels: filters, groups, .. } = self.geometry;
         if groups > 1 || [x, y].iter().any(|images| images.len() == 0) {
             return kernels::convolve(gpu, y.len(), self, x, filter, y);
         }
         let depth = self.depth();
         let pixels = self.out_pixels;
-        self.for_each_part(gpu, x, y, |part| {
+        self.for_each_part(gpu, x, y, !self.is_pointwise(), |part| {
             self.unfold(gpu, &part)?;
             if self.channels_last {
                 Gemm::new([part.samples * pixels, depth, filters], [false, true]).run(
@@ -210,26 +216,38 @@ impl Window {
     }
 
     fn input_gradient(&self, gpu: &Call, dy: Array, filter: Array, dx: Array) -> Result<()> {
+        if dnn::convolve(gpu, Pass::InputGradient, &self.geometry, [dx, filter, dy])? {
+            return Ok(());
+        }
         let Geometry { out_channels: filters, groups, .. } = self.geometry;
         if groups > 1 || [dx, dy].iter().any(|images| images.len() == 0) {
             return kernels::convolve_input_gradient(gpu, dx.len(), self, dy, filter, dx);
         }
         let depth = self.depth();
         let pixels = self.out_pixels;
-        self.for_each_part(gpu, dx, dy, |Part { samples, x: dx, y: dy, columns }| {
-            if self.channels_last {
-                Gemm::new([samples * pixels, filters, depth], [false; 2])
-                    .run(gpu, dy, filter, columns)?;
-            } else {
-                let gemm = Gemm::new([depth, filters, pixels], [true, false]);
-                gemm.stacked(samples, [false, true]).run(gpu, filter, dy, columns)?;
-            }
-            let len = if self.is_pointwise() { 0 } else { dx.len() };
-            kernels::fold(gpu, len, self, columns, self.column_strides(), dx)
-        })
+        self.for_each_part(
+            gpu,
+            dx,
+            dy,
+            !self.is_pointwise(),
+            |Part { samples, x: dx, y: dy, columns }| {
+                if self.channels_last {
+                    Gemm::new([samples * pixels, filters, depth], [false; 2])
+                        .run(gpu, dy, filter, columns)?;
+                } else {
+                    let gemm = Gemm::new([depth, filters, pixels], [true, false]);
+                    gemm.stacked(samples, [false, true]).run(gpu, filter, dy, columns)?;
+                }
+                let len = if self.is_pointwise() { 0 } else { dx.len() };
+                kernels::fold(gpu, len, self, columns, self.column_strides(), dx)
+            },
+        )
     }
 
     fn filter_gradient(&self, gpu: &Call, x: Array, dy: Array, dfilter: Array) -> Result<()> {
+        if dnn::convolve(gpu, Pass::FilterGradient, &self.geometry, [x, dfilter, dy])? {
+            return Ok(());
+        }
         let Geometry { batch, out_channels: filters, groups, .. } = self.geometry;
         if groups > 1 || [x, dy].iter().any(|images| images.len() == 0) {
             return kernels::convolve_filter_gradient(
@@ -244,24 +262,26 @@ impl Window {
         }
         let depth = self.depth();
         let pixels = self.out_pixels;
+        // One product takes all the pixels of many samples as its depth, so channels must be last.
+        let needs_columns = !(self.is_pointwise() && self.channels_last);
+        let strides = if self.channels_last { self.column_strides() } else { self.block_strides() };
+        let mut room = None;
         let mut started = false;
-        let mut add = |gemm: Gemm, dy, columns| {
-            gemm.accumulating(std::mem::replace(&mut started, true)).run(gpu, dy, columns, dfilter)
-        };
-        self.for_each_part(gpu, x, dy, |part| {
-            self.unfold(gpu, &part)?;
-            if self.channels_last {
-                return add(
-                    Gemm::new([filters, part.samples * pixels, depth], [true, false]),
-                    part.y,
-                    part.columns,
-                );
+        self.for_each_part(gpu, x, dy, needs_columns, |Part { samples, x, y: mut dy, columns }| {
+            if needs_columns {
+                kernels::unfold(gpu, columns.len(), self, x, strides, columns)?;
             }
-            (0..part.samples).try_for_each(|sample| {
-                let [dy, columns] = [(part.y, filters), (part.columns, depth)]
-                    .map(|(all, rows)| all.floats(sample * rows * pixels, rows * pixels));
-                add(Gemm::new([filters, pixels, depth], [false, true]), dy, columns)
-            })
+            if !self.channels_last {
+                // No part is larger than the first.
+                let moved = room.map_or_else(|| gpu.scratch_floats(dy.len()), Ok)?;
+                let by_pixel =
+                    Walk::over(0, [(samples, filters * pixels), (pixels, 1), (filters, pixels)])?;
+                copy_strided(gpu, DType::F32, dy.len(), (dy, by_pixel), (moved, Walk::DENSE))?;
+                room = Some(moved);
+                dy = moved;
+            }
+            let gemm = Gemm::new([filters, samples * pixels, depth], [true, false]);
+            gemm.accumulating(std::mem::replace(&mut started, true)).run(gpu, dy, columns, dfilter)
         })
     }
 }

@@ -3,22 +3,25 @@
 use anyhow::{Result, anyhow};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_signatures::elementwise::{
-    Binary, BinaryGradient, BinaryOp, Layout, Nary, NaryOp, SumReduceLike,
+    Binary, BinaryGradient, BinaryOp, Broadcast, Layout, Nary, NaryOp, RotateHalves, SumReduceLike,
+    SwiGlu,
 };
 use doppio_signatures::movement::Axis;
 use doppio_tensor::__private::NeedsHost;
 
-use super::reduction::Groups;
 use crate::array::Array;
 use crate::call::Call;
+use crate::checks::Requirement;
 use crate::generated::enums::{Binary as Op, Number, Unary};
 use crate::generated::kernels;
-use crate::parameters::{Indices, Walk};
+use crate::parameters::{Groups, Indices, Walk};
 
 register_function!(Binary, Cuda, binary, in_place: true, only: ["Add", "Sub", "Mul", "Div", "Pow", "PRelu"]);
 register_function!(BinaryGradient, Cuda, binary_gradient);
 register_function!(SumReduceLike, Cuda, sum_reduce_like);
 register_function!(Nary, Cuda, nary);
+register_function!(SwiGlu, Cuda, swi_glu, in_place: true);
+register_function!(RotateHalves, Cuda, rotate_halves);
 
 fn operation(op: BinaryOp) -> Result<Op> {
     Ok(match op {
@@ -39,6 +42,14 @@ fn walks(layout: &Layout) -> Result<[Walk; 2]> {
     Ok([walk(0)?, walk(1)?])
 }
 
+/// Where each element of the result finds those of the first two inputs.
+pub(super) fn operand_walks(broadcast: Broadcast, inputs: &[BufferArg]) -> Result<[Walk; 2]> {
+    if broadcast.is_trivial(&inputs[0], &inputs[1]) {
+        return Ok([Walk::DENSE; 2]);
+    }
+    walks(&broadcast.layout(&inputs[0], &inputs[1])?)
+}
+
 /// `y = a op b`, for arrays of `len` elements each.
 pub(super) fn combine(
     gpu: &Call,
@@ -52,7 +63,11 @@ pub(super) fn combine(
 
 /// Fails if `results` elements would come from dividing integers by zero.
 fn check_divisor(gpu: &Call, op: Op, b: &BufferArg, array: Array, results: usize) -> Result<()> {
-    if op != Op::Div || b.dtype().is_float() || results == 0 {
+    if op != Op::Div
+        || b.dtype().is_float()
+        || results == 0
+        || Requirement::NoZero.known_to_hold_for(b)
+    {
         return Ok(());
     }
     let values = Indices { array, size: b.dtype().size() };
@@ -67,13 +82,24 @@ fn binary(how: &Binary, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Resu
     let op = operation(how.op)?;
     let ([a, b], [y]) = gpu.arrays();
     let len = outputs[0].len();
-    let [in_a, in_b] = if how.broadcast.is_trivial(&inputs[0], &inputs[1]) {
-        [Walk::DENSE; 2]
-    } else {
-        walks(&how.broadcast.layout(&inputs[0], &inputs[1])?)?
-    };
+    let [in_a, in_b] = operand_walks(how.broadcast, inputs)?;
     check_divisor(&gpu, op, &inputs[1], b, len)?;
     kernels::binary(&gpu, len, Number::of(inputs[0].dtype())?, op, a, in_a, b, in_b, y)
+}
+
+fn swi_glu(_: &SwiGlu, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
+    let gpu = Call::new(inputs, outputs)?;
+    let ([gate, x], [y]) = gpu.arrays();
+    let [in_gate, in_x] = operand_walks(Broadcast::NumPy, inputs)?;
+    kernels::binary(&gpu, y.len(), Number::F32, Op::SwiGlu, gate, in_gate, x, in_x, y)
+}
+
+fn rotate_halves(_: &RotateHalves, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
+    let gpu = Call::new(inputs, outputs)?;
+    let ([x, cosines, sines], [y]) = gpu.arrays();
+    let [in_x, in_angles] = operand_walks(Broadcast::NumPy, inputs)?;
+    let width = inputs[0].shape()[inputs[0].rank() - 1];
+    kernels::rotate_halves(&gpu, y.len(), x, in_x, cosines, sines, in_angles, width, y)
 }
 
 /// For each of the `len` elements of operand `side`, the elements of the result that repeat it.

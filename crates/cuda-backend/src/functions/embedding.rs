@@ -7,6 +7,7 @@ use doppio_tensor::DType;
 
 use crate::array::Array;
 use crate::call::Call;
+use crate::checks::Requirement;
 use crate::generated::kernels;
 use crate::parameters::Indices;
 
@@ -20,9 +21,11 @@ fn starts(gpu: &Call, inputs: &[BufferArg], index: usize, total: usize) -> Resul
     let lengths = &inputs[index];
     let segments = inputs[index].len();
     let starts = gpu.scratch(&[segments + 1, size_of::<i64>()])?;
-    match gpu
-        .report(|sum| kernels::segment_starts(gpu, 1, gpu.inputs[index], segments, starts, sum))?
-    {
+    let add_up = |sum| kernels::segment_starts(gpu, 1, gpu.inputs[index], segments, starts, sum);
+    if Requirement::AddsUpTo(total).known_to_hold_for(lengths) {
+        return add_up(Array::NONE).map(|()| starts);
+    }
+    match gpu.report(add_up)? {
         -1 => Err(lengths.error(anyhow!("a length is negative"))),
         sum if sum as usize == total => Ok(starts),
         sum => Err(lengths.error(anyhow!("expected lengths that add up to {total}, found {sum}"))),

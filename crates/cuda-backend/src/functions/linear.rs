@@ -7,10 +7,10 @@ use doppio_signatures::linear::{
 };
 
 use super::elementwise::add_bias;
-use super::reduction::Groups;
 use crate::blas::Gemm;
 use crate::call::Call;
 use crate::generated::enums::Number;
+use crate::parameters::Groups;
 
 register_function!(FullyConnected, Cuda, fully_connected);
 register_function!(FullyConnectedGradient, Cuda, fully_connected_gradient);

@@ -7,12 +7,11 @@ use doppio_signatures::loss::{
     SigmoidLoss, SigmoidLossGradient, SoftmaxLoss, SoftmaxLossGradient,
 };
 
-use super::reduction::Groups;
 use crate::array::Array;
 use crate::call::Call;
 use crate::generated::enums::{Number, SigmoidLoss as SigmoidKind};
 use crate::generated::kernels;
-use crate::parameters::Indices;
+use crate::parameters::{Groups, Indices};
 
 register_function!(SoftmaxLoss, Cuda, softmax_loss);
 register_function!(SoftmaxLossGradient, Cuda, softmax_loss_gradient);

@@ -5,12 +5,13 @@ use doppio_function_registry::{BufferArg, BufferMut, Mode, register_function};
 use doppio_signatures::movement::{Concat, Gather, Lookup, Rearrange, SliceGradient, Split};
 use doppio_tensor::DType;
 
+use super::cast::convert;
 use super::elementwise::combine;
 use crate::array::Array;
 use crate::call::Call;
-use crate::generated::enums::{Binary as Op, Number};
+use crate::generated::enums::{Binary as Op, Logic, Number};
 use crate::generated::kernels;
-use crate::parameters::Walk;
+use crate::parameters::{Walk, movable_size};
 
 register_function!(Rearrange, Cuda, rearrange, adds: true);
 register_function!(SliceGradient, Cuda, slice_gradient, adds: true);
@@ -20,7 +21,7 @@ register_function!(Gather, Cuda, gather, adds: true);
 
 /// Has `assign` fill an array, and assigns or adds that to output `index`. The registry's own way
 /// of adding knows only the types of `Add`.
-fn produce(
+pub(super) fn produce(
     gpu: &Call,
     outputs: &[BufferMut],
     index: usize,
@@ -33,15 +34,37 @@ fn produce(
     }
     let terms = gpu.scratch(&[y.bytes()])?;
     assign(terms)?;
+    let len = output.len();
     let number = match output.dtype() {
+        DType::Bool => {
+            return kernels::logic(
+                gpu,
+                len,
+                Logic::Or,
+                1usize,
+                y,
+                Walk::DENSE,
+                terms,
+                Walk::DENSE,
+                y,
+            );
+        }
+        DType::F16 => {
+            let wide @ [sums, wide_terms] = [gpu.scratch_floats(len)?, gpu.scratch_floats(len)?];
+            for (narrow, wide) in [y, terms].into_iter().zip(wide) {
+                convert(gpu, len, (DType::F16, narrow), (DType::F32, wide))?;
+            }
+            combine(gpu, Number::F32, Op::Add, len, [sums, wide_terms, sums])?;
+            return convert(gpu, len, (DType::F32, sums), (DType::F16, y));
+        }
         small @ (DType::I8 | DType::U8 | DType::I16 | DType::U16) => {
-            return kernels::add_small_integers(gpu, output.len(), small.size(), terms, y);
+            return kernels::add_small_integers(gpu, len, small.size(), terms, y);
         }
         DType::U32 => Number::I32,
         DType::U64 => Number::I64,
         other => Number::of(other)?,
     };
-    combine(gpu, number, Op::Add, output.len(), [y, terms, y])
+    combine(gpu, number, Op::Add, len, [y, terms, y])
 }
 
 /// Copies `len` elements of type `dtype`.
@@ -52,7 +75,7 @@ pub(super) fn copy_strided(
     from: (Array, Walk),
     to: (Array, Walk),
 ) -> Result<()> {
-    kernels::copy_strided(gpu, len, dtype.size(), from.0, from.1, to.0, to.1)
+    kernels::copy_strided(gpu, len, movable_size(dtype)?, from.0, from.1, to.0, to.1)
 }
 
 fn rearrange(how: &Rearrange, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
@@ -129,7 +152,7 @@ fn gather(how: &Gather, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Resu
     }
     let gpu = Call::new(inputs, outputs)?;
     let indices = gpu.indices(inputs, 1, -wrap..len as i64, format_args!("an axis of {len}"))?;
-    let size = inputs[0].dtype().size();
+    let size = movable_size(inputs[0].dtype())?;
     let x = gpu.inputs[0];
     produce(&gpu, outputs, 0, |y| {
         kernels::gather(

@@ -7,10 +7,12 @@ use doppio_signatures::normalization::{
     SoftmaxGradient,
 };
 
+use super::norms::partial_moments;
 use crate::array::Array;
 use crate::call::Call;
 use crate::generated::enums::Unary as Op;
 use crate::generated::kernels;
+use crate::parameters::Groups;
 
 register_function!(Softmax, Cuda, softmax);
 register_function!(SoftmaxGradient, Cuda, softmax_gradient);
@@ -38,7 +40,7 @@ fn softmax_gradient(
 }
 
 /// `x` as `[outer, channels, inner]`.
-fn channels(axis: ChannelAxis, x: &BufferArg) -> Result<[usize; 3]> {
+pub(super) fn channels(axis: ChannelAxis, x: &BufferArg) -> Result<[usize; 3]> {
     let planes = axis.planes(x)?;
     Ok([planes.samples * planes.outer, planes.channels, planes.inner])
 }
@@ -57,11 +59,17 @@ fn batch_norm(norm: &BatchNorm, inputs: &[BufferArg], outputs: &mut [BufferMut])
             return gpu.zero(mean).and(gpu.zero(spread));
         }
         let [sums, squares] = if norm.batches > 1 { [sums, squares] } else { [Array::NONE; 2] };
+        let mut channels = Groups::channels(view)?;
+        let partials = match sums.len() {
+            0 => partial_moments(&gpu, &mut channels, x, [Array::NONE; 2])?,
+            _ => Array::NONE,
+        };
         kernels::batch_statistics(
             &gpu,
             mean.len(),
+            channels,
             x,
-            view,
+            partials,
             sums,
             squares,
             norm.batches,
@@ -110,13 +118,13 @@ fn batch_norm_gradient(
             )?;
         }
     } else {
+        let mut channels = Groups::channels(view)?;
+        let partials = partial_moments(&gpu, &mut channels, x, [dy, mean])?;
         kernels::batch_norm_parameter_gradients(
             &gpu,
             dbias.len(),
-            x,
-            dy,
-            view,
-            mean,
+            channels,
+            partials,
             spread,
             norm.is_test,
             norm.epsilon,

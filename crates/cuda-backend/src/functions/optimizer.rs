@@ -51,6 +51,19 @@ fn rule(optimizer: &Optimizer, inputs: &[BufferArg]) -> Result<Rule> {
     })
 }
 
+/// Links each update to the next one of its row.
+fn order_updates(gpu: &Call, indices: Indices, updates: usize) -> Result<Array> {
+    if i32::try_from(updates).is_err() {
+        return Err(NeedsHost::because("CUDA numbers the updates of a step in 32 bits"));
+    }
+    let buckets = gpu.scratch(&[(2 * updates).next_power_of_two(), size_of::<i32>()])?;
+    let links = gpu.scratch(&[updates, size_of::<i32>()])?;
+    let orders = gpu.scratch(&[updates, size_of::<[i32; 2]>()])?;
+    gpu.zero(buckets)?;
+    kernels::chain_updates(gpu, updates, indices, buckets, links)?;
+    kernels::order_updates(gpu, updates, indices, buckets, links, orders).map(|()| orders)
+}
+
 fn step(optimizer: &Optimizer, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
     let gpu = Call::new(inputs, outputs)?;
     let [rows, columns] = optimizer.matrix(inputs)?;
@@ -64,12 +77,16 @@ fn step(optimizer: &Optimizer, inputs: &[BufferArg], outputs: &mut [BufferMut]) 
     let input = |operand| find(optimizer.inputs, &gpu.inputs, operand);
     let output = |operand| find(optimizer.outputs, &gpu.outputs, operand);
     // All indices are checked before any row changes.
-    let (indices, updates) = match optimizer.inputs[..inputs.len()]
+    let (indices, updates, orders) = match optimizer.inputs[..inputs.len()]
         .iter()
         .position(|&operand| operand == Operand::Indices)
     {
-        Some(index) => (gpu.indices_below(inputs, index, rows, "rows")?, inputs[index].len()),
-        None => (Indices::default(), 1),
+        Some(index) => {
+            let indices = gpu.indices_below(inputs, index, rows, "rows")?;
+            let updates = inputs[index].len();
+            (indices, updates, order_updates(&gpu, indices, updates)?)
+        }
+        None => (Indices::default(), 1, Array::NONE),
     };
     let rule = rule(optimizer, inputs)?;
     let state = [Operand::Parameter, Operand::First, Operand::Second];
@@ -79,10 +96,11 @@ fn step(optimizer: &Optimizer, inputs: &[BufferArg], outputs: &mut [BufferMut]) 
     let [steps, effective_rates] = [Operand::Step, Operand::EffectiveRate].map(output);
     kernels::optimize(
         &gpu,
-        columns,
+        updates * columns,
         rule,
         indices,
-        updates,
+        orders,
+        columns,
         gradient,
         rates,
         w,

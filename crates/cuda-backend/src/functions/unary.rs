@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
-use doppio_signatures::elementwise::{Unary, UnaryGradient};
+use doppio_signatures::elementwise::{HardSwish, Unary, UnaryGradient};
 use doppio_tensor::__private::NeedsHost;
 use doppio_tensor::DType;
 
@@ -21,6 +21,7 @@ register_function!(UnaryGradient, Cuda, unary_gradient, in_place: true, only: [
     "ReluGradient", "ReluNGradient", "RsqrtGradient", "SeluGradient", "SigmoidGradient",
     "SoftplusGradient", "SoftsignGradient", "SwishGradient", "TanhGradient",
 ]);
+register_function!(HardSwish, Cuda, hard_swish, in_place: true);
 
 /// The kernel's operation and its two constants.
 fn operation(unary: Unary) -> Result<(Op, [f32; 2])> {
@@ -67,6 +68,12 @@ fn unary(&unary: &Unary, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Res
         DType::F32 => kernels::unary(&gpu, len, op, a, b, x, y),
         dtype => kernels::unary_of_any_type(&gpu, len, Number::of(dtype)?, op, a.into(), x, y),
     }
+}
+
+fn hard_swish(how: &HardSwish, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
+    let gpu = Call::new(inputs, outputs)?;
+    let ([x], [y]) = gpu.arrays();
+    kernels::unary(&gpu, y.len(), Op::HardSwish, how.scale, how.shift, x, y)
 }
 
 fn unary_gradient(

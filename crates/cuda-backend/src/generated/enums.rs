@@ -3,6 +3,33 @@
 use crate::pack::{Packed, Parameter};
 
 #[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Guard { None, Blind, Nan }
+
+impl Parameter for Guard {
+    fn pack(&self, into: &mut Packed) {
+        (*self as i64).pack(into);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stage { Scaled, Capped, Masked, Weights }
+
+impl Parameter for Stage {
+    fn pack(&self, into: &mut Packed) {
+        (*self as i64).pack(into);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Element { F16, Bf16, F32, F64, I8, I16, I32, I64, U8, U16, Flag }
+
+impl Parameter for Element {
+    fn pack(&self, into: &mut Packed) {
+        (*self as i64).pack(into);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Number { F32, F64, I32, I64 }
 
 impl Parameter for Number {
@@ -12,7 +39,7 @@ impl Parameter for Number {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Unary { Abs, Ceil, Clip, Cube, Erf, Exp, Floor, Gelu, HardSigmoid, LeakyRelu, Log, Log1p, Pow, Reciprocal, Rsqrt, Scale, Selu, Sigmoid, Sign, Softplus, Softsign, Sqr, Sqrt, Swish, Tanh, FastGelu }
+pub(crate) enum Unary { Abs, Ceil, Clip, Cube, Erf, Exp, Floor, Gelu, HardSigmoid, HardSwish, LeakyRelu, Log, Log1p, Pow, Reciprocal, Rsqrt, Scale, Selu, Sigmoid, Sign, Softplus, Softsign, Sqr, Sqrt, Swish, Tanh, FastGelu }
 
 impl Parameter for Unary {
     fn pack(&self, into: &mut Packed) {
@@ -21,9 +48,27 @@ impl Parameter for Unary {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Binary { Add, Sub, Mul, Div, Pow, PRelu, Max, Min }
+pub(crate) enum Binary { Add, Sub, Mul, Div, Pow, PRelu, Max, Min, SwiGlu }
 
 impl Parameter for Binary {
+    fn pack(&self, into: &mut Packed) {
+        (*self as i64).pack(into);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Logic { And, Or, Xor }
+
+impl Parameter for Logic {
+    fn pack(&self, into: &mut Packed) {
+        (*self as i64).pack(into);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Comparison { Equal, NotEqual, Less, LessOrEqual }
+
+impl Parameter for Comparison {
     fn pack(&self, into: &mut Packed) {
         (*self as i64).pack(into);
     }

@@ -9,6 +9,12 @@ use crate::pack::Index;
 use crate::parameters::*;
 use crate::stream::Work;
 
+pub(crate) fn cast(work: &Work, count: usize, from: Element, x: Array, limit: f64, to: Element, y: Array) -> Result<()> {
+    static KERNEL: Kernel = Kernel::new(c"cast", Unit::Thread);
+    // SAFETY: these are the parameters in the kernel's source.
+    unsafe { KERNEL.launch(work, count, &[&from, &x, &limit, &to, &y]) }
+}
+
 pub(crate) fn find_outside(work: &Work, count: usize, values: Indices, start: impl Index, end: impl Index, report: Array) -> Result<()> {
     static KERNEL: Kernel = Kernel::new(c"find_outside", Unit::Thread);
     // SAFETY: these are the parameters in the kernel's source.
@@ -67,6 +73,24 @@ pub(crate) fn binary(work: &Work, count: usize, r#type: Number, op: Binary, a: A
     static KERNEL: Kernel = Kernel::new(c"binary", Unit::Thread);
     // SAFETY: these are the parameters in the kernel's source.
     unsafe { KERNEL.launch(work, count, &[&r#type, &op, &a, &in_a, &b, &in_b, &y]) }
+}
+
+pub(crate) fn logic(work: &Work, count: usize, op: Logic, size: impl Index, a: Array, in_a: Walk, b: Array, in_b: Walk, y: Array) -> Result<()> {
+    static KERNEL: Kernel = Kernel::new(c"logic", Unit::Thread);
+    // SAFETY: these are the parameters in the kernel's source.
+    unsafe { KERNEL.launch(work, count, &[&op, &size, &a, &in_a, &b, &in_b, &y]) }
+}
+
+pub(crate) fn compare(work: &Work, count: usize, r#type: Number, are_flags: impl Index, op: Comparison, a: Array, in_a: Walk, b: Array, in_b: Walk, y: Array) -> Result<()> {
+    static KERNEL: Kernel = Kernel::new(c"compare", Unit::Thread);
+    // SAFETY: these are the parameters in the kernel's source.
+    unsafe { KERNEL.launch(work, count, &[&r#type, &are_flags, &op, &a, &in_a, &b, &in_b, &y]) }
+}
+
+pub(crate) fn rotate_halves(work: &Work, count: usize, x: Array, in_x: Walk, cosines: Array, sines: Array, in_angles: Walk, width: impl Index, y: Array) -> Result<()> {
+    static KERNEL: Kernel = Kernel::new(c"rotate_halves", Unit::Thread);
+    // SAFETY: these are the parameters in the kernel's source.
+    unsafe { KERNEL.launch(work, count, &[&x, &in_x, &cosines, &sines, &in_angles, &width, &y]) }
 }
 
 pub(crate) fn binary_terms(work: &Work, count: usize, r#type: Number, op: Binary, of_b: impl Index, dy: Array, a: Array, in_a: Walk, b: Array, in_b: Walk, y: Array, terms: Array) -> Result<()> {
@@ -129,6 +153,12 @@ pub(crate) fn copy_strided(work: &Work, count: usize, size: impl Index, x: Array
     unsafe { KERNEL.launch(work, count, &[&size, &x, &in_x, &y, &in_y]) }
 }
 
+pub(crate) fn choose(work: &Work, count: usize, size: impl Index, flags: Array, in_flags: Walk, a: Array, in_a: Walk, b: Array, in_b: Walk, y: Array) -> Result<()> {
+    static KERNEL: Kernel = Kernel::new(c"choose", Unit::Thread);
+    // SAFETY: these are the parameters in the kernel's source.
+    unsafe { KERNEL.launch(work, count, &[&size, &flags, &in_flags, &a, &in_a, &b, &in_b, &y]) }
+}
+
 pub(crate) fn gather(work: &Work, count: usize, size: impl Index, x: Array, len: impl Index, inner: impl Index, indices: Indices, picked: impl Index, list_stride: impl Index, y: Array) -> Result<()> {
     static KERNEL: Kernel = Kernel::new(c"gather", Unit::Thread);
     // SAFETY: these are the parameters in the kernel's source.
@@ -153,6 +183,12 @@ pub(crate) fn batch_norm_input_gradient(work: &Work, count: usize, x: Array, dy:
     unsafe { KERNEL.launch(work, count, &[&x, &dy, &view, &scale, &mean, &spread, &is_test, &epsilon, &dscale, &dbias, &dx]) }
 }
 
+pub(crate) fn affine(work: &Work, count: usize, x: Array, view: Channels, sample_size: impl Index, groups: impl Index, means: Array, inverses: Array, scale: Array, bias: Array, y: Array) -> Result<()> {
+    static KERNEL: Kernel = Kernel::new(c"affine", Unit::Thread);
+    // SAFETY: these are the parameters in the kernel's source.
+    unsafe { KERNEL.launch(work, count, &[&x, &view, &sample_size, &groups, &means, &inverses, &scale, &bias, &y]) }
+}
+
 pub(crate) fn response_norm(work: &Work, count: usize, x: Array, view: Channels, back: impl Index, forward: impl Index, bias: f32, scale: f32, power: f32, denominators: Array, y: Array) -> Result<()> {
     static KERNEL: Kernel = Kernel::new(c"response_norm", Unit::Thread);
     // SAFETY: these are the parameters in the kernel's source.
@@ -165,10 +201,22 @@ pub(crate) fn response_norm_gradient(work: &Work, count: usize, x: Array, y: Arr
     unsafe { KERNEL.launch(work, count, &[&x, &y, &dy, &denominators, &view, &back, &forward, &scale, &power, &dx]) }
 }
 
-pub(crate) fn optimize(work: &Work, count: usize, rule: Rule, indices: Indices, updates: impl Index, gradient: Array, rates: Array, w: Array, m: Array, v: Array, steps: Array, effective_rates: Array) -> Result<()> {
+pub(crate) fn chain_updates(work: &Work, count: usize, indices: Indices, buckets: Array, links: Array) -> Result<()> {
+    static KERNEL: Kernel = Kernel::new(c"chain_updates", Unit::Thread);
+    // SAFETY: these are the parameters in the kernel's source.
+    unsafe { KERNEL.launch(work, count, &[&indices, &buckets, &links]) }
+}
+
+pub(crate) fn order_updates(work: &Work, count: usize, indices: Indices, buckets: Array, links: Array, orders: Array) -> Result<()> {
+    static KERNEL: Kernel = Kernel::new(c"order_updates", Unit::Thread);
+    // SAFETY: these are the parameters in the kernel's source.
+    unsafe { KERNEL.launch(work, count, &[&indices, &buckets, &links, &orders]) }
+}
+
+pub(crate) fn optimize(work: &Work, count: usize, rule: Rule, indices: Indices, orders: Array, columns: impl Index, gradient: Array, rates: Array, w: Array, m: Array, v: Array, steps: Array, effective_rates: Array) -> Result<()> {
     static KERNEL: Kernel = Kernel::new(c"optimize", Unit::Thread);
     // SAFETY: these are the parameters in the kernel's source.
-    unsafe { KERNEL.launch(work, count, &[&rule, &indices, &updates, &gradient, &rates, &w, &m, &v, &steps, &effective_rates]) }
+    unsafe { KERNEL.launch(work, count, &[&rule, &indices, &orders, &columns, &gradient, &rates, &w, &m, &v, &steps, &effective_rates]) }
 }
 
 pub(crate) fn sparse_product(work: &Work, count: usize, width: impl Index, from: Array, to: Array, values: Array, dense: Array, in_dense: Lines, c: Array, in_c: Lines) -> Result<()> {
@@ -225,10 +273,22 @@ pub(crate) fn pool_gradient(work: &Work, count: usize, w: &Window, kind: Pooling
     unsafe { KERNEL.launch(work, count, &[w, &kind, &x, &y, &dy, &dx]) }
 }
 
-pub(crate) fn reduce_gradient(work: &Work, count: usize, r#type: Number, reducer: Reducer, mean: impl Index, dy: Array, x: Array, y: Array, kept: Walk, group: Walk, size: impl Index, lengths: Array, dx: Array) -> Result<()> {
+pub(crate) fn reduce_by_threads(work: &Work, count: usize, how: Reduction, x: Array, partials: Array, y: Array) -> Result<()> {
+    static KERNEL: Kernel = Kernel::new(c"reduce_by_threads", Unit::Thread);
+    // SAFETY: these are the parameters in the kernel's source.
+    unsafe { KERNEL.launch(work, count, &[&how, &x, &partials, &y]) }
+}
+
+pub(crate) fn reduce_gradient(work: &Work, count: usize, how: Reduction, dy: Array, x: Array, y: Array, dx: Array) -> Result<()> {
     static KERNEL: Kernel = Kernel::new(c"reduce_gradient", Unit::Thread);
     // SAFETY: these are the parameters in the kernel's source.
-    unsafe { KERNEL.launch(work, count, &[&r#type, &reducer, &mean, &dy, &x, &y, &kept, &group, &size, &lengths, &dx]) }
+    unsafe { KERNEL.launch(work, count, &[&how, &dy, &x, &y, &dx]) }
+}
+
+pub(crate) fn attention_weights(work: &Work, count: usize, first_row: impl Index, keys: impl Index, scale: f32, softcap: f32, visibility: Visibility, sinks: Array, guard: Guard, stage: Stage, reported: Array, scores: Array) -> Result<()> {
+    static KERNEL: Kernel = Kernel::new(c"attention_weights", Unit::Warp);
+    // SAFETY: these are the parameters in the kernel's source.
+    unsafe { KERNEL.launch(work, count, &[&first_row, &keys, &scale, &softcap, &visibility, &sinks, &guard, &stage, &reported, &scores]) }
 }
 
 pub(crate) fn find_improper_row(work: &Work, count: usize, p: Array, columns: impl Index, report: Array) -> Result<()> {
@@ -291,16 +351,34 @@ pub(crate) fn softmax_gradient(work: &Work, count: usize, y: Array, dy: Array, c
     unsafe { KERNEL.launch(work, count, &[&y, &dy, &columns, &dx]) }
 }
 
-pub(crate) fn batch_statistics(work: &Work, count: usize, x: Array, view: Channels, sums: Array, squares: Array, batches: impl Index, momentum: f32, epsilon: f32, running_mean: Array, running_variance: Array, means: Array, spreads: Array) -> Result<()> {
-    static KERNEL: Kernel = Kernel::new(c"batch_statistics", Unit::Warp);
+pub(crate) fn row_norm(work: &Work, count: usize, r#type: Number, input: Array, columns: impl Index, centres: impl Index, epsilon: f32, scale: Array, bias: Array, output: Array, means: Array, deviations: Array) -> Result<()> {
+    static KERNEL: Kernel = Kernel::new(c"row_norm", Unit::Warp);
     // SAFETY: these are the parameters in the kernel's source.
-    unsafe { KERNEL.launch(work, count, &[&x, &view, &sums, &squares, &batches, &momentum, &epsilon, &running_mean, &running_variance, &means, &spreads]) }
+    unsafe { KERNEL.launch(work, count, &[&r#type, &input, &columns, &centres, &epsilon, &scale, &bias, &output, &means, &deviations]) }
 }
 
-pub(crate) fn batch_norm_parameter_gradients(work: &Work, count: usize, x: Array, dy: Array, view: Channels, mean: Array, spread: Array, is_test: impl Index, epsilon: f32, dscale: Array, dbias: Array) -> Result<()> {
+pub(crate) fn partial_moments(work: &Work, count: usize, groups: Groups, x: Array, dy: Array, means: Array, partials: Array) -> Result<()> {
+    static KERNEL: Kernel = Kernel::new(c"partial_moments", Unit::Warp);
+    // SAFETY: these are the parameters in the kernel's source.
+    unsafe { KERNEL.launch(work, count, &[&groups, &x, &dy, &means, &partials]) }
+}
+
+pub(crate) fn batch_statistics(work: &Work, count: usize, channels: Groups, x: Array, partials: Array, sums: Array, squares: Array, batches: impl Index, momentum: f32, epsilon: f32, running_mean: Array, running_variance: Array, means: Array, spreads: Array) -> Result<()> {
+    static KERNEL: Kernel = Kernel::new(c"batch_statistics", Unit::Warp);
+    // SAFETY: these are the parameters in the kernel's source.
+    unsafe { KERNEL.launch(work, count, &[&channels, &x, &partials, &sums, &squares, &batches, &momentum, &epsilon, &running_mean, &running_variance, &means, &spreads]) }
+}
+
+pub(crate) fn batch_norm_parameter_gradients(work: &Work, count: usize, channels: Groups, partials: Array, spread: Array, is_test: impl Index, epsilon: f32, dscale: Array, dbias: Array) -> Result<()> {
     static KERNEL: Kernel = Kernel::new(c"batch_norm_parameter_gradients", Unit::Warp);
     // SAFETY: these are the parameters in the kernel's source.
-    unsafe { KERNEL.launch(work, count, &[&x, &dy, &view, &mean, &spread, &is_test, &epsilon, &dscale, &dbias]) }
+    unsafe { KERNEL.launch(work, count, &[&channels, &partials, &spread, &is_test, &epsilon, &dscale, &dbias]) }
+}
+
+pub(crate) fn group_statistics(work: &Work, count: usize, groups: Groups, x: Array, partials: Array, epsilon: f32, means: Array, inverses: Array) -> Result<()> {
+    static KERNEL: Kernel = Kernel::new(c"group_statistics", Unit::Warp);
+    // SAFETY: these are the parameters in the kernel's source.
+    unsafe { KERNEL.launch(work, count, &[&groups, &x, &partials, &epsilon, &means, &inverses]) }
 }
 
 pub(crate) fn cosine(work: &Work, count: usize, a: Array, b: Array, width: impl Index, b_stride: impl Index, scale: f32, y: Array) -> Result<()> {
@@ -315,8 +393,14 @@ pub(crate) fn cosine_gradient(work: &Work, count: usize, dy: Array, y: Array, a:
     unsafe { KERNEL.launch(work, count, &[&dy, &y, &a, &b, &width, &b_stride, &scale, &da, &db]) }
 }
 
-pub(crate) fn reduce(work: &Work, count: usize, r#type: Number, reducer: Reducer, mean: impl Index, ragged: impl Index, x: Array, kept: Walk, group: Walk, size: impl Index, lengths: Array, y: Array) -> Result<()> {
-    static KERNEL: Kernel = Kernel::new(c"reduce", Unit::Warp);
+pub(crate) fn reduce_by_warps(work: &Work, count: usize, how: Reduction, x: Array, partials: Array, y: Array) -> Result<()> {
+    static KERNEL: Kernel = Kernel::new(c"reduce_by_warps", Unit::Warp);
     // SAFETY: these are the parameters in the kernel's source.
-    unsafe { KERNEL.launch(work, count, &[&r#type, &reducer, &mean, &ragged, &x, &kept, &group, &size, &lengths, &y]) }
+    unsafe { KERNEL.launch(work, count, &[&how, &x, &partials, &y]) }
+}
+
+pub(crate) fn reduce_partials(work: &Work, count: usize, how: Reduction, partials: Array, y: Array) -> Result<()> {
+    static KERNEL: Kernel = Kernel::new(c"reduce_partials", Unit::Warp);
+    // SAFETY: these are the parameters in the kernel's source.
+    unsafe { KERNEL.launch(work, count, &[&how, &partials, &y]) }
 }

@@ -122,6 +122,10 @@ fn fused(node: &mut Node) -> Result<Value> {
 struct ScalarOfVectors;
 
 impl Routine for ScalarOfVectors {
+    fn access(&self, input: usize) -> Access {
+        if input == 0 { Access::Moves } else { Access::Measures }
+    }
+
     fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
         vec![match [inputs[1].rank(), inputs[2].rank()] {
             [Some(1), Some(1)] => Fact::new(DType::F32, Shape::new()),

@@ -19,6 +19,10 @@ register_operator! {
 struct Expand;
 
 impl Routine for Expand {
+    fn access(&self, input: usize) -> Access {
+        Access::moves_first(input)
+    }
+
     fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
         let x = inputs[0];
         let Some(dims) = size_dims(inputs[1]) else { return vec![Fact::of_type(x.dtype)] };
@@ -51,6 +55,10 @@ impl Routine for Expand {
 struct Tile;
 
 impl Routine for Tile {
+    fn access(&self, input: usize) -> Access {
+        Access::moves_first(input)
+    }
+
     fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
         let x = inputs[0];
         let tiled = || {

@@ -98,6 +98,10 @@ impl Slice {
 }
 
 impl Routine for Slice {
+    fn access(&self, input: usize) -> Access {
+        Access::moves_first(input)
+    }
+
     fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
         vec![self.fact(inputs).unwrap_or_else(|| any_sizes(inputs[0]))]
     }

@@ -64,6 +64,10 @@ struct Split {
 }
 
 impl Routine for Split {
+    fn access(&self, input: usize) -> Access {
+        Access::moves_first(input)
+    }
+
     fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
         let listed = inputs.get(1).map(|sizes| size_dims(sizes).unwrap_or_default());
         let size = |index: usize, len: &Dim| match (&listed, len.number()) {

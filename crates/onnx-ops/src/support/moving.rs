@@ -7,6 +7,9 @@
 use std::ops::Range;
 
 use doppio_signatures::movement::{Axis, Strided};
+use doppio_tensor::__private::{
+    DeviceBuffer, DeviceView, Memory, MemoryMut, NeedsHost, TensorInternals,
+};
 use doppio_threads::parallel_chunks;
 
 use super::numbers::{bytes, bytes_mut, collect};
@@ -50,7 +53,45 @@ macro_rules! by_width {
 
 /// Fills `y` with the elements of `x` that `view` visits.
 pub(crate) fn copy_view(x: &Tensor, view: Strided, y: &mut Tensor) -> Result<()> {
-    by_width!(copy_view_of(view; x => y))
+    if x.device().is_host() {
+        return by_width!(copy_view_of(view; x => y));
+    }
+    let axes = loops(&view);
+    let (dtype, len) = (y.dtype(), y.len());
+    device_buffer(y)?.copy_view(dtype, len, device_view(x, view.start, &axes)?)
+}
+
+/// Fills `y` from the second tensor where the first is true, and else from the third. All are on
+/// one device, and each is read through its view.
+pub(crate) fn choose_on_device(
+    from: [&Tensor; 3],
+    views: &[Strided; 3],
+    y: &mut Tensor,
+) -> Result<()> {
+    let axes = views.each_ref().map(loops);
+    let [flags, a, b] = [0, 1, 2].map(|at| device_view(from[at], views[at].start, &axes[at]));
+    let (dtype, len) = (y.dtype(), y.len());
+    device_buffer(y)?.choose(dtype, len, [flags?, a?, b?])
+}
+
+fn loops(view: &Strided) -> Vec<(usize, usize)> {
+    view.axes.iter().map(|axis| (axis.len, axis.stride)).collect()
+}
+
+fn device_view<'a>(
+    x: &'a Tensor,
+    start: usize,
+    axes: &'a [(usize, usize)],
+) -> Result<DeviceView<'a>> {
+    let Some(Memory::Device(buffer)) = x.memory() else { bail!("expected {x} on a device") };
+    Ok(DeviceView { buffer, start, axes })
+}
+
+fn device_buffer(y: &mut Tensor) -> Result<&mut dyn DeviceBuffer> {
+    let (.., Some(MemoryMut::Device(buffer))) = y.parts_mut() else {
+        bail!("expected an output on a device")
+    };
+    Ok(buffer)
 }
 
 /// Fills `y` with the `run` elements of `x` at each offset, which may be [`BLANK`].
@@ -78,6 +119,9 @@ pub(crate) fn select(
 ) -> Result<()> {
     if y.is_empty() {
         return Ok(());
+    }
+    if !x.device().is_host() {
+        return Err(NeedsHost::because("a device moves elements only in forward strides"));
     }
     let selection = Selection::new(x.shape(), y.shape(), source)?;
     let zero = Tensor::zeros(x.dtype(), &[0])?;

@@ -10,6 +10,7 @@ use doppio_graph::Port;
 use doppio_net::{Net, RunContext};
 use doppio_ops::__private::copy_value;
 use doppio_proto::NetDef;
+use doppio_tensor::Device;
 use doppio_workspace::Workspace;
 
 use crate::InvalidInput;
@@ -17,6 +18,7 @@ use crate::caffe2::parent::Fallback;
 use crate::caffe2::program::Program;
 use crate::engine::{Engine, Instance, held_bytes};
 use crate::interface::Interface;
+use crate::replay::{Replay, Replayable, Site};
 
 /// A model that runs as a net.
 pub(crate) struct Model {
@@ -26,6 +28,8 @@ pub(crate) struct Model {
     /// The inputs that runs check.
     pub(crate) declared: Vec<Port>,
     pub(crate) is_pure: bool,
+    /// The GPU that it runs on, if a run there may be recorded.
+    pub(crate) replays_on: Option<Device>,
 }
 
 impl Engine for Model {
@@ -49,6 +53,7 @@ struct NetInstance {
     by_name: Vec<usize>,
     created: Created,
     runs_fallback: bool,
+    replay: Replay,
 }
 
 struct InputSlot {
@@ -92,7 +97,14 @@ impl NetInstance {
         let mut by_name = Vec::from_iter(0..inputs.len());
         by_name.sort_by_key(|&position| &inputs[position].name);
         let created = Created::new(program, &mut inputs)?;
-        Ok(Self { model, inputs, by_name, created, runs_fallback: false })
+        Ok(Self {
+            model,
+            inputs,
+            by_name,
+            created,
+            runs_fallback: false,
+            replay: Replay::default(),
+        })
     }
 
     fn check_inputs(&self) -> Result<()> {
@@ -118,6 +130,7 @@ impl NetInstance {
             let program = fallback.map_or(&model.program, |fallback| &fallback.program);
             self.created = Created::new(program, &mut self.inputs)?;
             self.runs_fallback = fallback.is_some();
+            self.replay = Replay::default();
         }
         Ok(())
     }
@@ -146,11 +159,11 @@ impl Instance for NetInstance {
     }
 
     fn run(&mut self, cx: &RunContext) -> Result<()> {
-        let Created { net, resets, .. } = &self.created;
-        for (value, blob) in resets {
-            copy_value(&value.read(), &mut blob.write())?;
-        }
-        let outcome = net.run(cx);
+        let mut run = Run { created: &self.created, inputs: &self.inputs };
+        let outcome = match self.model.replays_on {
+            Some(device) => self.replay.run(device, &mut run, cx),
+            None => run.run(cx).map(drop),
+        };
         match self.inputs.iter().find(|input| !input.fed && !input.optional) {
             Some(InputSlot { name, .. }) => outcome
                 .with_context(|| format!("input `{name}` was not fed, and has only a placeholder")),
@@ -165,6 +178,29 @@ impl Instance for NetInstance {
             blobs.map(|blob| held_bytes(&blob.read())).sum::<usize>()
         };
         of_workspace(&self.created.workspace) + of_workspace(&self.created.buffers)
+    }
+}
+
+struct Run<'a> {
+    created: &'a Created,
+    inputs: &'a [InputSlot],
+}
+
+impl Replayable for Run<'_> {
+    fn input_sites(&self) -> Option<Vec<Site>> {
+        let fed = self.inputs.iter().filter(|input| input.fed);
+        fed.map(|input| Site::of(&input.blob.read())).collect()
+    }
+
+    fn output_sites(&self) -> Vec<Option<Site>> {
+        self.created.outputs.iter().map(|output| Site::of(&output.read())).collect()
+    }
+
+    fn run(&mut self, cx: &RunContext) -> Result<bool> {
+        for (value, blob) in &self.created.resets {
+            copy_value(&value.read(), &mut blob.write())?;
+        }
+        self.created.net.run(cx).map(|()| true)
     }
 }
 

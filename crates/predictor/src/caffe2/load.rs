@@ -11,7 +11,7 @@ use doppio_workspace::Workspace;
 
 use super::check::{check_model, check_operators};
 use super::compile::{can_optimize, compile};
-use super::control::plain_ops;
+use super::control::{Control, plain_ops};
 use super::instance::Model;
 use super::program::Program;
 use super::scopes;
@@ -60,6 +60,13 @@ impl PredictorOptions {
 
         let is_stateless = can_optimize(&predict, &interface, &weights);
         let is_pure = is_stateless && self.device.is_host() && only_computes(&predict);
+        // A branch may run its net on other threads, and a parent's blobs may change.
+        let can_replay = is_stateless
+            && !self.device.is_host()
+            && self.parent.is_none()
+            && only_computes(&predict)
+            && predict.op.iter().all(|op| Control::of(op).is_none());
+        let replays_on = can_replay.then_some(self.device);
         let (mut program, fallback) = if self.optimize && is_stateless {
             compile(predict, &interface, &weights, self.device)
                 .context("cannot optimise the net")?
@@ -74,7 +81,14 @@ impl PredictorOptions {
         }
         release_free_memory();
         let declared = self.declared.clone();
-        let model = Model { interface: interface.clone(), program, fallback, declared, is_pure };
+        let model = Model {
+            interface: interface.clone(),
+            program,
+            fallback,
+            declared,
+            is_pure,
+            replays_on,
+        };
         Predictor::from_engine(interface, Arc::new(model), self.device)
     }
 }

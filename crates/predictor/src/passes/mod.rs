@@ -58,15 +58,15 @@ pub(crate) fn optimize(
     run("activations", &activations::fuse)?;
     run("affine", &affine::fold)?;
     run("biases", &bias::fold)?;
+    run("norms", &norms::fuse)?;
+    run("gates", &activations::fuse_gates)?;
+    run("rotary embeddings", &rotary::fuse)?;
+    run("attention", &attention::fuse)?;
+    run("permutations", &permutations::simplify)?;
+    run("dead nodes", &dead::remove)?;
+    run("heads", &attention::heads::read_in_place)?;
     // The rest suit the CPU's kernels.
     if device.is_host() {
-        run("norms", &norms::fuse)?;
-        run("gates", &activations::fuse_gates)?;
-        run("rotary embeddings", &rotary::fuse)?;
-        run("attention", &attention::fuse)?;
-        run("permutations", &permutations::simplify)?;
-        run("dead nodes", &dead::remove)?;
-        run("heads", &attention::heads::read_in_place)?;
         run("layout", &layout::prefer_channels_last)?;
         run("permutations", &permutations::simplify)?;
         run("filters", &pack_filters::pack)?;

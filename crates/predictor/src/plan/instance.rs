@@ -17,7 +17,9 @@ use doppio_tensor::{Device, Tensor};
 use doppio_workspace::Workspace;
 
 use super::Plan;
+use super::device::DeviceFrame;
 use super::frame::Frame;
+use super::steps::run_steps;
 use crate::engine::{Engine, Instance, held_bytes};
 use crate::interface::Interface;
 use crate::{InvalidInput, Predictor, PredictorOptions};
@@ -54,7 +56,8 @@ impl std::fmt::Debug for Overrides {
 /// Optimises and plans a graph.
 pub fn load_graph(model: GraphModel, options: &PredictorOptions) -> Result<Predictor> {
     let GraphModel { mut graph, inputs, outputs, overrides, passes } = model;
-    ensure!(options.device.is_host(), "this model runs on the CPU only, not {}", options.device);
+    let device = if options.device.is_host() { Device::Cpu } else { options.device };
+    device.check()?;
     ensure!(options.declared.is_empty(), "this model declares its own inputs");
     let defaults = overrides.iter().flat_map(|overrides| &overrides.defaults);
     let ports = Vec::from_iter(inputs.iter().chain(defaults.map(|(port, _)| port)).cloned());
@@ -76,7 +79,7 @@ pub fn load_graph(model: GraphModel, options: &PredictorOptions) -> Result<Predi
         passes(&mut graph)?;
     }
     options.on_threads(|| {
-        let plan = Plan::new(graph, optimize)?;
+        let plan = Plan::new(graph, optimize, device)?;
         // The plan that replaces defaults might not take caches.
         if overrides.is_none() {
             let caches =
@@ -85,7 +88,7 @@ pub fn load_graph(model: GraphModel, options: &PredictorOptions) -> Result<Predi
         }
         let planned =
             Planned { ports, positions, plan, overrides, general: Mutex::default(), optimize };
-        Predictor::from_engine(interface, Arc::new(planned), Device::Cpu)
+        Predictor::from_engine(interface, Arc::new(planned), device)
     })
 }
 
@@ -105,7 +108,7 @@ impl Planned {
         if let Some(plan) = &*self.general.lock() {
             return Ok(Arc::clone(plan));
         }
-        let plan = Plan::new((overrides.import)()?, self.optimize)?;
+        let plan = Plan::new((overrides.import)()?, self.optimize, self.plan.device)?;
         Ok(Arc::clone(self.general.lock().get_or_insert(Arc::new(plan))))
     }
 }
@@ -116,7 +119,7 @@ impl Engine for Planned {
     }
 
     fn is_pure(&self) -> bool {
-        true
+        self.plan.device.is_host()
     }
 
     fn instantiate(self: Arc<Self>) -> Result<Box<dyn Instance>> {
@@ -125,7 +128,7 @@ impl Engine for Planned {
             inputs: handles(self.ports.len()),
             fed: vec![false; self.ports.len()],
             outputs: handles(self.plan.outputs.len()),
-            frames: Mutex::new(Frames { usual: Frame::new(&self.plan)?, general: None }),
+            frames: Mutex::new(Frames { usual: AnyFrame::new(&self.plan)?, general: None }),
             workspace: Workspace::new(),
             model: self,
         }))
@@ -144,8 +147,43 @@ struct PlanInstance {
 }
 
 struct Frames {
-    usual: Frame,
-    general: Option<(Arc<Plan>, Frame)>,
+    usual: AnyFrame,
+    general: Option<(Arc<Plan>, AnyFrame)>,
+}
+
+enum AnyFrame {
+    Host(Frame),
+    Device(DeviceFrame),
+}
+
+impl AnyFrame {
+    fn new(plan: &Plan) -> Result<Self> {
+        match plan.device.is_host() {
+            true => Frame::new(plan).map(Self::Host),
+            false => DeviceFrame::new(plan).map(Self::Device),
+        }
+    }
+
+    fn run(&mut self, plan: &Plan, handles: [&[BlobHandle]; 2], cx: &RunContext) -> Result<()> {
+        let start = cx.observers().next().map(|_| Instant::now());
+        match self {
+            Self::Host(frame) => run_on_host(plan, frame, handles, cx),
+            Self::Device(frame) => frame.run(plan, handles, cx),
+        }?;
+        if let Some(start) = start {
+            let span = start..Instant::now();
+            cx.observers()
+                .for_each(|observer| observer.net_finished(plan.listing.name(), span.clone()));
+        }
+        Ok(())
+    }
+
+    fn held_bytes(&self) -> usize {
+        match self {
+            Self::Host(frame) => frame.slots.iter().map(held_bytes).sum(),
+            Self::Device(frame) => frame.blobs().map(held_bytes).sum(),
+        }
+    }
 }
 
 impl PlanInstance {
@@ -168,7 +206,7 @@ impl PlanInstance {
 }
 
 /// Lends the contents of the inputs' and outputs' blobs to their slots for one run.
-fn run_plan(
+fn run_on_host(
     plan: &Plan,
     frame: &mut Frame,
     [inputs, outputs]: [&[BlobHandle]; 2],
@@ -180,15 +218,9 @@ fn run_plan(
             std::mem::swap(&mut frame.slots[slot], &mut *blob.write());
         }
     };
-    let start = cx.observers().next().map(|_| Instant::now());
     exchange(frame);
-    let outcome = frame.run(plan, &plan.steps, cx);
+    let outcome = run_steps(frame, plan, &plan.steps, cx);
     exchange(frame);
-    if let Some(start) = start.filter(|_| outcome.is_ok()) {
-        let span = start..Instant::now();
-        cx.observers()
-            .for_each(|observer| observer.net_finished(plan.listing.name(), span.clone()));
-    }
     outcome
 }
 
@@ -214,7 +246,7 @@ impl Instance for PlanInstance {
             if let general @ None = &mut self.frames.get_mut().general {
                 let plan =
                     model.general_plan(overrides).context("cannot replace an initializer")?;
-                let frame = Frame::new(&plan)?;
+                let frame = AnyFrame::new(&plan)?;
                 *general = Some((plan, frame));
             }
             for (position, (_, default)) in (model.plan.inputs.len()..).zip(&overrides.defaults) {
@@ -231,15 +263,15 @@ impl Instance for PlanInstance {
         let Frames { usual, general } = self.frames.get_mut();
         let handles = [&self.inputs[..], &self.outputs[..]];
         match general.as_mut().filter(|_| is_general) {
-            Some((plan, frame)) => run_plan(plan, frame, handles, cx),
-            None => run_plan(&self.model.plan, usual, handles, cx),
+            Some((plan, frame)) => frame.run(plan, handles, cx),
+            None => usual.run(&self.model.plan, handles, cx),
         }
     }
 
     fn held_bytes(&mut self) -> usize {
         let Frames { usual, general } = self.frames.get_mut();
-        let slots = general.iter().flat_map(|(_, frame)| &frame.slots).chain(&usual.slots);
+        let frames = general.iter().map(|(_, frame)| frame).chain([&*usual]);
         let handles = self.inputs.iter().chain(&self.outputs);
-        slots.map(held_bytes).chain(handles.map(|blob| held_bytes(&blob.read()))).sum()
+        frames.map(AnyFrame::held_bytes).chain(handles.map(|blob| held_bytes(&blob.read()))).sum()
     }
 }

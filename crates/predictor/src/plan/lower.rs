@@ -4,6 +4,7 @@
 //! that its control node gives it in, a copy at the end of the block puts it there.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::OnceLock;
 
 use anyhow::{Result, bail};
 use doppio_blob::Blob;
@@ -19,10 +20,12 @@ use crate::memory::{Homes, share_buffers};
 use crate::passes::{self, Defaults};
 
 impl Plan {
-    pub(super) fn new(mut graph: Graph, optimize: bool) -> Result<Self> {
+    pub(super) fn new(mut graph: Graph, optimize: bool, device: Device) -> Result<Self> {
         let mut pasts = Vec::new();
         if optimize {
-            passes::optimize(&mut graph, &Defaults::new(), Device::Cpu, evaluate)?;
+            passes::optimize(&mut graph, &Defaults::new(), device, evaluate)?;
+        }
+        if optimize && device.is_host() {
             pasts = grow_in_place(&mut graph);
         }
         let takes_cache =
@@ -40,6 +43,8 @@ impl Plan {
         let listing = list(&graph);
         doppio_process::release_free_memory();
         Ok(Self {
+            device,
+            uploaded: constants.iter().map(|_| OnceLock::new()).collect(),
             constants: contents,
             slot_count,
             functions,

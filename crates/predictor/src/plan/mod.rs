@@ -4,24 +4,32 @@
 //! constants and numbered slots and writes slots. Values share slots as [`memory`](crate::memory)
 //! decides. Each caller has a [`Frame`](frame::Frame), which holds the slots and the bound functions.
 //! Nothing in a plan depends on the inputs' sizes, so a new shape costs only the growth of slots.
+//! On a GPU, a [`DeviceFrame`](device::DeviceFrame) runs the same steps.
 
 mod caches;
+mod device;
 mod frame;
 mod instance;
 mod listing;
 mod lower;
+mod slots;
+mod steps;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use doppio_blob::Blob;
 use doppio_function_registry::FuncConfig;
 use doppio_graph::Routine;
 use doppio_net::__private::StepLabel;
 use doppio_proto::NetDef;
+use doppio_tensor::Device;
 pub use instance::{GraphModel, Overrides, load_graph};
 
 struct Plan {
+    device: Device,
     constants: Vec<Blob>,
+    /// The copy of each constant on a GPU, once a step there has read it.
+    uploaded: Vec<OnceLock<Blob>>,
     slot_count: usize,
     /// The name and keys of each function that a frame binds.
     functions: Vec<(&'static str, FuncConfig)>,

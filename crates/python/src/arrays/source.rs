@@ -1,6 +1,7 @@
 //! From Python to a tensor.
 
 use anyhow::Result;
+use doppio::tensor::__private::TensorInternals;
 use doppio::tensor::{ByteString, DType, Device, Shape, Tensor};
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
@@ -48,16 +49,22 @@ impl ArraySource {
     /// Makes `tensor` a copy on `device`, reusing its memory.
     pub(crate) fn copy_into(&self, tensor: &mut Tensor, device: Device) -> Result<()> {
         let device = if self.dtype == DType::String { Device::Cpu } else { device };
+        tensor.resize_on(device, self.dtype, &self.shape)?;
+        if device != Device::Cpu
+            && let Elements::Numbers { memory, swapped: false } = &self.elements
+            && let Some(bytes) = memory.contiguous().filter(|_| self.dtype != DType::Bool)
+        {
+            tensor.upload(bytes)?;
+            return tensor.set_offsets(&self.offsets);
+        }
         if !device.is_host() {
             // Gathering into pinned memory saves a copy, but that memory is cached for good.
             const MAX_PINNED_BYTES: usize = 64 << 20;
-            tensor.resize_on(device, self.dtype, &self.shape)?;
             let mut staged = Tensor::default();
             let is_small = tensor.size_bytes() <= MAX_PINNED_BYTES;
             self.copy_into(&mut staged, if is_small { Device::Pinned } else { Device::Cpu })?;
             return tensor.copy_on(device, &staged);
         }
-        tensor.resize_on(device, self.dtype, &self.shape)?;
         match &self.elements {
             Elements::Strings(strings) => tensor.data_mut()?.clone_from_slice(strings),
             Elements::Numbers { memory, swapped } => {

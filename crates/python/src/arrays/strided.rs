@@ -26,9 +26,7 @@ struct Contiguous(Strided);
 
 impl AsRef<[u8]> for Contiguous {
     fn as_ref(&self) -> &[u8] {
-        // SAFETY: the one run is all of the array's memory, which NumPy keeps while the array is
-        // referenced. As with NumPy's own functions, no thread may write the array meanwhile.
-        unsafe { std::slice::from_raw_parts(self.0.start, self.0.run) }
+        self.0.contiguous().unwrap_or_default()
     }
 }
 
@@ -59,6 +57,14 @@ impl Strided {
         let start =
             unsafe { (*_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data }.cast_const().cast();
         Self { start, run, axes, _keep_alive: array.unbind() }
+    }
+
+    /// Its memory, if it has elements and they lie in row-major order.
+    pub(super) fn contiguous(&self) -> Option<&[u8]> {
+        // SAFETY: the one run is all of the array's memory, which NumPy keeps while the array is
+        // referenced. As with NumPy's own functions, no thread may write the array meanwhile.
+        let memory = || unsafe { std::slice::from_raw_parts(self.start, self.run) };
+        (self.axes.is_empty() && self.run > 0).then(memory)
     }
 
     /// Copies the elements in row-major order to `target`, which has exactly their size.

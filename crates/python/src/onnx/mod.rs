@@ -18,6 +18,7 @@ use doppio::blob::Blob;
 use doppio::net::{CancelToken, RunContext};
 use doppio::onnx::{KvCache, Metadata, Model, Port, Predictor, PredictorOptions};
 use doppio::profile::Profiler;
+use doppio::tensor::Device;
 use doppio_process::sync::Mutex;
 use doppio_threads::ThreadPool;
 use pyo3::prelude::*;
@@ -61,14 +62,17 @@ pub(crate) struct OnnxSession {
 
 #[pymethods]
 impl OnnxSession {
-    /// `folder` holds the external data of a model that is given as bytes.
+    /// `folder` holds the external data of a model that is given as bytes. `gpu` is the number of a
+    /// CUDA device.
     #[new]
+    #[pyo3(signature = (model, folder, optimize, threads, memory_limit, gpu = None))]
     fn new(
         model: &Bound<PyAny>,
         folder: Option<PathBuf>,
         optimize: bool,
         threads: usize,
         memory_limit: Option<usize>,
+        gpu: Option<u16>,
     ) -> PyResult<Self> {
         let py = model.py();
         // A session with a count of threads starts none in the process's pool.
@@ -86,7 +90,9 @@ impl OnnxSession {
             read(&|| Model::open(&path))
         };
         let model = model.map_err(unreadable)?;
-        let mut options = PredictorOptions::new().optimize(optimize).threads(threads);
+        let device = gpu.map_or(Device::Cpu, Device::Cuda);
+        let mut options =
+            PredictorOptions::new().optimize(optimize).threads(threads).device(device);
         if let Some(bytes) = memory_limit {
             options = options.memory_limit(bytes);
         }

@@ -1,6 +1,7 @@
 //! What can be fed.
 
 use anyhow::Result;
+use doppio_tensor::__private::{TensorInternals, bytes_of};
 use doppio_tensor::ndarray::{ArrayBase, Data, Dimension};
 use doppio_tensor::{DType, Device, Element, Tensor};
 
@@ -50,6 +51,10 @@ impl<T: Element, S: Data<Elem = T>, D: Dimension> FeedSource for ArrayBase<S, D>
     }
 
     fn copy_into(&self, target: &mut Tensor, device: Device) -> Result<()> {
+        if let Some(bytes) = self.as_slice().and_then(bytes_of).filter(|_| device != Device::Cpu) {
+            target.resize_on(device, T::DTYPE, self.shape())?;
+            return target.upload(bytes);
+        }
         if !device.is_host() {
             return target.copy_on(device, &Tensor::from_array(self)?);
         }

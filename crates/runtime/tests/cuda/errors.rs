@@ -3,6 +3,7 @@ use doppio::prelude::*;
 use crate::{GPU, assert_fails, feed, floats, net_on, values};
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_bad_device_number_lists_the_good_ones() {
     let advice = ["there is no cuda:99", "from cuda:0 to"];
     assert_fails(floats(&[1.0]).to_device(Device::Cuda(99)), &advice);
@@ -11,6 +12,7 @@ fn a_bad_device_number_lists_the_good_ones() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_failed_allocation_says_what_to_do_and_loses_nothing() {
     doppio::limits::MAX_TENSOR_BYTES.set(usize::MAX).unwrap();
     let mut tensor = floats(&[1.0, 2.0]).to_device(GPU).unwrap();
@@ -22,6 +24,7 @@ fn a_failed_allocation_says_what_to_do_and_loses_nothing() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_tensor_on_the_wrong_device_is_named() {
     for (place, net_place) in [(Device::Cpu, GPU), (GPU, Device::Cpu)] {
         let workspace = Workspace::new();
@@ -33,6 +36,7 @@ fn a_tensor_on_the_wrong_device_is_named() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn bad_values_are_named_and_leave_the_device_usable() {
     let workspace = Workspace::new();
     feed(&workspace, "table", &Tensor::from_slice(&[2, 2], &[1.0f32, 2.0, 3.0, 4.0]).unwrap());

@@ -1,9 +1,12 @@
-use doppio::function::testing::{Case, check_all, uniform};
-use doppio::function::{DeviceKind, FuncConfig, functions};
+use doppio::cuda::__private::activity;
+use doppio::function::testing::{check_all, uniform};
+use doppio::function::{DeviceKind, functions};
+use doppio::prelude::*;
 
-use crate::GPU;
+use crate::{GPU, against_the_cpu, assert_agree, feed, floats, net_on, values};
 
 #[test]
+#[ignore = "needs a GPU"]
 fn every_function_matches_its_reference_in_both_modes() {
     let count =
         functions().filter(|function| function.devices().contains(&DeviceKind::Cuda)).count();
@@ -12,18 +15,8 @@ fn every_function_matches_its_reference_in_both_modes() {
     println!("{count} functions agree on {}", doppio::cuda::device_name(0).unwrap());
 }
 
-fn against_the_cpu(name: &str, keys: &[(&str, i64)], shapes: &[&[usize]]) -> Case {
-    let config =
-        keys.iter().try_fold(FuncConfig::new(), |config, &(key, value)| config.with(key, value));
-    Case::against(
-        name,
-        name,
-        config.unwrap(),
-        Vec::from_iter(shapes.iter().map(|shape| uniform(shape))),
-    )
-}
-
 #[test]
+#[ignore = "needs a GPU"]
 fn long_rows_and_empty_tensors_match_the_cpu() {
     let cases = [
         against_the_cpu("Softmax", &[], &[&[70, 333]]),
@@ -46,10 +39,58 @@ fn long_rows_and_empty_tensors_match_the_cpu() {
 }
 
 #[test]
-fn a_batch_too_large_to_unfold_at_once_is_convolved_in_parts() {
-    let (x, filter, y): (&[usize], &[usize], &[usize]) =
-        (&[3, 1, 80, 80], &[1, 1, 41, 41], &[3, 1, 60, 60]);
-    let keys = [("kernel", 41), ("pad", 10)];
-    against_the_cpu("Conv", &keys, &[x, filter]).check(GPU).unwrap();
-    against_the_cpu("ConvGradient", &keys, &[x, filter, y]).outputs(2).check(GPU).unwrap();
+#[ignore = "needs a GPU"]
+fn reductions_that_are_shared_out_match_the_cpu() {
+    let cases = [
+        against_the_cpu("ReduceMean", &[], &[&[70_001]]),
+        against_the_cpu("ReduceMax", &[], &[&[3, 9001]]),
+        against_the_cpu("ReduceFrontMean", &[], &[&[300, 40]]),
+        against_the_cpu("ReduceFrontMax", &[], &[&[300, 40]]),
+        against_the_cpu("ReduceBackMean", &[], &[&[3, 5000]]),
+        against_the_cpu("ReduceBackSum", &[], &[&[500, 3]]),
+        against_the_cpu("InstanceNorm", &[], &[&[1, 2, 70, 70], &[2], &[2]]),
+    ];
+    cases.iter().for_each(|case| case.check(GPU).unwrap());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_sparse_step_updates_repeated_rows_in_order() {
+    let rows = Vec::from_iter((0..600).map(|update| update * update % 37));
+    let inputs = [
+        ("w", uniform(&[37, 5])),
+        ("m", Tensor::zeros(DType::F32, &[37, 5]).unwrap()),
+        ("rows", Tensor::from_slice::<i32>(&[600], &rows).unwrap()),
+        ("g", uniform(&[600, 5])),
+        ("rate", floats(&[-0.1])),
+    ];
+    let step =
+        "op { type: 'SparseAdagrad' input: ['w', 'm', 'rows', 'g', 'rate'] output: ['w', 'm'] }";
+    let [found, expected] = [GPU, Device::Cpu].map(|device| {
+        let workspace = Workspace::new();
+        inputs.iter().for_each(|(name, x)| workspace.feed(name, x.to_device(device).unwrap()));
+        workspace.run_net_once(&net_on(device, step)).unwrap();
+        ["w", "m"].map(|name| workspace.fetch(name).unwrap().to_device(Device::Cpu).unwrap())
+    });
+    assert_agree(&found, &expected);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_lookup_waits_only_for_indices_that_the_device_made() {
+    let workspace = Workspace::new();
+    feed(&workspace, "table", &Tensor::from_slice(&[2, 1], &[1.0f32, 2.0]).unwrap());
+    feed(&workspace, "fed", &Tensor::from_slice(&[3], &[1, 0, 1]).unwrap());
+    feed(&workspace, "lengths", &Tensor::from_slice(&[1], &[3]).unwrap());
+    let square = "op { type: 'Mul' input: ['fed', 'fed'] output: 'made' }";
+    workspace.run_net_once(&net_on(GPU, square)).unwrap();
+    for (indices, waits) in [("fed", false), ("made", true)] {
+        let lookup = format!(
+            "op {{ type: 'SparseLengthsSum' input: ['table', '{indices}', 'lengths'] output: 'y' }}"
+        );
+        let before = activity().waits;
+        workspace.run_net_once(&net_on(GPU, &lookup)).unwrap();
+        assert_eq!(activity().waits > before, waits, "{indices}");
+        assert_eq!(values(&workspace.fetch("y").unwrap()), [5.0]);
+    }
 }

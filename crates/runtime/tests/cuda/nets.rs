@@ -4,6 +4,7 @@ use doppio::prelude::*;
 use crate::{GPU, device_of, feed, floats, net_on, values};
 
 #[test]
+#[ignore = "needs a GPU"]
 fn operators_without_a_cuda_function_run_on_the_cpu() {
     // They lack a function, work in place, read their inputs directly, and write on the host.
     let net = "op { type: 'Cos' input: 'x' output: 'y' }
@@ -26,6 +27,7 @@ fn operators_without_a_cuda_function_run_on_the_cpu() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn the_copy_operators_join_devices_in_one_net() {
     let net = "name: 'net'
         op { type: 'CopyCPUToGPU' input: 'x' output: 'there' device_option { device_type: 1 } }
@@ -40,6 +42,7 @@ fn the_copy_operators_join_devices_in_one_net() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_predictor_gives_the_same_results_and_leaves_its_parent_alone() {
     let net = "op { type: 'Scale' input: 'w' output: 'scaled' arg { name: 'scale' f: 2 } }
         op { type: 'Conv' input: ['x', 'scaled'] output: 'c' arg { name: 'kernel' i: 3 } }

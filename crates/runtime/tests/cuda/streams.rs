@@ -21,12 +21,14 @@ fn on_another_stream<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_read_follows_a_write_on_another_stream() {
     let y = squared(&floats(&[3.0; 7]).to_device(GPU).unwrap());
     assert_eq!(on_another_stream(|| values(&squared(&y))), [81.0; 7]);
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_write_follows_a_read_on_another_stream() {
     let mut x = floats(&[3.0]).to_device(GPU).unwrap();
     assert_eq!(values(&x), [3.0]);
@@ -39,6 +41,7 @@ fn a_write_follows_a_read_on_another_stream() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn freed_memory_is_reused_only_after_its_last_reader() {
     // A size that no other test has, so that the other stream gets this very block.
     let [threes, fives] = [3.0, 5.0].map(|value| floats(&vec![value; 700_001]));
@@ -51,6 +54,7 @@ fn freed_memory_is_reused_only_after_its_last_reader() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn the_host_waits_for_copies_to_and_from_pinned_memory() {
     let mut pinned = floats(&[3.0]).to_device(Device::Pinned).unwrap();
     let x = pinned.to_device(GPU).unwrap();
@@ -60,6 +64,7 @@ fn the_host_waits_for_copies_to_and_from_pinned_memory() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn large_tensors_survive_staging_and_every_device() {
     let original = Vec::from_iter((0..2_500_000).map(|value| value as f32));
     let devices = (0..doppio::cuda::device_count() as u16).map(Device::Cuda);
@@ -68,6 +73,7 @@ fn large_tensors_survive_staging_and_every_device() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn feed_and_blob_queues_carry_batches_in_stream_order() {
     const BATCHES: usize = 100;
     for place in [Device::Pinned, GPU] {
@@ -102,6 +108,7 @@ fn feed_and_blob_queues_carry_batches_in_stream_order() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn the_chains_of_a_parallel_net_are_ordered() {
     let branch = |n| {
         format!(
@@ -120,5 +127,21 @@ fn the_chains_of_a_parallel_net_are_ordered() {
         feed(&workspace, "x", &floats(&[x; 3]));
         workspace.run_net("net").unwrap();
         assert_eq!(values(&workspace.fetch("y").unwrap()), [-10.0 * x; 3]);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn arrays_of_either_layout_are_fed() {
+    let matrix = doppio::tensor::ndarray::array![[1.0f32, 2.0], [3.0, 4.0]];
+    for place in [Device::Pinned, GPU] {
+        let queue = FeedQueue::builder(1).field(&[2, 2], DType::F32).device(place).build().unwrap();
+        for (view, expected) in
+            [(matrix.view(), [1.0, 2.0, 3.0, 4.0]), (matrix.t(), [1.0, 3.0, 2.0, 4.0])]
+        {
+            queue.push(&[&view], Wait::forever()).unwrap();
+            let batch = queue.pop(Wait::forever()).unwrap().unwrap();
+            assert_eq!((batch[0].device(), values(&batch[0])), (place, expected.to_vec()));
+        }
     }
 }

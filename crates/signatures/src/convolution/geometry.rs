@@ -5,7 +5,7 @@ use doppio_function_registry::{ArgSpec, FuncConfig};
 use doppio_tensor::Shape;
 
 /// Whether channels come before or after the spatial axes, in images and filters alike.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Order {
     Nchw,
     Nhwc,
@@ -49,7 +49,7 @@ impl Order {
 }
 
 /// A window along one axis. Tap `t` of output `o` reads `o * stride + t * dilation + skip - pads[0]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Axis {
     pub input: usize,
     pub output: usize,
@@ -76,7 +76,7 @@ impl Axis {
 /// The sizes of a convolution or a pooling.
 ///
 /// A transposed convolution has the geometry of the convolution from its output to its input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Geometry {
     pub order: Order,
     pub batch: usize,

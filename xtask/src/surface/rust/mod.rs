@@ -34,9 +34,16 @@ const PUBLIC: [&str; 16] = [
     "doppio-workspace",
 ];
 
-/// A listing for each crate, with all the features that build anywhere.
+/// A listing for each crate, with all the features that build anywhere. What `cuda` adds is apart.
 pub(super) fn crates(shell: &Shell) -> Result<Vec<Listing>> {
-    list(shell, None)
+    let needs_cuda = |line: &mut String| {
+        line.contains("doppio_cuda_backend::") || line.ends_with("doppio::cuda")
+    };
+    let mut listings = list(shell, None)?;
+    let lines = listings.iter_mut().flat_map(|listing| listing.lines.extract_if(.., needs_cuda));
+    let with_cuda = Listing { name: "rust/with-cuda".into(), lines: lines.collect() };
+    listings.push(with_cuda);
+    Ok(listings)
 }
 
 /// The lines that `feature` adds to the committed listings.

@@ -23,7 +23,7 @@ def GetGpuPeerAccessPattern() -> Any:
 
 
 def GetCuDNNVersion() -> int:
-    """Zero, as doppio does not use cuDNN."""
+    """Zero, as doppio is not linked to cuDNN."""
     return 0
 
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from doppio import _doppio
+from doppio.onnx._providers import CPU_PROVIDER, CUDA_PROVIDER
 
 # Libraries compare this with ONNX Runtime's releases, so it is that of the interface.
 __version__ = "1.32.0"
-
-CPU_PROVIDER = "CPUExecutionProvider"
 
 
 def get_version_string() -> str:
@@ -21,13 +20,13 @@ def get_build_info() -> str:
 
 
 def get_device() -> str:
-    """Where models run."""
-    return "CPU"
+    """`GPU` where NVIDIA's driver is installed, and otherwise `CPU`."""
+    return "GPU" if _doppio.has_cuda else "CPU"
 
 
 def get_available_providers() -> list[str]:
-    """The execution providers that a session can use."""
-    return [CPU_PROVIDER]
+    """The execution providers that a session can ask for."""
+    return [CUDA_PROVIDER, CPU_PROVIDER] if _doppio.has_cuda else [CPU_PROVIDER]
 
 
 def get_all_providers() -> list[str]:
@@ -59,4 +58,4 @@ def disable_telemetry_events() -> None:
 def preload_dlls(
     cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None
 ) -> None:
-    """Does nothing, as ONNX models need no other library."""
+    """Does nothing, as doppio finds cuBLAS and cuDNN by itself."""

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import os
 import threading
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Union
+from typing import Any
 
 from doppio import _doppio
-from doppio.onnx._environment import CPU_PROVIDER
 from doppio.onnx._errors import InvalidArgument
 from doppio.onnx._options import GraphOptimizationLevel, RunOptions, SessionOptions
+from doppio.onnx._providers import CPU_PROVIDER, CUDA_PROVIDER, Providers, choose_gpu
 from doppio.onnx._values import IOBinding, OrtValue, unwrapped
-
-_Providers = Sequence[Union[str, tuple[str, Mapping[str, Any]]]]
 
 _EXTERNAL_FOLDER = "session.model_external_initializers_file_folder_path"
 
@@ -44,13 +41,6 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
-def _warn_of_others(providers: _Providers | None) -> None:
-    for provider in [providers] if isinstance(providers, str) else providers or ():
-        name = provider if isinstance(provider, str) else provider[0]
-        if name != CPU_PROVIDER:
-            warnings.warn(f"doppio has no {name}, so the model runs on the CPU", stacklevel=3)
-
-
 def _save_copy(model: str | bytes, path: Path) -> None:
     if isinstance(model, bytes):
         path.write_bytes(model)
@@ -67,30 +57,29 @@ class InferenceSession:
         self,
         path_or_bytes: str | os.PathLike[str] | bytes,
         sess_options: SessionOptions | None = None,
-        providers: _Providers | None = None,
+        providers: Providers | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
         """Loads and optimises a model. Other keywords only tune, and are ignored."""
         model = os.fspath(path_or_bytes)
         options = sess_options or SessionOptions()
-        _warn_of_others(providers)
+        self._gpu = choose_gpu(providers, provider_options)
         folder = options._entries.get(_EXTERNAL_FOLDER)
         settings = (
             options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
             max(options.intra_op_num_threads, 0),
             options.memory_limit,
         )
-        self._session = _doppio.OnnxSession(model, folder, *settings)
+        self._session = _doppio.OnnxSession(model, folder, *settings, self._gpu)
         self._recipe = (
             model if isinstance(model, bytes) else Path(model).absolute(),
             None if folder is None else Path(folder).absolute(),
             *settings,
         )
-        # Libraries read these three.
+        # Libraries read these two, and `_providers`.
         self._model_path = model if isinstance(model, str) else None
         self._sess_options = options
-        self._providers = [CPU_PROVIDER]
         if options.enable_profiling:
             self._session.start_profiling()
         if options.optimized_model_filepath:
@@ -101,8 +90,12 @@ class InferenceSession:
         return {name: value for name, value in vars(self).items() if name != "_session"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._session = _doppio.OnnxSession(*self._recipe)
+        vars(self).update({"_gpu": None}, **state)
+        self._session = _doppio.OnnxSession(*self._recipe, self._gpu)
+
+    @property
+    def _providers(self) -> list[str]:
+        return [CPU_PROVIDER] if self._gpu is None else [CUDA_PROVIDER, CPU_PROVIDER]
 
     def run(
         self,
@@ -191,23 +184,29 @@ class InferenceSession:
         return self._sess_options
 
     def get_providers(self) -> list[str]:
-        """Where it runs, which is always the CPU."""
-        return list(self._providers)
+        """Where it runs. The CPU takes what a GPU cannot."""
+        return self._providers
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        """The options of each provider, of which there are none."""
-        return {provider: {} for provider in self._providers}
+        """The options of each provider, of which `device_id` is the only one."""
+        on_gpu = {"device_id": str(self._gpu)}
+        return {name: on_gpu if name == CUDA_PROVIDER else {} for name in self._providers}
 
     def set_providers(
         self,
-        providers: _Providers | None = None,
+        providers: Providers | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
-        """Warns of any provider but the CPU's."""
-        _warn_of_others(providers)
+        """Loads the model again, if these providers choose another device."""
+        gpu = choose_gpu(providers, provider_options)
+        if gpu != self._gpu:
+            self._session = _doppio.OnnxSession(*self._recipe, gpu)
+            self._gpu = gpu
+            if self._sess_options.enable_profiling:
+                self._session.start_profiling()
 
     def enable_fallback(self) -> None:
-        """Does nothing, as there is only one provider."""
+        """Does nothing: a run that fails is never tried on another provider."""
 
     def disable_fallback(self) -> None:
-        """Does nothing, as there is only one provider."""
+        """Does nothing: a run that fails is never tried on another provider."""

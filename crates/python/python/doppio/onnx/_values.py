@@ -36,7 +36,7 @@ def _dtype(element_type: Any) -> np.dtype[Any]:
 
 def _require_cpu(device_type: str) -> None:
     if device_type.lower() != "cpu":
-        raise _errors.NotImplemented(f"ONNX models run on the CPU only, not on `{device_type}`")
+        raise _errors.NotImplemented(f"values are held on the CPU only, not on `{device_type}`")
 
 
 def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> NDArray[Any]:

@@ -10,8 +10,10 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
+from doppio import _doppio
 from doppio.onnx import _errors
 from doppio.onnx._options import SessionOptions
+from doppio.onnx._providers import CUDA_PROVIDER
 from doppio.onnx._session import InferenceSession
 
 __all__ = [
@@ -69,8 +71,10 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        """Whether the device is the CPU."""
-        return device.partition(":")[0] == "CPU"
+        """Whether the device is `CPU`, or a `CUDA` or `CUDA:N` that can be used."""
+        kind, _, number = device.partition(":")
+        gpus = map(str, range(_doppio.cuda_device_count() if kind == "CUDA" else 0))
+        return kind == "CPU" or (number or "0") in gpus
 
     @classmethod
     def is_compatible(cls, model: _Model, device: str = "CPU", **kwargs: Any) -> bool:
@@ -85,12 +89,14 @@ class Backend(base.Backend):
     def prepare(cls, model: _Model, device: str = "CPU", **kwargs: Any) -> BackendRep:
         """Loads a model, a file or its contents. Keywords may set fields of `SessionOptions`."""
         if not cls.supports_device(device):
-            raise _errors.NotImplemented(f"ONNX models run on the CPU only, not on `{device}`")
+            raise _errors.NotImplemented(f"there is no device `{device}` to run on")
         options = SessionOptions()
         for name in kwargs.keys() & vars(options):
             setattr(options, name, kwargs[name])
         source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-        return BackendRep(InferenceSession(source, options))
+        kind, _, number = device.partition(":")
+        providers = [(CUDA_PROVIDER, {"device_id": number or 0})] if kind == "CUDA" else []
+        return BackendRep(InferenceSession(source, options, providers))
 
     @classmethod
     def run_model(
