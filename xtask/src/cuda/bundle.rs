@@ -53,12 +53,17 @@ impl Bundle {
             self.folder.parent().zip(self.folder.file_name()).context("no folder")?;
         // The machine may have PyTorch and NumPy but not these, which are pure Python.
         let python = Venv::prepare(shell)?.python;
-        let packages = self.folder.join("python");
-        cmd!(shell, "{python} -m pip install --quiet --disable-pip-version-check --no-compile")
-            .args(["--platform=any", "--python-version=3.9", "--only-binary=:all:", "--target"])
-            .arg(packages)
-            .args(["exceptiongroup", "protobuf", "pytest", "tomli"])
-            .run()?;
+        let spares: [(_, &[_]); 2] = [
+            ("google.protobuf", &["protobuf"]),
+            ("pytest", &["exceptiongroup", "pytest", "tomli"]),
+        ];
+        for (module, packages) in spares {
+            cmd!(shell, "{python} -m pip install --quiet --disable-pip-version-check --no-compile")
+                .args(["--platform=any", "--python-version=3.9", "--only-binary=:all:", "--target"])
+                .arg(self.folder.join("spare").join(module))
+                .args(packages)
+                .run()?;
+        }
         cmd!(shell, "tar -czf {archive} -C {parent} {name}").run()?;
         let bytes = archive.metadata()?.len();
         eprintln!(

@@ -13,6 +13,10 @@ installed=$("$interpreter" -c "$find_libraries" 2>/dev/null)
 with_libraries() { LD_LIBRARY_PATH="${LD_LIBRARY_PATH:-}${installed:+${LD_LIBRARY_PATH:+:}$installed}" "$@"; }
 
 export PYTHONPATH="$PWD/python${PYTHONPATH:+:$PYTHONPATH}"
+# A spare package serves only where there is none, as two versions of protobuf do not mix.
+for module in google.protobuf pytest; do
+    "$interpreter" -c "import $module" 2>/dev/null || PYTHONPATH+=":$PWD/spare/$module"
+done
 export PATH="$PATH:/usr/local/cuda/bin"
 
 # Each setting is read once, so the tests that it bears on run again in a process of their own.
