@@ -11,9 +11,32 @@ use crate::pool::{Pool2d, Reduction};
 pub fn pool(pool: &Pool2d, reduction: Reduction, x: Bytes, target: Target, y: &mut [u8]) {
     let [height, width] = pool.window.kernel;
     let work = pool.channels.saturating_mul(height).saturating_mul(width);
+    let picks_bytes = matches!(reduction, Reduction::Max) && x.encoding == target.encoding;
     parallel_chunks(y, pool.channels, min_task_rows(work), |first, y| {
-        dispatch!(|s| pool_with(s, pool, reduction, x, first, target, y));
+        if picks_bytes {
+            largest_bytes(pool, x.data, first, target.lowest(), y);
+        } else {
+            dispatch!(|s| pool_with(s, pool, reduction, x, first, target, y));
+        }
     });
+}
+
+/// The maximum, where the input and the output have one encoding.
+fn largest_bytes(pool: &Pool2d, x: &[u8], first: usize, lowest: u8, y: &mut [u8]) {
+    let Pool2d { input: [height, width], channels, window, .. } = *pool;
+    let output = window.output(pool.input);
+    for (pixel, y) in (first..).zip(y.chunks_mut(channels)) {
+        let (image, row, column) = locate(pixel, output);
+        let columns = window.taps_inside(1, column, width);
+        y.fill(lowest);
+        for down in window.taps_inside(0, row, height) {
+            let line = (image * height + window.pixel(0, row, down)) * width;
+            for across in columns.clone() {
+                let tap = &x[(line + window.pixel(1, column, across)) * channels..];
+                y.iter_mut().zip(tap).for_each(|(largest, &byte)| *largest = byte.max(*largest));
+            }
+        }
+    }
 }
 
 #[inline(always)]

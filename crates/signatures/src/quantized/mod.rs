@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use doppio_function_registry::{
     ArgSpec, BufferArg, FuncConfig, OutputSpecs, Signature, register_signature,
 };
+use doppio_symbolic::Fact;
 use doppio_tensor::{DType, Shape};
 
 use super::convolution::{ConvKeys, ConvTranspose, Geometry, Order, Window};
@@ -237,6 +238,11 @@ impl Signature for Quantized {
             _ => return outputs.shape(0).iter().product::<usize>() as u64,
         };
         products.map_or(0, |products| products.saturating_mul(2))
+    }
+
+    fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {
+        let Operation::Pool(pool) = &self.operation else { return None };
+        Some(pool.window.fact(inputs[1], None, None).unwrap_or_default().retyped(DType::U8))
     }
 
     fn reads_on_host(&self, input: usize) -> bool {

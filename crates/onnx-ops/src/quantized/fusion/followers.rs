@@ -69,7 +69,7 @@ fn encoding(graph: &Graph, node: &Node, dtype: DType) -> Option<Encoding> {
 }
 
 /// The `QuantizeLinear` that alone reads a node, perhaps through a clamp, which narrows its limits.
-fn encoded(graph: &Graph, node: NodeId) -> Option<(NodeId, Encoding)> {
+pub(super) fn encoded(graph: &Graph, node: NodeId) -> Option<(NodeId, Encoding)> {
     let mut reader = only_reader(graph, node)?;
     let mut real = graph[node].outputs[0];
     let clamp = graph[reader].op.properties().clamp;
@@ -89,7 +89,7 @@ fn encoded(graph: &Graph, node: NodeId) -> Option<(NodeId, Encoding)> {
 }
 
 /// The codes and the encoding that a node decodes to `float32`.
-fn decoded(graph: &Graph, node: &Node) -> Option<(ValueId, Encoding)> {
+pub(super) fn decoded(graph: &Graph, node: &Node) -> Option<(ValueId, Encoding)> {
     node.op.routine::<DequantizeLinear>().filter(|decoding| decoding.dtype == DType::F32)?;
     Some((node.inputs[0], encoding(graph, node, graph[node.inputs[0]].fact.dtype?)?))
 }

@@ -6,6 +6,7 @@
 //! folded, which would turn the weights into floats.
 
 mod followers;
+mod pools;
 mod sources;
 
 use std::sync::Arc;
@@ -17,10 +18,11 @@ use doppio_graph::{Graph, NewNode, Node, NodeId, Op, ValueId};
 use doppio_tensor::Tensor;
 
 use self::followers::Followers;
+use self::pools::pool_codes;
 use self::sources::Source;
 use super::layer::{Finish, PackQuantized, QuantizedLayer};
 
-/// Replaces each quantised product or convolution that has constant weights.
+/// Replaces each quantised product or convolution that has constant weights, and pools codes as they are.
 pub fn fuse_quantized(graph: &mut Graph) -> Result<()> {
     for id in graph.all_nodes() {
         if graph.contains(id)
@@ -28,6 +30,8 @@ pub fn fuse_quantized(graph: &mut Graph) -> Result<()> {
         {
             let followers = Followers::of(graph, id, &source);
             replace(graph, source, followers)?;
+        } else if graph.contains(id) {
+            pool_codes(graph, id)?;
         }
     }
     Ok(())
