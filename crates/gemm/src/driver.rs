@@ -2,7 +2,8 @@
 //!
 //! A block of `B` has KC rows and NC columns, and takes a quarter of the second-level cache. The next
 //! block, which is prefetched meanwhile, and the rows of `A` and `C` that stream past need the rest.
-//! MC rows of `A` meet each block before the next rows do.
+//! MC rows of `A` meet each block before the next rows do. A Xeon is slow to fetch those rows again,
+//! so it takes half as many, and blocks of a third.
 //!
 //! Unlike in Goto's algorithm, KC is all of K unless a single panel overflows a block. Most products
 //! of a net then store each element of `C` once. KC never depends on the number of threads, so the
@@ -11,6 +12,7 @@
 use std::ops::Range;
 
 use doppio_simd::cache::l2_floats;
+use doppio_simd::is_xeon;
 use doppio_threads::pieces;
 
 use crate::block::Block;
@@ -23,7 +25,8 @@ pub(crate) const MIN_BLOCK_STRIPS: usize = 43;
 /// The elements of the right operand in one block.
 #[inline]
 pub(crate) fn block_len<T>() -> usize {
-    l2_floats() * size_of::<f32>() / 4 / size_of::<T>()
+    let bytes = l2_floats() * size_of::<f32>();
+    (if is_xeon() { bytes / 3 } else { bytes / 4 }) / size_of::<T>()
 }
 
 /// Multiplies `rows` of `lhs` by `columns` of a packed matrix, on this thread.
@@ -43,7 +46,8 @@ pub(crate) unsafe fn multiply<K: Microkernel, O: Output<K>>(
     let k = lhs.k();
     let block_len = block_len::<K::Rhs>();
     let nc = block_len / k;
-    let mc = nc.max(MIN_BLOCK_STRIPS * tile.mr);
+    let min_strips = if is_xeon() { MIN_BLOCK_STRIPS.div_ceil(2) } else { MIN_BLOCK_STRIPS };
+    let mc = nc.max(min_strips * tile.mr);
     let kc = if O::ACCUMULATES { block_len / tile.nr } else { k };
     for rows in pieces(rows, mc, tile.mr) {
         for columns in pieces(columns.clone(), nc, tile.nr) {

@@ -11,7 +11,8 @@ use crate::microkernel::{Microkernel, TileShape};
 #[inline]
 pub(crate) const fn tile_for(set: InstructionSet) -> TileShape {
     let lanes = 2 * set.lanes();
-    TileShape::new(6, lanes, lanes)
+    let rows = if matches!(set, InstructionSet::Avx512 | InstructionSet::StandIn) { 8 } else { 6 };
+    TileShape::new(rows, lanes, lanes)
 }
 
 /// A way to multiply words.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use doppio_simd::cache::l2_floats;
+use doppio_simd::is_xeon;
 use doppio_threads::{free_threads, pieces};
 
 use super::blocks::{self, Source, nc};
@@ -21,8 +22,8 @@ const MIN_PRODUCTS: usize = 1 << 21;
 /// Elements of the left operand that are looked at, and how many of them must be zero.
 const SAMPLES: usize = 256;
 const MIN_ZEROS: usize = SAMPLES * 3 / 8;
-/// With the widest vectors, one block is too little work to repay finding the zeros of so few.
-const MIN_ZEROS_OF_ONE_BLOCK: usize = SAMPLES * 5 / 8;
+/// With the widest vectors, so few repay their search neither in a single block nor on a Xeon.
+const MIN_ZEROS_FOR_WIDE_VECTORS: usize = SAMPLES * 5 / 8;
 
 /// Whether [`multiply`] beats the dense product. Only the operands decide, never the threads.
 pub(crate) fn suits(a: Matrix, n: usize) -> bool {
@@ -41,14 +42,14 @@ pub fn suits_shape([m, k, n]: [usize; 3], run_len: usize) -> bool {
 
 /// Looks at a sample of a left operand that is not empty. The right one has `n` columns.
 pub fn has_enough_zeros(a: Matrix, n: usize) -> bool {
-    let has_one_wide_block = tile_shape().lanes > 8 && n < 2 * nc();
+    let needs_more = tile_shape().lanes > 8 && (n < 2 * nc() || is_xeon());
     let is_zero = |&sample: &usize| {
         let scrambled = (sample as u32).wrapping_mul(0x9e37_79b9);
         let column = (u64::from(scrambled) * a.columns as u64) >> u32::BITS;
         a.at(sample * a.rows / SAMPLES, column as usize) == 0.0
     };
     (0..SAMPLES).filter(is_zero).count()
-        >= if has_one_wide_block { MIN_ZEROS_OF_ONE_BLOCK } else { MIN_ZEROS }
+        >= if needs_more { MIN_ZEROS_FOR_WIDE_VECTORS } else { MIN_ZEROS }
 }
 
 /// [`gemm`](crate::gemm) on this thread, for a caller that knows `a` to be mostly zeros. Neither

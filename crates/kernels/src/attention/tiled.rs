@@ -259,6 +259,7 @@ fn prefetch_rows(rows: &[f32], [first, stride, width]: [usize; 3]) {
 ///
 /// As a function of its own, it has all the registers for its sums.
 #[inline(never)]
+#[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
 fn multiply<S: Simd, const V: usize>(
     s: S,
     a: Strip,

@@ -290,6 +290,10 @@ impl<'a> Job<'a> {
             for channel in channels.clone().step_by(nr) {
                 let mut sums = [[s.splat_i32(0); 2]; STRIP];
                 for (run, weights) in lhs.runs.iter().zip(self.filter.chunks_exact(padded)) {
+                    #[expect(
+                        clippy::needless_range_loop,
+                        reason = "constant indices keep the sums in registers"
+                    )]
                     for half in 0..2 {
                         let channel = channel + half * S::LANES;
                         let weights = s.load_i32(&weights[channel..]);

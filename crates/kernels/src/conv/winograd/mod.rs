@@ -16,7 +16,7 @@ use std::ops::Range;
 
 use doppio_gemm::{Lhs, MIN_TASK_PRODUCTS, Target, multiply_packed, packed_len, tile_shape};
 use doppio_simd::cache::l2_floats;
-use doppio_simd::dispatch;
+use doppio_simd::{dispatch, is_xeon};
 use doppio_threads::{SharedMut, free_threads, parallel_for, parallel_ranges, piece, with_scratch};
 use transform::{Planes, Tiling};
 
@@ -45,7 +45,8 @@ macro_rules! transform {
 
 /// Transforming one element at one point takes as long as this many multiply-adds of a product.
 const TRANSFORM_COST: usize = 10;
-/// Fetching a weight that the cache does not hold takes as long as using it this many times.
+/// Fetching a weight that the cache does not hold takes as long as using it this many times, or
+/// twice that on a Xeon.
 const FETCH_COST: usize = 16;
 /// A transformed filter longer than this is worth its memory only where many tiles use it.
 const LARGE_FILTER: usize = 1 << 21;
@@ -67,7 +68,8 @@ impl Conv2d {
             if filter_len > LARGE_FILTER && tiles < 2 * FETCH_COST {
                 return usize::MAX;
             }
-            let tiles = if filter_len > l2_floats() { tiles.max(FETCH_COST) } else { tiles };
+            let fetch_cost = if is_xeon() { 2 * FETCH_COST } else { FETCH_COST };
+            let tiles = if filter_len > l2_floats() { tiles.max(fetch_cost) } else { tiles };
             let per_tile = volume(&[inputs + TRANSFORM_COST, outputs + TRANSFORM_COST]);
             volume(&[winograd.points(), tiles.saturating_add(FETCH_COST / 4), per_tile])
         };
