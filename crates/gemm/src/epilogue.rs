@@ -23,7 +23,8 @@ pub enum Bias<'a> {
     Columns(&'a [f32]),
 }
 
-/// Stores `clamp(alpha * product + bias + residual + old value)`. NaN passes through the clamp.
+/// Stores `clamp(alpha * product + bias + residual + old value)`, or a hard swish of that. NaN passes
+/// through the clamp.
 #[derive(Clone, Copy, Debug)]
 pub struct Epilogue<'a> {
     /// Scales the product.
@@ -38,6 +39,8 @@ pub struct Epilogue<'a> {
     pub min: f32,
     /// The upper limit.
     pub max: f32,
+    /// The `scale` and the `shift` of a last step, `scale x clamp(x + 3, 0, 6) / 6 + shift`.
+    pub hard_swish: Option<[f32; 2]>,
 }
 
 impl Epilogue<'_> {
@@ -49,6 +52,7 @@ impl Epilogue<'_> {
         residual: None,
         min: f32::NEG_INFINITY,
         max: f32::INFINITY,
+        hard_swish: None,
     };
 
     /// Adds the product to the output.
@@ -73,6 +77,8 @@ bitflags::bitflags! {
         const LOWER_LIMIT = 1 << 5;
         /// Lowers what is above `max`.
         const UPPER_LIMIT = 1 << 6;
+        /// Takes the hard swish.
+        const HARD_SWISH = 1 << 7;
     }
 }
 
@@ -94,6 +100,7 @@ pub struct Target {
     residual_stride: usize,
     min: f32,
     max: f32,
+    hard_swish: [f32; 2],
 }
 
 // SAFETY: every store through a target is unsafe, and has to show that the element is its task's.
@@ -109,7 +116,7 @@ impl Target {
             assert!(term.len() >= len, "bias or residual too short");
             term.as_ptr()
         };
-        let &Epilogue { alpha, accumulate, bias, residual, min, max } = epilogue;
+        let &Epilogue { alpha, accumulate, bias, residual, min, max, hard_swish } = epilogue;
         let mut target = Self { alpha, min, max, ..Self::plain(out.as_mut_ptr(), stride) };
         match bias {
             Bias::None => {}
@@ -126,6 +133,10 @@ impl Target {
             target.steps |= Steps::RESIDUAL;
             target.residual = covering(residual, m.saturating_mul(n));
             target.residual_stride = n;
+        }
+        if let Some(hard_swish) = hard_swish {
+            target.steps |= Steps::HARD_SWISH;
+            target.hard_swish = hard_swish;
         }
         target.steps.set(Steps::SCALE, alpha != 1.0);
         target.steps.set(Steps::ACCUMULATE, accumulate);
@@ -148,6 +159,7 @@ impl Target {
             residual_stride: 0,
             min: f32::NEG_INFINITY,
             max: f32::INFINITY,
+            hard_swish: [1.0, 0.0],
         }
     }
 
@@ -198,7 +210,7 @@ impl Target {
             self.steps |= Steps::ACCUMULATE;
         }
         if !is_last {
-            self.steps -= Steps::CLAMP;
+            self.steps -= Steps::CLAMP | Steps::HARD_SWISH;
         }
         self
     }
@@ -253,6 +265,9 @@ impl Target {
             step!(ACCUMULATE: |x, i, j| x + s.read_up_to(self.out.add(i * self.stride).add(j), count));
             step!(LOWER_LIMIT: |x, _, _| s.splat(self.min).max(x));
             step!(UPPER_LIMIT: |x, _, _| s.splat(self.max).min(x));
+            step!(HARD_SWISH: |x, _, _| {
+                hard_swish(s, x, s.splat(self.hard_swish[0]), s.splat(self.hard_swish[1]))
+            });
         }
         tile
     }
@@ -315,6 +330,13 @@ impl Target {
         // SAFETY: the contract is the same.
         unsafe { self.finish(s, self.steps, [row, column], tile, S::LANES) }
     }
+}
+
+/// `scale x clamp(x + 3, 0, 6) / 6 + shift`.
+#[inline(always)]
+pub fn hard_swish<S: Simd>(s: S, x: S::F32, scale: S::F32, shift: S::F32) -> S::F32 {
+    let ramp = (x + s.splat(3.0)).clamp(s.zero(), s.splat(6.0));
+    (x * ramp).mul_add(scale / s.splat(6.0), shift)
 }
 
 /// Asks for a tile of memory whose rows lie `stride` apart.

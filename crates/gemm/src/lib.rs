@@ -40,7 +40,7 @@ pub mod transpose;
 mod unpacked;
 mod words;
 
-pub use epilogue::{Bias, Epilogue, Steps, Target};
+pub use epilogue::{Bias, Epilogue, Steps, Target, hard_swish};
 pub use finiteness::Finiteness;
 pub use float::{multiply_packed, tile_shape};
 pub use matrix::{Matrix, extent};

@@ -93,6 +93,7 @@ impl Terms {
             accumulate: cases.pick(&[false, false, true]),
             min: cases.pick(&[f32::NEG_INFINITY, f32::NEG_INFINITY, 0.0]),
             max: cases.pick(&[f32::INFINITY, f32::INFINITY, 1.5]),
+            hard_swish: cases.pick(&[None, None, None, Some([0.75, -0.25])]),
             ..Epilogue::ASSIGN
         };
         let column_bias = cases.flip().then(|| cases.values(columns));
@@ -118,7 +119,7 @@ impl Terms {
 
     /// What an output that held `old`, in rows `stride` apart, holds after the dense `product` is stored.
     pub fn apply(&self, product: &[f32], old: &[f32], stride: usize) -> Vec<f32> {
-        let Epilogue { alpha, accumulate, min, max, .. } = self.plain;
+        let Epilogue { alpha, accumulate, min, max, hard_swish, .. } = self.plain;
         let term =
             |term: &Option<Vec<f32>>, index: usize| term.as_ref().map_or(0.0, |term| term[index]);
         let mut new = old.to_vec();
@@ -131,6 +132,9 @@ impl Terms {
                 + term(&self.residual, index);
             *slot =
                 (alpha * product + terms + if accumulate { *slot } else { 0.0 }).clamp(min, max);
+            if let Some([scale, shift]) = hard_swish {
+                *slot = scale * *slot * (*slot + 3.0).clamp(0.0, 6.0) / 6.0 + shift;
+            }
         }
         new
     }

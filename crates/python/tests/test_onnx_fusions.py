@@ -137,6 +137,21 @@ def test_a_convolution_along_a_line_is_packed(steps, channels, kernel, dilation)
     assert "Relu" not in found
 
 
+@pytest.mark.parametrize(
+    ("group", "filter_shape"),
+    [(1, (70, 20, 1, 1)), (1, (24, 20, 3, 3)), (20, (20, 1, 3, 3)), (20, (20, 1, 5, 5))],
+)
+def test_a_convolution_takes_in_its_hard_swish_and_nothing_after_it(steps, group, filter_shape):
+    lines = f"""
+        c = Conv<group = {group}, pads = [1, 1, 1, 1]>(x, w, b)
+        h = HardSwish(c) p = Mul(h, factor) s = Add(p, shift) y = Relu(s)
+    """
+    constants = {"w": floats(*filter_shape) / 2, "b": floats(filter_shape[0])}
+    numbers = {"factor": np.float32(-0.7), "shift": np.float32(0.4)}
+    found = steps(lines, {"x": floats(2, 20, 13, 37)}, **constants, **numbers)
+    assert [step for step in found if step != "Transpose"] == ["PackedConv", "Relu"]
+
+
 def quantized_constants(dtype, weights, outputs):
     """Scales that are powers of two, so that the reference's floats are exact too."""
     return {
@@ -171,6 +186,22 @@ def test_a_convolution_between_codes_is_exact(steps, keys, filter_shape, dtype, 
     constants = quantized_constants(dtype, codes(weight_type, *filter_shape), filter_shape[0])
     found = steps(lines, {"x": codes(dtype, 2, 6, 9, 11)}, tolerance=0, **constants)
     assert [step for step in found if step != "Transpose"] == ["QuantizedConv"]
+
+
+@pytest.mark.parametrize("keys", ["pads = [1, 1, 1, 1]", "strides = [2, 2], ceil_mode = 1"])
+@pytest.mark.parametrize(("last_scale", "step"), [("scale", "Int8MaxPool"), ("coarse", "MaxPool")])
+def test_a_maximum_is_taken_among_codes_that_keep_their_scale(steps, keys, last_scale, step):
+    lines = f"""
+        real = DequantizeLinear(x, scale, zero)
+        pooled = MaxPool<kernel_shape = [3, 3], {keys}>(real)
+        rounded = QuantizeLinear(pooled, {last_scale}, zero)
+        maxima = DequantizeLinear(rounded, {last_scale}, zero)
+        filter = DequantizeLinear<axis = 0>(w, w_scale, w_zero)
+        y = Conv(maxima, filter)
+    """
+    constants = quantized_constants(np.uint8, codes(np.int8, 5, 37, 1, 1), 5)
+    found = steps(lines, {"x": codes(np.uint8, 2, 37, 8, 11)}, tolerance=0, **constants)
+    assert {step, "QuantizedConv"} <= set(found)
 
 
 def test_a_quantized_residual_joins_its_convolution(steps):

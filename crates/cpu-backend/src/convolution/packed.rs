@@ -42,7 +42,8 @@ impl Function<PackedConv> for Folded {
         let conv = flat(&geometry).as_line();
         let channels = keys.channel_offset..keys.channel_offset + conv.out_channels;
         let bias = Bias::Columns(inputs[2].data()?);
-        let mut epilogue = Epilogue { bias, min: keys.min, max: keys.max, ..Epilogue::ASSIGN };
+        let PackedConv { min, max, hard_swish, .. } = *keys;
+        let mut epilogue = Epilogue { bias, min, max, hard_swish, ..Epilogue::ASSIGN };
         match inputs.get(3) {
             None => {}
             Some(residual) if residual.held_by().is_some() => epilogue.accumulate = true,

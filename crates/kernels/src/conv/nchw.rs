@@ -5,7 +5,7 @@
 //! each step.
 
 use doppio_gemm::transpose::transpose;
-use doppio_gemm::{Epilogue, MIN_TASK_PRODUCTS, Target};
+use doppio_gemm::{Bias, Epilogue, MIN_TASK_PRODUCTS, Target};
 use doppio_simd::cache::{LINE_FLOATS, l2_floats};
 use doppio_simd::{Simd, dispatch};
 use doppio_threads::{free_threads, parallel_chunks, pieces, with_scratch};
@@ -70,8 +70,8 @@ fn convolve(conv: &Conv2d, x: &[f32], filter: Filter, y: &mut [f32], epilogue: &
             nhwc::convolve(conv, x_nhwc, filter, Zeros::Multiply, y_nhwc, channels, epilogue);
             return to_channels_first(y_nhwc, y);
         }
-        // The terms that are in NCHW order, and the clamp that follows them, wait for that order.
-        let Epilogue { alpha, bias, accumulate, residual, min, max } = *epilogue;
+        // The terms that are in NCHW order, and the steps that follow them, wait for that order.
+        let Epilogue { alpha, bias, .. } = *epilogue;
         nhwc::convolve(
             conv,
             x_nhwc,
@@ -83,7 +83,7 @@ fn convolve(conv: &Conv2d, x: &[f32], filter: Filter, y: &mut [f32], epilogue: &
         );
         with_scratch(y.len(), |sums| {
             to_channels_first(y_nhwc, sums);
-            let rest = Epilogue { accumulate, residual, min, max, ..Epilogue::ASSIGN };
+            let rest = Epilogue { alpha: 1.0, bias: Bias::None, ..*epilogue };
             dispatch!(|s| store_all(s, sums, y, &rest));
         });
     });

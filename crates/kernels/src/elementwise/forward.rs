@@ -71,8 +71,7 @@ kernels! { s:
     /// `swish(gate) * x`.
     swi_glu([gate, x]) = gate / (s.splat(1.0) + (-gate).exp()) * x;
     /// `scale * x * clip(x + 3, 0, 6) / 6 + shift`.
-    hard_swish([x], scale, shift) =
-        (x * (x + s.splat(3.0)).clamp(s.zero(), s.splat(6.0))).mul_add(scale / s.splat(6.0), shift);
+    hard_swish([x], scale, shift) = doppio_gemm::hard_swish(s, x, scale, shift);
     /// `x` times the probability that a standard normal variable is below it.
     gelu([x]) = x * math::normal_cdf(s, x);
     /// [`gelu`] by its usual approximation with a cubic.

@@ -1,9 +1,12 @@
-//! Moves a residual addition and a clamp into the layer before them, which applies both while its
-//! results are still in registers.
+//! Moves a residual addition and an activation into the layer before them, which applies both while
+//! its results are still in registers.
 
 use anyhow::Result;
+use doppio_function_registry::__private::Call;
 use doppio_graph::pattern::{Function, any, call, call_with_more};
 use doppio_graph::{Graph, NewNode, rewrite};
+use doppio_signatures::convolution::PackedConv;
+use doppio_signatures::elementwise::HardSwish;
 use doppio_symbolic::Dim;
 
 use super::parts::broadcasts_as_numpy;
@@ -15,7 +18,8 @@ pub(super) fn fuse(graph: &mut Graph) -> Result<()> {
     graph.infer_facts();
     fuse_residuals(graph)?;
     fuse_product_residuals(graph)?;
-    fuse_clamps(graph)
+    fuse_clamps(graph)?;
+    fuse_hard_swishes(graph)
 }
 
 fn fuse_residuals(graph: &mut Graph) -> Result<()> {
@@ -24,11 +28,11 @@ fn fuse_residuals(graph: &mut Graph) -> Result<()> {
     let sum = &call("Sum", [conv, residual]);
     rewrite(graph, &(sum | (conv + residual)), |graph, found| {
         let node = found.node(graph, conv);
-        let is_clamped = node.call().is_some_and(|call| LIMITS.iter().any(|key| call.has(key)));
+        let is_activated = node.call().is_some_and(has_activation);
         // `Sum` demands equal shapes, as the fused layer does, but `Add` would broadcast.
         let has_equal_shapes = found.get(sum).is_some()
             || graph[found[conv]].fact.has_shape_of(&graph[found[residual]].fact);
-        let fuses = !is_clamped && has_equal_shapes && found[conv] != found[residual];
+        let fuses = !is_activated && has_equal_shapes && found[conv] != found[residual];
         let inputs = [&node.inputs[..], &[found[residual]]].concat();
         Ok(fuses.then(|| NewNode::new(node.op.clone(), inputs)))
     })
@@ -62,12 +66,30 @@ fn fuse_clamps(graph: &mut Graph) -> Result<()> {
         let (Some(call), Some([min, max])) = (node.call(), limits) else { return Ok(None) };
         let function = match found.get(&dense) {
             Some(_) => "FusedFC",
-            None if LIMITS.iter().any(|key| call.has(key)) => return Ok(None),
+            None if has_activation(call) => return Ok(None),
             None => call.name(),
         };
         let config = call.config().without(&LIMITS).with("min", min)?.with("max", max)?;
         NewNode::call(function, config, &node.inputs[..]).map(Some)
     })
+}
+
+fn fuse_hard_swishes(graph: &mut Graph) -> Result<()> {
+    let conv = &call_with_more("PackedConv", [any()]);
+    let hard_swish = &call("HardSwish", [conv]);
+    rewrite(graph, hard_swish, |graph, found| {
+        let node = found.node(graph, conv);
+        // The channels that a layer leaves as they are would miss the activation.
+        let call = node.call().filter(|call| !has_activation(call) && !call.has("total_channels"));
+        let keys = found.node(graph, hard_swish).op.signature();
+        let (Some(call), Some(&HardSwish { scale, shift })) = (call, keys) else { return Ok(None) };
+        let config = call.config().clone().with(PackedConv::HARD_SWISH_KEY.0, [scale, shift])?;
+        NewNode::call("PackedConv", config, &node.inputs[..]).map(Some)
+    })
+}
+
+fn has_activation(layer: &Call) -> bool {
+    LIMITS.into_iter().chain([PackedConv::HARD_SWISH_KEY.0]).any(|key| layer.has(key))
 }
 
 #[cfg(test)]

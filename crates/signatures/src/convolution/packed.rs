@@ -20,9 +20,10 @@ register_signature! {
     /// only the processor that made it.
     PackConvFilter = PackConvFilter::new, keys: PackConvFilter::KEYS;
     /// `x, packed, bias[, residual] → y`: convolves NHWC images, adds the bias and the residual,
-    /// and limits the result to `[min, max]`.
+    /// limits the result to `[min, max]`, and may take a hard swish of that.
     PackedConv = PackedConv::new, inputs: 3..=4,
-        keys: &Window::KEYS[1..], keys: ConvKeys::KEYS, keys: PackedConv::KEYS, in_place: [(3, 0)];
+        keys: &Window::KEYS[1..], keys: ConvKeys::KEYS, keys: PackedConv::KEYS,
+        keys: [PackedConv::HARD_SWISH_KEY], in_place: [(3, 0)];
 }
 
 /// Room for the packed form of a filter of `[outputs, inputs of a group, height, width]`.
@@ -79,6 +80,8 @@ impl Signature for PackConvFilter {
 pub struct PackedConv {
     pub min: f32,
     pub max: f32,
+    /// The scale and the shift.
+    pub hard_swish: Option<[f32; 2]>,
     /// The first channel of the output that is written.
     pub channel_offset: usize,
     /// The channels of the output, written or not.
@@ -97,6 +100,10 @@ impl PackedConv {
         ("channel_offset", "The first channel of `y` to write. Default: 0."),
         ("total_channels", "The channels of `y`, of which the others keep their values."),
     ];
+    pub const HARD_SWISH_KEY: (&str, &str) = (
+        "hard_swish",
+        "`scale, shift`, to end with `scale y clip(y + 3, 0, 6) / 6 + shift`. Default: none.",
+    );
 
     fn new(config: &FuncConfig) -> Result<Self> {
         let sizes: Vec<usize> = config.get("filter_shape")?;
@@ -116,6 +123,7 @@ impl PackedConv {
         Ok(Self {
             min: config.get_or("min", f32::NEG_INFINITY)?,
             max: config.get_or("max", f32::INFINITY)?,
+            hard_swish: config.find("hard_swish")?,
             channel_offset,
             total_channels,
             keys,

@@ -23,7 +23,7 @@ pub(super) fn suits(conv: &Conv2d, target: &Target) -> bool {
         && window.dilation[1] == 1
         && window.stride[1] <= 2
         && window.pads[1] <= 1
-        && (Steps::COLUMN_BIAS | Steps::CLAMP).contains(target.steps())
+        && (Steps::COLUMN_BIAS | Steps::CLAMP | Steps::HARD_SWISH).contains(target.steps())
 }
 
 /// # Safety
@@ -212,6 +212,15 @@ impl Segment {
             }
             for _ in inner..pixels {
                 finish_pixel!(false);
+            }
+            // The loop above has no registers to spare for this, and its results are still in the cache.
+            if target.steps().contains(Steps::HARD_SWISH) {
+                for line in 0..LINES {
+                    for pixel in line * width..line * width + pixels {
+                        let sum = s.read_up_to(target.at(pixel, channel).start(), count);
+                        target.finish(s, Steps::HARD_SWISH, [pixel, channel], [[sum]], count);
+                    }
+                }
             }
         }
     }
