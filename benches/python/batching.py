@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from threading import Barrier
 
 import numpy as np
 
@@ -28,7 +29,11 @@ def query(session: onnx.InferenceSession, tokens: int, seed: int) -> Query:
     return {port.name: values[port.name] for port in session.get_inputs()}
 
 
-def client(run: Run, end: float, feed: Query, expected: np.ndarray) -> list[float]:
+def client(
+    run: Run, ready: Barrier, seconds: float, feed: Query, expected: np.ndarray
+) -> list[float]:
+    ready.wait()
+    end = time.perf_counter() + seconds
     latencies = []
     while (start := time.perf_counter()) < end:
         found = run(feed)[0]
@@ -41,9 +46,11 @@ def measure(
     run: Run, queries: list[Query], answers: list[np.ndarray], seconds: float
 ) -> list[float]:
     """Queries a second, and the median and the 99th percentile of their milliseconds."""
-    start = time.perf_counter()
+    ready = Barrier(len(queries) + 1)
     with ThreadPoolExecutor(len(queries)) as pool:
-        each = pool.map(partial(client, run, start + seconds), queries, answers)
+        each = pool.map(partial(client, run, ready, seconds), queries, answers)
+        start = time.perf_counter()
+        ready.wait()
         latencies = np.concatenate(list(each))
     rate = len(latencies) / (time.perf_counter() - start)
     return [rate, *np.percentile(1000 * latencies, [50, 99])]
