@@ -56,6 +56,7 @@ edition = "2024"
 
 [profile.release]
 lto = true
+codegen-units = 1
 "#
     );
     shell.write_file("Cargo.toml", manifest)?;
