@@ -52,7 +52,7 @@ pub use function_operator::{FunctionCall, FunctionOperatorOptions};
 #[cfg(feature = "quantized")]
 pub use quantized::QuantizedTensor;
 
-/// For this crate's macros only. It may change in any release.
+/// For this crate's macros and doppio's other crates only. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
     pub use inventory;

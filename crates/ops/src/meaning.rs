@@ -8,10 +8,11 @@ use std::fmt;
 
 use anyhow::Result;
 use doppio_function_registry::__private::Call;
-use doppio_net::find_operator;
 use doppio_process::sync::LazyLock;
 use doppio_proto::OperatorDef;
 use doppio_symbolic::Fact;
+
+use crate::function_operator::check_counts;
 
 /// What is known about the first output, given what is known about the inputs.
 type ShapeRule = Box<dyn Fn(&[&Fact]) -> Option<Fact>>;
@@ -75,9 +76,7 @@ static MEANINGS: LazyLock<BTreeMap<&str, FindMeaning>> = LazyLock::new(|| {
 /// If the definition's counts do not suit its operator, or its arguments cannot be read.
 pub fn meaning_of(def: &OperatorDef) -> Result<Option<Meaning>> {
     let Some(find) = MEANINGS.get(def.r#type()) else { return Ok(None) };
-    let schema = find_operator(def.r#type())?;
-    schema.inputs().check(def.input.len(), "inputs")?;
-    schema.outputs().check(def.output.len(), "outputs")?;
+    check_counts(def)?;
     find(def).map(Some)
 }
 

@@ -16,6 +16,11 @@ pub(crate) fn split_shape<'a, const N: usize>(
     }
 }
 
+/// The shape of rows of the shape `row` under `leading` dimensions.
+pub(crate) fn joined(leading: &[usize], row: &[usize]) -> Shape {
+    leading.iter().chain(row).copied().collect()
+}
+
 /// Makes `output` zeros or empty strings, with rows of the shape `row` under `leading` dimensions.
 pub(crate) fn clear(
     output: &mut Tensor,
@@ -23,8 +28,7 @@ pub(crate) fn clear(
     leading: &[usize],
     row: &[usize],
 ) -> Result<()> {
-    let shape = Shape::from_iter(leading.iter().chain(row).copied());
-    output.resize(dtype, &shape)?;
+    output.resize(dtype, &joined(leading, row))?;
     match output.bytes_mut() {
         Some(bytes) => bytes.fill(0),
         None => output.data_mut()?.fill(ByteString::default()),
@@ -54,6 +58,11 @@ pub(crate) fn positions(
         }
         None => Ok(values.map(|index| index as usize)),
     }
+}
+
+/// Just enough rows for each of `indices` to number one.
+pub(crate) fn implied_count(indices: Input) -> Result<usize> {
+    Ok(indices.indices()?.iter().max().map_or(0, |last| last.max(0) as usize + 1))
 }
 
 /// The number of rows of an input, which must not be a scalar.
@@ -125,7 +134,7 @@ pub(crate) fn copy(
 }
 
 /// Whether a tensor is the placeholder that a collection starts as, whose type means nothing.
-pub(crate) fn is_placeholder(tensor: &Tensor) -> bool {
+fn is_placeholder(tensor: &Tensor) -> bool {
     tensor.shape().first() == Some(&0)
 }
 

@@ -15,8 +15,8 @@ pub(crate) fn tensor<T: Element>(shape: &[usize], values: impl AsRef<[T]>) -> Te
     Tensor::from_slice(shape, values.as_ref()).unwrap()
 }
 
-pub(crate) fn vector<T: Element, const N: usize>(values: [T; N]) -> Tensor {
-    tensor(&[N], values)
+pub(crate) fn vector<T: Element>(values: impl AsRef<[T]>) -> Tensor {
+    tensor(&[values.as_ref().len()], values)
 }
 
 pub(crate) fn floats<const N: usize>(values: [f32; N]) -> Tensor {
@@ -29,6 +29,20 @@ pub(crate) fn matrix<T: Element, const M: usize, const N: usize>(rows: [[T; N]; 
 
 pub(crate) fn words<const N: usize>(words: [&str; N]) -> Tensor {
     vector(words.map(ByteString::from))
+}
+
+/// An operator from a line such as `Copy a -> b`.
+pub(crate) fn op(line: &str) -> OperatorDef {
+    let (reads, writes) = line.split_once("->").unwrap_or((line, ""));
+    let mut reads = reads.split_whitespace();
+    OperatorDef::new(reads.next().unwrap(), reads, writes.split_whitespace())
+}
+
+/// Asserts that an operator fails in `workspace` with a message that contains `expected`.
+#[track_caller]
+pub(crate) fn assert_fails(workspace: &Workspace, def: &OperatorDef, expected: &str) {
+    let message = format!("{:#}", workspace.run_operator_once(def).unwrap_err());
+    assert!(message.contains(expected), "expected `{expected}` in `{message}`");
 }
 
 /// An operator that reads `x0`, `x1`, ... and writes `y0`, `y1`, ....
@@ -49,6 +63,11 @@ impl Run {
             ),
             inputs,
         }
+    }
+
+    /// On random inputs of these shapes.
+    pub(crate) fn on_shapes(op_type: &str, shapes: &[&[usize]]) -> Self {
+        Self::new(op_type, Vec::from_iter(shapes.iter().map(|shape| uniform(shape))))
     }
 
     pub(crate) fn arg(mut self, name: &str, value: impl IntoArgument) -> Self {

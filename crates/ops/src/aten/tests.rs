@@ -176,7 +176,6 @@ fn errors_name_their_cause() {
         (call("sum", [x()]).writing(&["a", "b"]), "outputs"),
     ];
     for (run, expected) in cases {
-        let error = run.error();
-        assert!(error.contains(expected), "{error}");
+        run.fails_with(expected);
     }
 }

@@ -1,9 +1,8 @@
-//! Choosing between nets, and between rows.
+//! Choosing between nets, and repeating one.
 
 use anyhow::{Context, Result};
 use doppio_blob::BlobHandle;
-use doppio_net::gradient::none;
-use doppio_net::{ControlOperator, Io, Net, OpContext, RunContext, register_operator};
+use doppio_net::{ControlOperator, Net, OpContext, RunContext, register_operator};
 use doppio_proto::NetDef;
 use doppio_tensor::Tensor;
 
@@ -22,8 +21,6 @@ register_operator! {
         ("loop_net", "The body."),
         ("cond_net", "A net that updates the condition before each check. Default: none."),
     ];
-    /// `condition, a, b → y`: each row of `a` where a `bool` vector is true, and of `b` elsewhere.
-    Conditional = |_| Ok(conditional), inputs: 3, outputs: 1, pure: true, gradient: none;
 }
 
 struct Condition {
@@ -102,22 +99,4 @@ impl ControlOperator for While {
             self.body.run(cx)?;
         }
     }
-}
-
-fn conditional(io: &mut Io) -> Result<()> {
-    let [condition, if_true, if_false] = io.inputs()?;
-    let [rows] = condition.dims()?;
-    let choices = condition.data::<bool>()?;
-    if if_true.shape().first() != Some(&rows) {
-        return Err(if_true.mismatch(format_args!("{rows} rows, as the condition has")));
-    }
-    if_false.expect_dtype(&[if_true.dtype()])?;
-    if_false.expect_shape(if_true.shape())?;
-    let output = io.output(0);
-    let width = if_true.len() / rows.max(1);
-    output.resize_on(if_true.device(), if_true.dtype(), if_true.shape())?;
-    choices.iter().enumerate().try_for_each(|(row, &choice)| {
-        let source = if choice { &if_true } else { &if_false };
-        output.copy_range(row * width, source, row * width, width)
-    })
 }

@@ -4,14 +4,7 @@ use doppio_tensor::Tensor;
 use doppio_workspace::Workspace;
 
 use crate::storage::{deserialize_blob, serialize_blob};
-use crate::testing::{Run, tensor};
-
-/// An operator from a line such as `Copy a -> b`.
-fn op(line: &str) -> OperatorDef {
-    let (reads, writes) = line.split_once("->").unwrap_or((line, ""));
-    let mut reads = reads.split_whitespace();
-    OperatorDef::new(reads.next().unwrap(), reads, writes.split_whitespace())
-}
+use crate::testing::{Run, assert_fails, op, tensor};
 
 fn net(lines: &[&str]) -> NetDef {
     lines.iter().map(|line| op(line)).fold(NetDef::new("net"), NetDef::with_op)
@@ -20,11 +13,6 @@ fn net(lines: &[&str]) -> NetDef {
 #[track_caller]
 fn run(workspace: &Workspace, lines: &[&str]) {
     workspace.run_net_once(&net(lines)).unwrap();
-}
-
-#[track_caller]
-fn refusal(workspace: &Workspace, def: &OperatorDef) -> String {
-    format!("{:#}", workspace.run_operator_once(def).unwrap_err())
 }
 
 #[track_caller]
@@ -37,8 +25,8 @@ fn iterations_count_in_place_and_refuse_bad_counts() {
     let workspace = Workspace::new();
     run(&workspace, &["Iter -> i", "Iter i -> i", "CreateMutex -> m", "AtomicIter m i -> i"]);
     assert_eq!(workspace.fetch("i").unwrap(), tensor(&[1], [3i64]));
-    assert!(refusal(&workspace, &op("Iter i -> j")).contains("must be one blob"));
-    assert!(refusal(&workspace, &op("AtomicIter i i -> i")).contains("`i`"));
+    assert_fails(&workspace, &op("Iter i -> j"), "must be one blob");
+    assert_fails(&workspace, &op("AtomicIter i i -> i"), "`i`");
     for bad in [
         Tensor::scalar(-1i64),
         Tensor::scalar(i64::MAX),
@@ -60,7 +48,7 @@ fn threads_lose_no_addition() {
     assert_eq!([item::<i64>(&workspace, "sum"), item(&workspace, "before")], [1600, 1598]);
 
     workspace.feed("sum", Tensor::scalar(i64::MAX));
-    assert!(refusal(&workspace, &op(add[0])).contains("overflows int64"));
+    assert_fails(&workspace, &op(add[0]), "overflows int64");
     assert_eq!(item::<i64>(&workspace, "sum"), i64::MAX);
 }
 
@@ -115,9 +103,9 @@ fn branches_and_loops_follow_their_conditions() {
     workspace.run_operator_once(&repeat).unwrap();
     assert_eq!(["rounds", "others"].map(|name| item::<i64>(&workspace, name)), [5, 5]);
 
-    let error = refusal(&workspace, &op("If rounds").with_arg("then_net", net(&[])));
-    assert!(error.contains("the condition `rounds`: expected bool, found int64"), "{error}");
-    assert!(refusal(&workspace, &op("While go")).contains("`loop_net` is missing"));
+    let on_integer = op("If rounds").with_arg("then_net", net(&[]));
+    assert_fails(&workspace, &on_integer, "the condition `rounds`: expected bool, found int64");
+    assert_fails(&workspace, &op("While go"), "`loop_net` is missing");
 }
 
 #[test]
@@ -126,9 +114,7 @@ fn nesting_is_limited() {
     workspace.feed("yes", Tensor::scalar(true));
     let wrap = |inner, _| op("If yes").with_arg("then_net", NetDef::new("").with_op(inner));
     workspace.run_operator_once(&(0..60).fold(op("Iter -> i"), wrap)).unwrap();
-    assert!(
-        refusal(&workspace, &(0..70).fold(op("Iter -> i"), wrap)).contains("DOPPIO_MAX_NESTING")
-    );
+    assert_fails(&workspace, &(0..70).fold(op("Iter -> i"), wrap), "DOPPIO_MAX_NESTING");
 }
 
 fn scoped(line: &str, lines: &[&str], names: &[&str]) -> OperatorDef {
@@ -157,7 +143,7 @@ fn the_backward_pass_finds_each_forward_workspace_in_reverse() {
         run(&workspace, &["HasScope s -> any"]);
         assert!(!item::<bool>(&workspace, "any") && !workspace.has_blob("local"));
     }
-    assert!(refusal(&workspace, &backward).contains("no workspace"));
+    assert_fails(&workspace, &backward, "no workspace");
 }
 
 #[test]
@@ -170,17 +156,8 @@ fn bad_bindings_are_refused() {
         (scoped("Do i s -> s", &[], &["n", "m"]), "bound to blob 1"),
         (scoped("Do i s -> i s", &[], &["n", "m"]), "`i` is bound twice"),
     ] {
-        assert!(refusal(&workspace, &def).contains(expected), "{expected}");
+        assert_fails(&workspace, &def, expected);
     }
-}
-
-#[test]
-fn rows_are_chosen_by_condition() {
-    let a = tensor(&[2, 2], [1, 2, 3, 4]);
-    let b = tensor(&[2, 2], [5, 6, 7, 8]);
-    let choose = |condition| Run::new("Conditional", [condition, a.clone(), b.clone()]);
-    assert_eq!(choose(tensor(&[2], [false, true])).output(), tensor(&[2, 2], [5, 6, 3, 4]));
-    assert!(choose(tensor(&[1], [true])).error().contains("expected 1 rows"));
 }
 
 #[test]

@@ -37,7 +37,6 @@ fn gradient(backward: &mut Backward) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use doppio_function_registry::testing::uniform;
     use doppio_net::__private::differentiate;
     use doppio_net::WorkspaceExt;
     use doppio_net::gradient::Gradient;
@@ -47,8 +46,7 @@ mod tests {
     use crate::testing::{Run, tensor};
 
     fn run(op_type: &str, shapes: &[&[usize]]) -> Run {
-        Run::new(op_type, Vec::from_iter(shapes.iter().map(|shape| uniform(shape))))
-            .arg("kernel", 2)
+        Run::on_shapes(op_type, shapes).arg("kernel", 2)
     }
 
     #[test]
@@ -113,7 +111,7 @@ mod tests {
             (run("ConvTranspose", &[x, w]).arg("pad", 3), "the pads exceed the result"),
         ];
         for (run, expected) in cases {
-            assert!(run.error().contains(expected), "{}", run.error());
+            run.fails_with(expected);
         }
     }
 }

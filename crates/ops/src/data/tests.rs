@@ -6,7 +6,7 @@ use doppio_tensor::{ByteString, Element, Tensor};
 use doppio_workspace::Workspace;
 
 use crate::storage::{deserialize_blob, serialize_blob};
-use crate::testing::{Run, tensor};
+use crate::testing::{Run, assert_fails, tensor, vector};
 
 const FIELDS: [&str; 4] = ["id", "a:lengths", "a:values:lengths", "a:values:values"];
 const COLUMNS: &str = "id a:lengths a:values:lengths a:values:values";
@@ -14,10 +14,6 @@ const COLUMNS: &str = "id a:lengths a:values:lengths a:values:values";
 /// An operator whose inputs and outputs are given as words.
 fn op(op_type: &str, inputs: &str, outputs: &str) -> OperatorDef {
     OperatorDef::new(op_type, inputs.split_whitespace(), outputs.split_whitespace())
-}
-
-fn vector<T: Element>(values: impl AsRef<[T]>) -> Tensor {
-    tensor(&[values.as_ref().len()], values)
 }
 
 fn strings(words: &str) -> Tensor {
@@ -31,12 +27,6 @@ impl Script {
     #[track_caller]
     fn run(&self, op: &OperatorDef) {
         self.0.run_operator_once(op).unwrap();
-    }
-
-    #[track_caller]
-    fn refuses(&self, op: &OperatorDef, cause: &str) {
-        let message = format!("{:#}", self.0.run_operator_once(op).unwrap_err());
-        assert!(message.contains(cause), "{message}");
     }
 
     #[track_caller]
@@ -96,7 +86,7 @@ fn records_are_read_in_any_order_and_round_again() {
         assert_eq!(script.get::<i32>("w"), expected);
     }
     script.0.feed("order", vector([3i64]));
-    script.refuses(&read, "no record 3 among 3");
+    assert_fails(&script.0, &read, "no record 3 among 3");
 }
 
 /// The orders are those of Caffe2 1.10.
@@ -127,9 +117,13 @@ fn wrong_lengths_are_refused() {
         [([2, 1, 4], "add up to 7"), ([2, 1, 2], "5 rows"), ([2, -1, 5], "negative")]
     {
         script.0.feed(FIELDS[2], vector(lengths));
-        script.refuses(&check, cause);
+        assert_fails(&script.0, &check, cause);
     }
-    script.refuses(&check.with_arg("fields", ["a:values", "a:lengths"]), "must come after");
+    assert_fails(
+        &script.0,
+        &check.with_arg("fields", ["a:values", "a:lengths"]),
+        "must come after",
+    );
 }
 
 #[test]
@@ -153,7 +147,7 @@ fn an_append_changes_all_fields_or_none() {
     script.0.feed("b", vector([1]));
     script.0.feed("new", vector([2]));
     script.0.feed("bad", vector([2.0f32]));
-    script.refuses(&op("AtomicAppend", "lock a b new bad", "a b"), "cannot follow");
+    assert_fails(&script.0, &op("AtomicAppend", "lock a b new bad", "a b"), "cannot follow");
     script.run(&op("AtomicAppend", "lock a b new new", "a b"));
     assert_eq!([script.get::<i32>("a"), script.get("b")], [&[2][..], &[1, 2]]);
 }
@@ -216,9 +210,9 @@ fn an_index_numbers_keys_until_it_is_full_or_frozen() {
     script.0.feed("keys", strings("b a b c"));
     script.run(&get);
     assert_eq!(script.get::<i64>("numbers"), [1, 2, 1, 3]);
-    script.refuses(&op("IndexLoad", "index keys", "index"), "keys 1 and 3 are the same");
+    assert_fails(&script.0, &op("IndexLoad", "index keys", "index"), "keys 1 and 3 are the same");
     script.0.feed("keys", strings("d c"));
-    script.refuses(&get, "is full");
+    assert_fails(&script.0, &get, "is full");
 
     script.run(&op("IndexFreeze", "index", "index"));
     script.store_and_load("index");
@@ -249,10 +243,10 @@ fn numbers_and_timers_are_counted_until_they_are_exported() {
         script.run(&put);
     }
     script.0.feed("loss", Tensor::scalar(f32::NAN));
-    script.refuses(&put, "is no int64");
+    assert_fails(&script.0, &put, "is no int64");
     script.run(&op("TimerBegin", "", "timer"));
     script.run(&op("TimerGetAndEnd", "timer", "time"));
-    script.refuses(&op("TimerGet", "timer", "time"), "is stopped");
+    assert_fails(&script.0, &op("TimerGet", "timer", "time"), "is stopped");
 
     for expected in [[2, 27, 1, script.get("time")[0]], [0; 4]] {
         script.run(&op("StatRegistryExport", "", "names totals times"));
@@ -284,7 +278,7 @@ fn a_text_file_is_read_in_passes_and_its_faults_are_located() {
         .with_arg("num_passes", 2);
     let read = op("TextFileReaderRead", "file", "numbers words").with_arg("batch_size", 3);
     let script = Script::default();
-    script.refuses(&open, "rows.tsv");
+    assert_fails(&script.0, &open, "rows.tsv");
 
     std::fs::write(&path, "\u{feff}\n1.5\ta\r\n \r\n-2\tb").unwrap();
     script.run(&open);
@@ -302,7 +296,7 @@ fn a_text_file_is_read_in_passes_and_its_faults_are_located() {
     ] {
         std::fs::write(&path, text).unwrap();
         script.run(&open);
-        script.refuses(&read, cause);
+        assert_fails(&script.0, &read, cause);
     }
 
     std::fs::write(&path, "\n\n").unwrap();

@@ -5,6 +5,8 @@ use doppio_net::gradient::Role::{Input, OutputGrad};
 use doppio_net::gradient::calls;
 use doppio_net::{Io, register_operator};
 
+use crate::rows;
+
 register_operator! {
     /// `x, indices → y`: row `i` of `y` is row `indices[i]` of `x`.
     BatchPermutation = |_| Ok(forward), inputs: 2, pure: true,
@@ -19,7 +21,7 @@ fn each_row(
     indices: doppio_net::Input,
     mut visit: impl FnMut(usize, usize, usize) -> Result<()>,
 ) -> Result<()> {
-    let &rows = x.shape().first().ok_or_else(|| x.mismatch("at least one dimension"))?;
+    let rows = rows::count(x)?;
     indices.expect_shape(&[rows])?;
     let len = x.len() / rows.max(1);
     indices.indices()?.iter().enumerate().try_for_each(|(row, index)| {

@@ -6,6 +6,8 @@ use doppio_net::gradient::calls;
 use doppio_net::{Io, register_operator};
 use doppio_tensor::{DType, Shape};
 
+use crate::rows;
+
 register_operator! {
     /// `x, labels → y`: the rows of `x` whose labels are positive.
     SampleAs = |_| Ok(forward), inputs: 2, pure: true,
@@ -23,14 +25,12 @@ struct Sample {
 
 impl Sample {
     fn new(x: doppio_net::Input, labels: doppio_net::Input) -> Result<Self> {
-        let (&count, row) =
-            x.shape().split_first().ok_or_else(|| x.mismatch("at least one dimension"))?;
+        let count = rows::count(x)?;
         labels.expect_len(count)?;
         let labels = labels.indices()?;
         let rows = Vec::from_iter((0..count).filter(|&row| labels.at(row) > 0));
-        let mut shape = Shape::from_slice(x.shape());
-        shape[0] = rows.len();
-        Ok(Self { rows, row_len: row.iter().product(), shape })
+        let shape = rows::shape_with(rows.len(), &x);
+        Ok(Self { rows, row_len: rows::width(&x), shape })
     }
 
     /// Where each row starts in `x`, and in the sample.

@@ -194,8 +194,7 @@ fn bad_labels_locations_and_regions_are_errors() {
         (Run::new("SampleAs", [x(), tensor(&[2], [1, 1])]), "`x1`"),
     ];
     for (run, expected) in cases {
-        let error = run.error();
-        assert!(error.contains(expected), "{error}");
+        run.fails_with(expected);
     }
 }
 

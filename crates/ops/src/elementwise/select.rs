@@ -1,6 +1,7 @@
 //! Choosing between two tensors.
 
 use anyhow::Result;
+use doppio_net::gradient::none;
 use doppio_net::{Io, OpContext, Operator, register_operator};
 use doppio_tensor::{Element, with_dtype};
 
@@ -8,6 +9,9 @@ register_operator! {
     /// `flags, a, b → y`: `a` where the flag is set, and `b` elsewhere, for any type.
     Where = select, inputs: 3, pure: true,
         args: [("broadcast_on_rows", "There is one flag for each row. Default: false.")];
+
+    /// `condition, a, b → y`: each row of `a` where a `bool` vector is true, and of `b` elsewhere.
+    Conditional = |_| Ok(conditional), inputs: 3, outputs: 1, pure: true, gradient: none;
 }
 
 fn select(cx: &OpContext) -> Result<impl Operator + use<>> {
@@ -35,4 +39,22 @@ fn choose<T: Element>(flags: &[bool], a: &[T], b: &[T], y: &mut [T]) {
         y[row * width..][..width]
             .clone_from_slice(&(if flag { a } else { b })[row * width..][..width]);
     }
+}
+
+fn conditional(io: &mut Io) -> Result<()> {
+    let [condition, if_true, if_false] = io.inputs()?;
+    let [rows] = condition.dims()?;
+    let choices = condition.data::<bool>()?;
+    if if_true.shape().first() != Some(&rows) {
+        return Err(if_true.mismatch(format_args!("{rows} rows, as the condition has")));
+    }
+    if_false.expect_dtype(&[if_true.dtype()])?;
+    if_false.expect_shape(if_true.shape())?;
+    let output = io.output(0);
+    let width = if_true.len() / rows.max(1);
+    output.resize_on(if_true.device(), if_true.dtype(), if_true.shape())?;
+    choices.iter().enumerate().try_for_each(|(row, &choice)| {
+        let source = if choice { &if_true } else { &if_false };
+        output.copy_range(row * width, source, row * width, width)
+    })
 }

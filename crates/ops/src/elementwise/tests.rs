@@ -143,8 +143,7 @@ fn bad_input_is_named() {
             "found inf at index 0",
         ),
     ] {
-        let error = run.error();
-        assert!(error.contains(message), "{error}");
+        run.fails_with(message);
     }
 }
 
@@ -189,4 +188,13 @@ fn dropout_keeps_its_share_with_a_new_mask_each_run_that_the_seed_repeats() {
     assert_ne!(first, second);
     assert_eq!([first, second], masks(Some(1)));
     assert_ne!(masks(None), masks(None));
+}
+
+#[test]
+fn rows_are_chosen_by_condition() {
+    let a = tensor(&[2, 2], [1, 2, 3, 4]);
+    let b = tensor(&[2, 2], [5, 6, 7, 8]);
+    let choose = |condition| Run::new("Conditional", [condition, a.clone(), b.clone()]);
+    assert_eq!(choose(tensor(&[2], [false, true])).output(), tensor(&[2, 2], [5, 6, 3, 4]));
+    assert!(choose(tensor(&[1], [true])).error().contains("expected 1 rows"));
 }

@@ -3,10 +3,10 @@
 use anyhow::{Result, ensure};
 use doppio_net::gradient::{Backward, none};
 use doppio_net::{Input, Io, OpContext, Operator, register_operator};
-use doppio_tensor::{Shape, with_dtype};
+use doppio_tensor::with_dtype;
 
 use crate::lengths::{Lengths, write_counts};
-use crate::rows::{self, copy_rows, positions};
+use crate::rows::{self, copy_rows, joined, positions};
 
 const PACK: [(&str, &str); 1] =
     [("pack_first_input", "Divides each key by the number of shards. Default: no.")];
@@ -80,10 +80,6 @@ fn partition(cx: &OpContext, first: usize) -> Result<impl Operator + use<>> {
         }
         Ok(())
     })
-}
-
-fn joined(leading: &[usize], row: &[usize]) -> Shape {
-    leading.iter().chain(row).copied().collect()
 }
 
 fn gather_by_key() -> impl Operator {

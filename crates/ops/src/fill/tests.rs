@@ -98,8 +98,7 @@ fn bad_arguments_are_named() {
         (range(&[f64::INFINITY]), "too many elements"),
         (Run::new("LengthsRangeFill", [tensor(&[2], [2, -1])]), "expected lengths, found -1"),
     ] {
-        let error = run.error();
-        assert!(error.contains(message), "{error}");
+        run.fails_with(message);
     }
 }
 

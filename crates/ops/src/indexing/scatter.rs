@@ -7,6 +7,7 @@ use doppio_tensor::{DType, Element, Shape, Tensor, with_dtype};
 
 use super::positions;
 use crate::register_function_operator;
+use crate::rows::{clear, implied_count};
 
 register_operator! {
     /// `x, indices, rows → x`: overwrites rows of `x`, in place. Of repeated indices the last wins.
@@ -180,15 +181,11 @@ fn sum_rows(indices: Input, rows: Input, len: Option<usize>, y: &mut Tensor) -> 
     let Some(row) = rows.shape().strip_prefix(indices.shape()) else {
         return Err(rows.mismatch(format_args!("a shape that starts {:?}", indices.shape())));
     };
-    let len = match len {
-        Some(len) => len,
-        None => indices.indices()?.iter().max().map_or(0, |last| last.max(0) as usize + 1),
-    };
+    let len = len.map_or_else(|| implied_count(indices), Ok)?;
     let indices = positions(indices, len)?;
     let width = row.iter().product();
     rows.expect_dtype(&[DType::F32, DType::F64, DType::I32, DType::I64])?;
-    y.resize(rows.dtype(), &Shape::from_iter([len].iter().chain(row).copied()))?;
-    y.bytes_mut().unwrap_or_default().fill(0);
+    clear(y, rows.dtype(), &[len], row)?;
     match rows.dtype() {
         DType::I32 => scatter(y, indices, rows, width, i32::wrapping_add),
         DType::I64 => scatter(y, indices, rows, width, i64::wrapping_add),

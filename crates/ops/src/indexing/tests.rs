@@ -90,8 +90,7 @@ fn bad_input_is_explained() {
         (Run::new("ScatterAssign", [x(), vector([0]), x()]), "must be one blob"),
     ];
     for (run, expected) in table {
-        let error = run.error();
-        assert!(error.contains(expected), "{error}");
+        run.fails_with(expected);
     }
 }
 

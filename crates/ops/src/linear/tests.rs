@@ -5,15 +5,13 @@ use doppio_workspace::Workspace;
 
 use crate::testing::{Run, tensor};
 
-fn run(op_type: &str, shapes: &[&[usize]]) -> Run {
-    Run::new(op_type, Vec::from_iter(shapes.iter().map(|shape| uniform(shape))))
-}
-
 #[test]
 fn layers_and_distances_differentiate() {
-    run("FC", &[&[2, 3, 4], &[5, 2, 2], &[5]]).arg("axis", 2).check_gradient(&[0, 1, 2]);
-    run("FCTransposed", &[&[3, 4], &[2, 2, 5], &[5]]).arg("axis_w", 2).check_gradient(&[0, 1, 2]);
-    run("ElementwiseLinear", &[&[3, 2, 2], &[4], &[4]]).check_gradient(&[0, 1, 2]);
+    Run::on_shapes("FC", &[&[2, 3, 4], &[5, 2, 2], &[5]]).arg("axis", 2).check_gradient(&[0, 1, 2]);
+    Run::on_shapes("FCTransposed", &[&[3, 4], &[2, 2, 5], &[5]])
+        .arg("axis_w", 2)
+        .check_gradient(&[0, 1, 2]);
+    Run::on_shapes("ElementwiseLinear", &[&[3, 2, 2], &[4], &[4]]).check_gradient(&[0, 1, 2]);
     for op_type in ["DotProduct", "CosineSimilarity", "L1Distance", "SquaredL2Distance"] {
         Run::new(op_type, [uniform(&[3, 5]), uniform_in(&[3, 5], 1.1, 2.0)])
             .check_gradient(&[0, 1]);
@@ -25,8 +23,8 @@ fn products_differentiate_with_any_transposes_and_axes() {
     for (trans_a, trans_b) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
         let a: &[usize] = [&[2, 3, 4], &[2, 2, 6]][trans_a];
         let b: &[usize] = [&[2, 2, 5], &[1, 5, 4]][trans_b];
-        let flat = run("MatMul", &[a, b]).arg("axis_a", 2).arg("axis_b", -1);
-        let stacked = run(
+        let flat = Run::on_shapes("MatMul", &[a, b]).arg("axis_a", 2).arg("axis_b", -1);
+        let stacked = Run::on_shapes(
             "BatchMatMul",
             &[[&[2, 3, 4], &[2, 4, 3]][trans_a], [&[2, 4, 5], &[2, 5, 4]][trans_b]],
         );
@@ -67,17 +65,17 @@ fn a_packed_weight_follows_its_changes() {
 fn mismatches_name_the_blob() {
     let cases = [
         (
-            run("FC", &[&[2, 3], &[4, 5], &[4]]),
+            Run::on_shapes("FC", &[&[2, 3], &[4, 5], &[4]]),
             "`x1`: expected 3 columns, to multiply float32[2, 3]",
         ),
-        (run("FC", &[&[2, 3], &[4, 3], &[5]]), "`x2`: expected 4 elements"),
-        (run("FC", &[&[3], &[4, 3], &[4]]), "`x0`: axis 1 is out of range"),
-        (run("MatMul", &[&[2, 3], &[3, 2], &[5]]), "`x2`: expected 4 elements"),
-        (run("BatchMatMul", &[&[2, 1, 1], &[1, 1, 1]]), "without `broadcast`"),
-        (run("BatchMatMul", &[&[], &[1]]), "`x0`: expected at least one dimension"),
-        (run("DotProduct", &[&[2, 3], &[3, 2]]), "`x1`: expected shape [2, 3]"),
+        (Run::on_shapes("FC", &[&[2, 3], &[4, 3], &[5]]), "`x2`: expected 4 elements"),
+        (Run::on_shapes("FC", &[&[3], &[4, 3], &[4]]), "`x0`: axis 1 is out of range"),
+        (Run::on_shapes("MatMul", &[&[2, 3], &[3, 2], &[5]]), "`x2`: expected 4 elements"),
+        (Run::on_shapes("BatchMatMul", &[&[2, 1, 1], &[1, 1, 1]]), "without `broadcast`"),
+        (Run::on_shapes("BatchMatMul", &[&[], &[1]]), "`x0`: expected at least one dimension"),
+        (Run::on_shapes("DotProduct", &[&[2, 3], &[3, 2]]), "`x1`: expected shape [2, 3]"),
     ];
     for (run, expected) in cases {
-        assert!(run.error().contains(expected), "{}", run.error());
+        run.fails_with(expected);
     }
 }

@@ -69,7 +69,7 @@ fn bad_labels_are_named() {
         ),
     ];
     for (run, expected) in cases {
-        assert!(run.error().contains(expected), "{}", run.error());
+        run.fails_with(expected);
     }
 }
 

@@ -106,6 +106,6 @@ fn bad_arguments_and_shapes_are_named() {
         (run("Softmax", &[4], 0), "axis 1 is out of range"),
     ];
     for (run, expected) in cases {
-        assert!(run.error().contains(expected), "{}", run.error());
+        run.fails_with(expected);
     }
 }

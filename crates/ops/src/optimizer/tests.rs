@@ -1,9 +1,8 @@
-use doppio_net::WorkspaceExt;
 use doppio_proto::OperatorDef;
 use doppio_tensor::Tensor;
 use doppio_workspace::Workspace;
 
-use crate::testing::{Run, tensor};
+use crate::testing::{Run, assert_fails, tensor};
 
 fn schedule(policy: &str, iteration: i64) -> Run {
     Run::new("LearningRate", [Tensor::scalar(iteration)]).arg("base_lr", 2.0).arg("policy", policy)
@@ -87,7 +86,7 @@ fn bad_policies_and_shapes_are_named() {
         ),
     ];
     for (run, expected) in cases {
-        assert!(run.error().contains(expected), "{}", run.error());
+        run.fails_with(expected);
     }
 }
 
@@ -101,11 +100,7 @@ fn a_stray_index_leaves_every_row_as_it_was() {
     workspace.feed("indices", tensor(&[2], [0, 2]));
     workspace.feed("rate", Tensor::scalar(1.0f32));
     let step = OperatorDef::new("SparseAdagrad", ["w", "m", "indices", "g", "rate"], ["w", "m"]);
-    let error = format!("{:#}", workspace.run_operator_once(&step).unwrap_err());
-    assert!(
-        error.contains("`indices`: element 1 is 2, which is out of range for 2 rows"),
-        "{error}"
-    );
+    assert_fails(&workspace, &step, "`indices`: element 1 is 2, which is out of range for 2 rows");
     assert_eq!(
         [workspace.fetch("w").unwrap(), workspace.fetch("m").unwrap()],
         [ones.clone(), ones]

@@ -68,7 +68,7 @@ mod tests {
             (line("MaxPool").arg("global_pooling", 1).arg("stride", 2), "takes no `pad`, `stride`"),
         ];
         for (run, expected) in cases {
-            assert!(run.error().contains(expected), "{}", run.error());
+            run.fails_with(expected);
         }
     }
 }

@@ -10,7 +10,8 @@ use smallvec::SmallVec;
 use super::operand::{self, Requested};
 use super::tensor::{Encoding, QuantizedTensor};
 use crate::config_from_args;
-use crate::shape::{Target, integers, write_sizes};
+use crate::function_op::argument;
+use crate::shape::{Target, flattened, integers, write_sizes};
 
 register_operator! {
     /// `Transpose` of a quantized tensor.
@@ -90,8 +91,7 @@ fn gather(cx: &OpContext) -> Result<impl Operator + use<>> {
     let requested = Requested::new(cx)?;
     Ok(move |io: &mut Io| {
         let (x, encoding) = kept(io, 0, requested)?;
-        let indices = io.input(1)?;
-        let indices = BufferArg::from(indices.tensor()).named(indices.name());
+        let indices = argument(io.input(1)?);
         operand::write(io, encoding, |y| function.calc_into(&[x, indices], &mut [y]))
     })
 }
@@ -199,9 +199,7 @@ fn flatten(cx: &OpContext) -> Result<impl Operator + use<>> {
     let requested = Requested::new(cx)?;
     Ok(move |io: &mut Io| {
         let (x, _) = kept(io, 0, requested)?;
-        let (rows, columns) =
-            x.shape().split_at(if axis == x.rank() as i64 { x.rank() } else { x.axis(axis)? });
-        copy_as(io, &[rows.iter().product(), columns.iter().product()])
+        copy_as(io, &flattened(x.shape(), axis).map_err(|error| x.error(error))?)
     })
 }
 

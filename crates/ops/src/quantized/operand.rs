@@ -99,10 +99,7 @@ impl Quantizer {
         let encoding = choice.encoding(floats.data()?).map_err(|error| floats.error(error))?;
         let table = [encoding.row(); 2];
         let arguments = [BufferArg::dense(&[2, 2], table.as_flattened())?, floats];
-        let output = to.get_or_default::<QuantizedTensor>();
-        self.0.calc_into(&arguments, &mut [&mut output.data])?;
-        output.encoding = encoding;
-        Ok(())
+        write_to(to, encoding, |y| self.0.calc_into(&arguments, &mut [y]))
     }
 }
 
@@ -133,7 +130,15 @@ pub(super) fn write(
     encoding: Encoding,
     fill: impl FnOnce(&mut Tensor) -> Result<()>,
 ) -> Result<()> {
-    let output = io.output_blob(0).get_or_default::<QuantizedTensor>();
+    write_to(io.output_blob(0), encoding, fill)
+}
+
+fn write_to(
+    blob: &mut Blob,
+    encoding: Encoding,
+    fill: impl FnOnce(&mut Tensor) -> Result<()>,
+) -> Result<()> {
+    let output = blob.get_or_default::<QuantizedTensor>();
     fill(&mut output.data)?;
     output.encoding = encoding;
     Ok(())

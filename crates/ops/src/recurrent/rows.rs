@@ -2,7 +2,10 @@
 
 use anyhow::{Context, Result, ensure};
 use doppio_blob::BlobHandle;
-use doppio_tensor::{DType, Device, Shape, Tensor};
+use doppio_tensor::{DType, Device, Tensor};
+
+use crate::host::readable;
+use crate::rows::shape_with;
 
 /// Does `work` with both blobs locked, in the order that rules out deadlock.
 pub(super) fn between(
@@ -48,9 +51,7 @@ pub(super) fn extract(
     part: &mut Tensor,
 ) -> Result<()> {
     let (start, len) = locate(whole, first, rows)?;
-    let mut shape = Shape::from_slice(whole.shape());
-    shape[0] = rows;
-    part.resize_on(device, whole.dtype(), &shape)?;
+    part.resize_on(device, whole.dtype(), &shape_with(rows, whole))?;
     part.copy_range(0, whole, start, len)
 }
 
@@ -77,9 +78,7 @@ pub(super) fn add(part: &Tensor, first: usize, rows: usize, whole: &mut Tensor) 
 
 /// Adds the elements of `terms` to the first of `sums`.
 pub(super) fn add_to(terms: &Tensor, sums: &mut [f32]) -> Result<()> {
-    if !terms.device().is_host() {
-        return add_to(&terms.to_device(Device::Cpu)?, sums);
-    }
+    let terms = readable(terms)?;
     sums.iter_mut().zip(terms.data::<f32>()?).for_each(|(sum, term)| *sum += term);
     Ok(())
 }

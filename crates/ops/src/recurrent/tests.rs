@@ -1,17 +1,16 @@
 use doppio_function_registry::testing::uniform;
-use doppio_proto::{Definition, NetDef, OperatorDef};
+use doppio_proto::{Definition, NetDef};
 use doppio_tensor::Tensor;
 
-use crate::testing::{Run, tensor};
+use crate::testing::{Run, op, tensor};
 
 /// A net from lines such as `Copy a -> b`. Its layers work on the last dimension.
 fn net(lines: &[&str]) -> NetDef {
-    NetDef::new("step").with_ops(lines.iter().map(|line| {
-        let (reads, writes) = line.split_once("->").unwrap();
-        let (op_type, reads) = reads.split_once(' ').unwrap();
-        let op = OperatorDef::new(op_type, reads.split_whitespace(), writes.split_whitespace());
-        if op_type.starts_with("FC") { op.with_arg("axis", 2) } else { op }
-    }))
+    NetDef::new("step").with_ops(
+        lines.iter().map(|line| {
+            if line.starts_with("FC") { op(line).with_arg("axis", 2) } else { op(line) }
+        }),
+    )
 }
 
 /// A network whose step makes `new` of `old` and `now`.
@@ -115,8 +114,7 @@ fn what_does_not_fit_is_named() {
         (network([uniform(&[2]), uniform(&[3])], &SUM), "expected [steps, examples, ...]"),
     ];
     for (run, expected) in refusals {
-        let error = run.error();
-        assert!(error.contains(expected), "{error}");
+        run.fails_with(expected);
     }
 }
 

@@ -8,6 +8,7 @@ use doppio_net::{Io, OpContext, Operator};
 use doppio_tensor::{DType, Shape, Tensor};
 use smallvec::SmallVec;
 
+use crate::function_op::argument;
 use crate::shape::integers;
 use crate::{config_from_args, register_function_operator};
 
@@ -43,7 +44,7 @@ fn gradient_from_tensor_or_shape(cx: &OpContext) -> Result<impl Operator + use<>
         let [dy, x] = io.inputs()?;
         let mut arguments = SmallVec::<[BufferArg; 3]>::new();
         for index in 0..io.input_count() {
-            arguments.push(BufferArg::from(io.input(index)?.tensor()).named(io.input_name(index)));
+            arguments.push(argument(io.input(index)?));
         }
         if x.rank() == 1 && x.dtype() == DType::I64 && dy.dtype() != DType::I64 {
             let shape = integers(x)?.into_iter().map(usize::try_from).collect::<Result<Shape, _>>();

@@ -68,8 +68,7 @@ fn bad_input_is_explained() {
         (Run::new("Summarize", [uniform(&[0])]), "at least one element"),
     ];
     for (run, expected) in table {
-        let error = run.error();
-        assert!(error.contains(expected), "{error}");
+        run.fails_with(expected);
     }
 }
 

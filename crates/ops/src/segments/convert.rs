@@ -4,8 +4,9 @@ use std::iter::repeat_n;
 
 use anyhow::{Result, anyhow, ensure};
 use doppio_net::gradient::none;
-use doppio_net::{Input, Io, OpContext, Operator, register_operator};
+use doppio_net::{Io, OpContext, Operator, register_operator};
 
+use super::count::tally;
 use crate::lengths::{Lengths, narrow, write_counts};
 use crate::rows::{self, positions};
 
@@ -99,16 +100,11 @@ fn split(cx: &OpContext) -> Result<impl Operator + use<>> {
     })
 }
 
-/// The number of segments that `ids` implies.
-pub(super) fn implied_count(ids: Input) -> Result<usize> {
-    ids.dims::<1>()?;
-    Ok(ids.indices()?.iter().max().map_or(0, |last| last.max(0) as usize + 1))
-}
-
 /// The number of segments, and the ascending id of each row.
 fn sorted_ids<'a>(io: &Io<'a>) -> Result<(usize, impl Iterator<Item = usize> + use<'a>)> {
     let input = io.input(0)?;
-    let implied = implied_count(input)?;
+    input.dims::<1>()?;
+    let implied = rows::implied_count(input)?;
     let count = io.optional_input(1)?.map_or(Ok(implied), rows::count)?;
     let ids = positions(input, count)?;
     narrow(input.len())?;
@@ -118,10 +114,7 @@ fn sorted_ids<'a>(io: &Io<'a>) -> Result<(usize, impl Iterator<Item = usize> + u
 
 fn ids_to_lengths(io: &mut Io) -> Result<()> {
     let (count, ids) = sorted_ids(io)?;
-    let lengths = io.output(0).resized::<i32>(&[count])?;
-    lengths.fill(0);
-    ids.for_each(|id| lengths[id] += 1);
-    Ok(())
+    tally(ids, count, io.output(0))
 }
 
 fn ids_to_ranges(io: &mut Io) -> Result<()> {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use doppio_net::{Input, Io, Operator, register_operator};
 use doppio_tensor::Tensor;
 
-use super::reduce::{count_ids, count_runs};
+use super::count::{count_ids, count_runs};
 use crate::lengths::Lengths;
 use crate::register_function_operator;
 use crate::rows::{self, positions};

@@ -4,7 +4,7 @@
 //! put the lookups in order by a counting sort, so that each sum is still made in registers, by one
 //! thread, and in the order of its rows.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use doppio_function_registry::{BoundFunction, BufferArg, FuncConfig};
 use doppio_net::gradient::Role::{Input as Forward, Output, OutputGrad};
 use doppio_net::gradient::{Backward, Gradient, calls};
@@ -12,9 +12,8 @@ use doppio_net::{Input, Io, OpContext, Operator, register_operator};
 use doppio_tensor::{DType, Device, Tensor};
 use smallvec::SmallVec;
 
-use super::convert::implied_count;
+use super::count::{count_ids, count_runs};
 use crate::function_op::argument;
-use crate::lengths::narrow;
 use crate::rows::{self, positions};
 
 const COUNT: [(&str, &str); 1] =
@@ -122,7 +121,7 @@ impl Operator for Reduce {
 
         let mut arguments = SmallVec::<[BufferArg; 4]>::from_iter([argument(x)]);
         if let Some(order) = &mut self.order {
-            let segments = order.segments.map_or_else(|| implied_count(ids), Ok)?;
+            let segments = order.segments.map_or_else(|| rows::implied_count(ids), Ok)?;
             count_ids(ids, segments, &mut self.lengths)?;
             order.sort(ids, self.lengths.data()?, x, indices, weights)?;
             arguments.extend(weights.map(|_| BufferArg::from(&order.weights)));
@@ -171,30 +170,6 @@ impl Order {
         }
         Ok(())
     }
-}
-
-/// Writes how often each id occurs.
-pub(super) fn count_ids(ids: Input, segments: usize, lengths: &mut Tensor) -> Result<()> {
-    narrow(ids.len())?;
-    let ids = positions(ids, segments)?;
-    let lengths = lengths.resized::<i32>(&[segments])?;
-    lengths.fill(0);
-    ids.for_each(|id| lengths[id] += 1);
-    Ok(())
-}
-
-/// Like [`count_ids`], for ids that must ascend from 0 without gaps.
-pub(super) fn count_runs(ids: Input, lengths: &mut Tensor) -> Result<()> {
-    ids.dims::<1>()?;
-    let mut segments = 0;
-    for id in ids.indices()?.iter() {
-        segments += i64::from(id == segments);
-        ensure!(
-            id >= 0 && id == segments - 1,
-            ids.error(anyhow!("expected ids that ascend from 0 without gaps, found {id}"))
-        );
-    }
-    count_ids(ids, segments as usize, lengths)
 }
 
 /// Takes each segment's maximum out of the exponentials, so that they cannot overflow.

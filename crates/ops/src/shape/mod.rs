@@ -18,7 +18,7 @@ use smallvec::SmallVec;
 
 pub(crate) use movement_op::MovementOp;
 #[cfg(feature = "quantized")]
-pub(crate) use reshape::{Target, write_sizes};
+pub(crate) use reshape::{Target, flattened, write_sizes};
 
 /// A short list of sizes or axes.
 type Integers = SmallVec<[i64; 6]>;

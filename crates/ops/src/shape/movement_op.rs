@@ -10,6 +10,7 @@ use doppio_tensor::{ByteString, DType, Device, Tensor};
 use smallvec::SmallVec;
 
 use crate::config_from_args;
+use crate::function_op::argument;
 
 /// Turns the inputs that hold settings into arguments.
 pub(crate) type Configure = fn(&mut OperatorDef, &[Input]) -> Result<()>;
@@ -81,7 +82,7 @@ impl MovementOp {
             move |index| !settings.contains(index)
         });
         for index in data.clone() {
-            arguments.push(BufferArg::from(io.input(index)?.tensor()).named(io.input_name(index)));
+            arguments.push(argument(io.input(index)?));
         }
         let function = self.bind(io)?;
         if arguments[0].dtype() == DType::String {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use doppio_net::gradient::{Backward, Role, none};
 use doppio_net::{Input, Io, OpContext, Operator, register_operator};
 use doppio_proto::OperatorDef;
-use doppio_tensor::{DType, Shape, element_count};
+use doppio_tensor::{DType, Shape, element_count, resolve_axis};
 
 use super::{Integers, integers, undone_by, unused_dims};
 
@@ -126,11 +126,15 @@ fn reshape_gradient(backward: &mut Backward) -> Result<()> {
 
 fn flatten(cx: &OpContext) -> Result<impl Operator + use<>> {
     let axis = cx.arg_or("axis", 1i64)?;
-    Ok(reshaping(move |x| {
-        let axis = if axis == x.rank() as i64 { x.rank() } else { x.axis(axis)? };
-        let (rows, columns) = x.shape().split_at(axis);
-        Ok(Shape::from_slice(&[rows.iter().product(), columns.iter().product()]))
-    }))
+    Ok(reshaping(move |x| flattened(x.shape(), axis).map_err(|error| x.error(error))))
+}
+
+/// The matrix whose rows are the axes before `axis`, which may be all of them.
+pub(crate) fn flattened(shape: &[usize], axis: i64) -> Result<Shape> {
+    let rank = shape.len();
+    let axis = if axis == rank as i64 { rank } else { resolve_axis(axis, rank)? };
+    let (rows, columns) = shape.split_at(axis);
+    Ok(Shape::from_slice(&[rows.iter().product(), columns.iter().product()]))
 }
 
 fn flatten_gradient(backward: &mut Backward) -> Result<()> {

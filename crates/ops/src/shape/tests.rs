@@ -147,8 +147,7 @@ fn bad_input_is_explained() {
         (run("UpsampleBilinear").arg("width_scale", 1e30f32), "too many elements"),
     ];
     for (run, expected) in table {
-        let error = run.error();
-        assert!(error.contains(expected), "{error}");
+        run.fails_with(expected);
     }
 }
 

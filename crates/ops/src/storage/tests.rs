@@ -13,7 +13,7 @@ use doppio_workspace::Workspace;
 use tempfile::TempDir;
 
 use super::*;
-use crate::testing::tensor;
+use crate::testing::{assert_fails, tensor};
 
 const NONE: [&str; 0] = [];
 
@@ -28,12 +28,6 @@ fn save_op(blobs: &[&str], db: &str) -> OperatorDef {
 
 fn load_op(blobs: &[&str], db: &str) -> OperatorDef {
     OperatorDef::new("Load", NONE, blobs).with_arg("db", db)
-}
-
-#[track_caller]
-fn assert_fails(workspace: &Workspace, op: &OperatorDef, message: &str) {
-    let error = format!("{:#}", workspace.run_operator_once(op).unwrap_err());
-    assert!(error.contains(message), "expected `{message}` in `{error}`");
 }
 
 /// A database whose record `i` holds the image `[i, -i]` and the label `i`.
