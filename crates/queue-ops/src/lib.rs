@@ -37,11 +37,11 @@ mod sync;
 
 pub use blobs::BlobsQueue;
 pub use channel::MAX_QUEUE_CAPACITY;
-// What the queues take and give, so that a program needs no other crate of doppio.
 pub use error::{Closed, ProducerFailed};
 pub use feed::{FeedQueue, FeedQueueBuilder, FeedQueueHolder, FeedSource, Producer};
 pub use rebatching::RebatchingQueue;
 pub use stats::{Bottleneck, PipelineReport, QueueStats};
+// What the queues take and give, so that a program needs no other crate of doppio.
 #[doc(no_inline)]
 pub use {
     doppio_blob::Blob,
