@@ -134,7 +134,7 @@ impl Graph {
     }
 
     /// Like [`all_nodes`](Self::all_nodes), for one block and those nested in it.
-    pub fn nodes_within(&self, block: BlockId) -> Vec<NodeId> {
+    fn nodes_within(&self, block: BlockId) -> Vec<NodeId> {
         let mut all = Vec::new();
         for node in self.nodes(block) {
             all.extend(self[node].op.blocks().flat_map(|inner| self.nodes_within(inner)));

@@ -286,12 +286,12 @@ impl<'a> Node<'a> {
         self.scope.subgraph(self.builder, graph, inputs)
     }
 
-    /// A block with parameters like these, and its results. `fill` adds the nodes that compute those.
+    /// A block with parameters like these. `fill` adds its nodes, and returns its results.
     pub fn block(
         &mut self,
         parameters: &[Fact],
         fill: impl FnOnce(&mut Self, &[Value]) -> Result<Vec<Value>>,
-    ) -> Result<(BlockId, Vec<Value>)> {
+    ) -> Result<BlockId> {
         let graph = &mut self.builder.graph;
         let block = graph.add_block();
         let add = |fact: &Fact| graph.add_parameter(block, self.label, fact.clone());
@@ -299,8 +299,8 @@ impl<'a> Node<'a> {
         let outer = std::mem::replace(&mut self.builder.block, block);
         let results = fill(self, &parameters)?;
         self.builder.block = outer;
-        self.builder.graph.set_results(block, results.clone());
-        Ok((block, results))
+        self.builder.graph.set_results(block, results);
+        Ok(block)
     }
 }
 

@@ -7,16 +7,15 @@ use doppio_kernels::elementwise as kernels;
 use crate::prelude::*;
 use crate::support::choice::choice;
 use crate::support::elementwise::{Pairwise, Pointwise, Vectorized};
-use crate::support::numbers::float_attr;
-use crate::support::numbers::is_integer;
+use crate::support::formulas::{self, elu, leaky, sigmoid, softplus, softsign};
+use crate::support::numbers::{float_attr, is_integer};
 
 register_operator! {
     Relu = relu, widens_halves: true;
-    Sigmoid = |node| plain(node, "Sigmoid", |x| 1.0 / (1.0 + (-x).exp())), widens_halves: true;
+    Sigmoid = |node| plain(node, "Sigmoid", sigmoid), widens_halves: true;
     Tanh = |node| plain(node, "Tanh", f64::tanh), widens_halves: true;
-    Softplus = |node| plain(node, "Softplus", |x| x.max(0.0) + (-x.abs()).exp().ln_1p()),
-        widens_halves: true;
-    Softsign = |node| plain(node, "Softsign", |x| x / (1.0 + x.abs())), widens_halves: true;
+    Softplus = |node| plain(node, "Softplus", softplus), widens_halves: true;
+    Softsign = |node| plain(node, "Softsign", softsign), widens_halves: true;
     LeakyRelu = |node| with_alpha(node, "LeakyRelu", 0.01, leaky), widens_halves: true;
     Elu = |node| with_alpha(node, "Elu", 1.0, elu), widens_halves: true;
     ThresholdedRelu = |node| with_alpha(node, "ThresholdedRelu", 1.0, threshold), widens_halves: true;
@@ -49,14 +48,6 @@ const PRELU: Vectorized = Vectorized {
     kernel: kernels::prelu,
     sizes: |_, _| Dim::UNKNOWN,
 };
-
-fn leaky(x: f64, slope: f64) -> f64 {
-    if x < 0.0 { slope * x } else { x }
-}
-
-fn elu(x: f64, alpha: f64) -> f64 {
-    if x < 0.0 { alpha * x.exp_m1() } else { x }
-}
 
 fn threshold(x: f64, alpha: f64) -> f64 {
     if x > alpha { x } else { 0.0 }
@@ -124,7 +115,7 @@ fn hard_sigmoid(node: &mut Node) -> Result<Value> {
 
 /// `alpha x + beta`, limited to `[0, 1]`.
 fn ramp(node: &mut Node, alpha: f64, beta: f64) -> Result<Value> {
-    Pointwise::new("HardSigmoid", move |x| (alpha * x + beta).clamp(0.0, 1.0))
+    Pointwise::new("HardSigmoid", move |x| formulas::hard_sigmoid(x, alpha, beta))
         .or_function(node, FuncConfig::new().with("alpha", alpha)?.with("beta", beta)?)
 }
 

@@ -3,10 +3,10 @@
 use doppio_onnx_import::bit_width;
 
 use crate::prelude::*;
+use crate::support::buffers::{bytes, bytes_mut, resized};
 use crate::support::minifloat::PowerRounding;
 use crate::support::numbers::{
-    Narrowing, bytes, bytes_mut, floats, integers, is_integer, resized, store_integers,
-    store_narrowed,
+    Narrowing, floats, integers, is_integer, store_integers, store_narrowed,
 };
 
 register_operator! {

@@ -1,6 +1,7 @@
 //! Operators that only name a value, and leave no node behind.
 
 use crate::prelude::*;
+use crate::support::lists::{string_vector, vector};
 
 register_operator! {
     Constant = constant, inputs: 0;
@@ -18,12 +19,11 @@ fn constant(node: &mut Node) -> Result<Value> {
     } else if let Some(text) = node.find_attr::<String>("value_string")? {
         Tensor::scalar(text.into_bytes())
     } else if let Some(numbers) = node.find_attr::<Vec<f32>>("value_floats")? {
-        Tensor::from_slice(&[numbers.len()], &numbers)?
+        vector(&numbers)?
     } else if let Some(numbers) = node.find_attr::<Vec<i64>>("value_ints")? {
-        Tensor::from_slice(&[numbers.len()], &numbers)?
+        vector(&numbers)?
     } else if let Some(texts) = node.find_attr::<Vec<String>>("value_strings")? {
-        let strings = Vec::from_iter(texts.into_iter().map(String::into_bytes));
-        Tensor::from_slice(&[strings.len()], &strings)?
+        string_vector(texts)?
     } else {
         bail!("attribute `value` is missing");
     };

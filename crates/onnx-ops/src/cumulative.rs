@@ -1,10 +1,9 @@
 //! Running totals along an axis.
 
 use crate::prelude::*;
+use crate::support::buffers::resized;
 use crate::support::lanes::Lanes;
-use crate::support::numbers::{
-    floats, integers, is_integer, resized, store_floats, store_integers,
-};
+use crate::support::numbers::{floats, integers, is_integer, store_floats, store_integers};
 
 register_operator! {
     CumSum = |node| import(node, node.input(1)?, Total::Sum), inputs: 2, widens_halves: true;

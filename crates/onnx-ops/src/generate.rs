@@ -3,8 +3,9 @@
 use doppio_signatures::movement::{Axis, Strided};
 
 use crate::prelude::*;
+use crate::support::buffers::{collect, resized, zeros};
 use crate::support::moving::{copy_view, gather};
-use crate::support::numbers::{collect, floats, integers, is_integer, resized, store_floats};
+use crate::support::numbers::{floats, integers, is_integer, store_floats};
 use crate::support::sizes::{around, as_size, only_element, shaped, size_dims, sizes};
 
 register_operator! {
@@ -167,7 +168,7 @@ impl Routine for OneHot {
         let y = resized(&mut outputs[0], values.dtype(), &shape)?;
 
         let [_, len, inner] = around(&shape, axis);
-        let mut choices = collect(std::iter::repeat_n(0, y.len()))?;
+        let mut choices = zeros(y.len())?;
         for (at, index) in inputs.integers(0)?.enumerate() {
             let index = if index < 0 && self.wraps { index + depth } else { index };
             if (0..depth).contains(&index) {

@@ -61,6 +61,6 @@ mod prelude {
     pub(crate) use doppio_tensor::{ByteString, DType, Shape, Tensor, resolve_axis};
     pub(crate) use doppio_threads::cancellation_point;
 
+    pub(crate) use crate::support::buffers::ELEMENT_WORK;
     pub(crate) use crate::support::checks::Checks as _;
-    pub(crate) use crate::support::numbers::ELEMENT_WORK;
 }

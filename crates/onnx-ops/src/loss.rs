@@ -1,8 +1,9 @@
 //! Losses of classifiers, whose scores have the classes on axis 1.
 
 use crate::prelude::*;
+use crate::support::buffers::{resized, zeros};
 use crate::support::choice::choice;
-use crate::support::numbers::{floats, resized, store_floats, zeros};
+use crate::support::numbers::{floats, store_floats};
 
 register_operator! {
     NegativeLogLikelihoodLoss = |node| loss(node, node.input(0)?), inputs: 2..=3, widens_halves: true;

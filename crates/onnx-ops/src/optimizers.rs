@@ -6,8 +6,9 @@
 use std::fmt;
 
 use crate::prelude::*;
+use crate::support::buffers::resized;
 use crate::support::choice::choice;
-use crate::support::numbers::{float_attr, floats, resized, store_floats};
+use crate::support::numbers::{float_attr, floats, store_floats};
 
 const DOMAIN: &str = "ai.onnx.preview.training";
 

@@ -15,7 +15,9 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
 use crate::prelude::*;
-use crate::support::numbers::{collect, floats, resized, store_floats};
+use crate::support::buffers::{collect, resized};
+use crate::support::numbers::{floats, store_floats};
+use crate::support::sizes::size_at;
 
 register_operator! {
     RandomNormal = |node| with_shape(node, normal(node)?), inputs: 0;
@@ -36,13 +38,13 @@ pub fn set_seed(seed: u64) {
 
 /// Where one node's random numbers come from.
 #[derive(Debug)]
-pub(crate) struct Randomness {
+struct Randomness {
     seed: Option<u64>,
     runs: AtomicU64,
 }
 
 impl Randomness {
-    pub(crate) fn of(node: &Node) -> Result<Self> {
+    fn of(node: &Node) -> Result<Self> {
         let next = || {
             let mut next = NEXT_SEED.lock();
             let seed = (*next)?;
@@ -53,7 +55,7 @@ impl Randomness {
     }
 
     /// The generator for one run.
-    pub(crate) fn generator(&self) -> Result<SmallRng> {
+    fn generator(&self) -> Result<SmallRng> {
         let Some(seed) = self.seed else { return unseeded() };
         let run = self.runs.fetch_add(1, Relaxed);
         Ok(SmallRng::seed_from_u64(seed ^ run.rotate_left(32)))
@@ -200,7 +202,7 @@ struct Multinomial {
 
 impl Routine for Multinomial {
     fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
-        let batch = inputs[0].at_rank(2).map_or(Dim::UNKNOWN, |dims| dims[0].clone());
+        let batch = size_at(inputs[0], 2, 0);
         vec![Fact::new(DType::I64, [batch, self.samples.into()])]
     }
 

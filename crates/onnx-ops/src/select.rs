@@ -6,9 +6,9 @@
 use doppio_signatures::movement::{Axis, Strided};
 
 use crate::prelude::*;
+use crate::support::buffers::{bytes, bytes_mut, resized};
 use crate::support::elementwise::broadcast_fact;
 use crate::support::moving::choose_on_device;
-use crate::support::numbers::{bytes, bytes_mut, resized};
 
 register_operator! {
     Where = |node| node.apply(Where), inputs: 3;

@@ -8,6 +8,7 @@ use doppio_graph::Op;
 
 use crate::prelude::*;
 use crate::support::in_place::in_place;
+use crate::support::sizes::from_start;
 use crate::support::strings::string_mover;
 
 register_operator! {
@@ -41,8 +42,7 @@ fn updated(outputs: &mut [Blob]) -> Result<&mut Vec<Tensor>> {
 
 /// Resolves a position that may count from the end, and must lie before `end`.
 fn resolve(position: i64, len: usize, end: usize) -> Result<usize> {
-    let index = usize::try_from(if position < 0 { position + len as i64 } else { position });
-    let index = index.ok().filter(|&index| index < end);
+    let index = from_start(position, len).filter(|&index| index < end);
     index.with_context(|| format!("position {position} is outside a sequence of {len}"))
 }
 

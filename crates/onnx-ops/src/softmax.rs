@@ -1,8 +1,8 @@
 //! Softmax and its relatives. Before opset 13 they work on all the axes from `axis` on.
 
 use crate::prelude::*;
+use crate::support::buffers::resized;
 use crate::support::lanes::Lanes;
-use crate::support::numbers::resized;
 
 register_operator! {
     Softmax = softmax, widens_halves: true;

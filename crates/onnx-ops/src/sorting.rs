@@ -4,24 +4,14 @@
 
 use crate::movement::masks::{along_axis_or_flat, take_slices};
 use crate::prelude::*;
+use crate::support::buffers::{collect, resized, zeros};
 use crate::support::moving::gather;
-use crate::support::numbers::{collect, floats, integers, is_integer, resized};
+use crate::support::numbers::{SIGN, float_key, floats, integers, is_integer};
 use crate::support::sizes::{around, only_element, replaced, with_size};
 
 register_operator! {
     TopK = top_k, inputs: 1..=2;
     Unique = unique;
-}
-
-const SIGN: u64 = 1 << 63;
-
-/// Both zeros are equal, and NaN is above all numbers.
-fn float_key(value: f64) -> u64 {
-    match (value + 0.0).to_bits() {
-        _ if value.is_nan() => u64::MAX,
-        bits @ SIGN.. => !bits,
-        bits => bits | SIGN,
-    }
 }
 
 fn sort_keys(x: &Tensor) -> Result<Vec<u64>> {
@@ -79,7 +69,7 @@ impl Routine for TopK {
         let keys = sort_keys(x)?;
         let flip = if self.takes_largest { u64::MAX } else { 0 };
         let indices = outputs[1].tensor_mut().resized::<i64>(&shape)?;
-        let mut offsets = collect(std::iter::repeat_n(0, indices.len()))?;
+        let mut offsets = zeros(indices.len())?;
         let mut lane = Vec::new();
         for number in 0..indices.len() / count.max(1) {
             cancellation_point(len * ELEMENT_WORK);

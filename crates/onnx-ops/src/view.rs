@@ -2,11 +2,13 @@
 //!
 //! Each updates its input in place, so it moves no data unless something else still reads that.
 
+use doppio_symbolic::MAX_RANK;
 use doppio_tensor::element_count;
 
 use crate::prelude::*;
 use crate::support::axes::{input_or_attribute, resolve_axes};
 use crate::support::in_place::updated;
+use crate::support::sizes::{shaped, size_dims};
 
 register_operator! {
     Reshape = |node| node.apply(Reshape { keeps_zeros: node.attr_or("allowzero", false)? }),
@@ -28,7 +30,7 @@ fn view() -> Properties {
 
 /// The fact of `x` with these dimensions, if they are known.
 fn viewed(x: &Fact, dims: Option<Vec<Dim>>) -> Vec<Fact> {
-    let fact = dims.map_or(Fact::of_type(x.dtype), |dims| Fact::new(x.dtype, dims));
+    let fact = shaped(x.dtype, dims);
     vec![match x.elements.clone() {
         Some(elements)
             if fact
@@ -49,10 +51,7 @@ struct Reshape {
 
 impl Reshape {
     fn dims(&self, x: &Fact, sizes: &Fact) -> Option<Vec<Dim>> {
-        let Some(sizes) = &sizes.elements else {
-            let rank = sizes.shape()?.first().copied().filter(|&rank| rank <= MAX_FOLLOWED_RANK)?;
-            return Some(vec![Dim::UNKNOWN; rank]);
-        };
+        let Some(sizes) = &sizes.elements else { return size_dims(sizes) };
         // A size that is a formula is taken for itself. Where it is 0 in a run and so keeps the size
         // of `x`, exporters mean that size, which is 0 as well.
         let size = |(axis, size): (usize, &Dim)| match size.number() {
@@ -71,9 +70,6 @@ impl Reshape {
         Some(dims)
     }
 }
-
-/// More axes than any real tensor has, which a damaged model may yet ask for.
-const MAX_FOLLOWED_RANK: usize = 64;
 
 impl Routine for Reshape {
     fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
@@ -182,7 +178,7 @@ fn with_ones<T: Clone + From<usize>>(
     axes: impl ExactSizeIterator<Item = i64>,
 ) -> Result<impl Iterator<Item = T>> {
     let rank = dims.len() + axes.len();
-    ensure!(rank <= MAX_FOLLOWED_RANK, "{rank} dimensions are too many");
+    ensure!(rank <= MAX_RANK, "{rank} dimensions are too many");
     let axes = resolve_axes(axes, rank)?;
     let mut old = dims.iter().cloned();
     Ok((0..rank)

@@ -9,6 +9,9 @@ use crate::{Dim, Symbol, TensorId};
 /// Integer tensors up to this length are followed element by element, since they may be shapes.
 const MAX_ELEMENTS: usize = 16;
 
+/// More axes than any real tensor has, which a damaged model may yet ask for.
+pub const MAX_RANK: usize = 64;
+
 /// What holds for a tensor in every run that gets as far as making it. The default is nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Fact {
@@ -126,8 +129,6 @@ impl Fact {
 
     /// The first `count` dimensions, as an operation sees them that needs at least so many.
     pub fn leading(&self, count: usize) -> Option<Vec<Dim>> {
-        /// More axes than any real tensor has, which a damaged argument may yet ask for.
-        const MAX_RANK: usize = 64;
         match self.dims {
             Dims::Ranked(ref dims) => dims.get(..count).map(<[Dim]>::to_vec),
             _ if count > MAX_RANK => None,

@@ -17,4 +17,4 @@ mod dim;
 mod fact;
 
 pub use dim::{Dim, Symbol, TensorId};
-pub use fact::{Dims, Fact};
+pub use fact::{Dims, Fact, MAX_RANK};

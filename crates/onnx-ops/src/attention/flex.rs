@@ -2,6 +2,7 @@
 
 use super::size_of_axis;
 use crate::prelude::*;
+use crate::support::rearrange::permute;
 
 register_operator! {
     FlexAttention = flex, domain: "ai.onnx.preview", inputs: 3;
@@ -13,7 +14,7 @@ fn flex(node: &mut Node) -> Result<Value> {
     let q = node.cast(node.input(0)?, working)?;
     let k = for_each_query_head(node, 1, q)?;
     let v = for_each_query_head(node, 2, q)?;
-    let k = node.op_with("Transpose", &[k], &[("perm", vec![0i64, 1, 3, 2].into())])?;
+    let k = permute(node, k, [0, 1, 3, 2])?;
     let scale = match node.find_attr::<f32>("scale")? {
         Some(scale) => node.number(scale.into(), q)?,
         None => {

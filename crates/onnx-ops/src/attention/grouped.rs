@@ -5,8 +5,10 @@ use doppio_graph::KvCache;
 use doppio_signatures::attention::Heads;
 
 use super::rotary::Rotary;
-use super::{Operands, config, head_count, pair, refuse, reshape, split};
+use super::{Operands, config, head_count, pair, refuse, split};
 use crate::prelude::*;
+use crate::support::rearrange::reshape;
+use crate::support::sizes::size_at;
 
 register_operator! {
     GroupQueryAttention = group_query, domain: "com.microsoft", inputs: 7..=17, widens_halves: true;
@@ -113,8 +115,7 @@ struct UpdateCache {
 
 impl Routine for UpdateCache {
     fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
-        let size =
-            |axis: usize| inputs[0].at_rank(3).map_or(Dim::UNKNOWN, |dims| dims[axis].clone());
+        let size = |axis: usize| size_at(inputs[0], 3, axis);
         let heads = Dim::from(self.heads);
         let width = size(2).exact_div(&heads);
         vec![Fact::new(DType::F32, [size(0), heads, Dim::UNKNOWN, width])]

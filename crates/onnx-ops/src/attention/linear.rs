@@ -13,6 +13,7 @@ use super::head_count;
 use crate::prelude::*;
 use crate::support::choice::choice;
 use crate::support::ring::Ring;
+use crate::support::sizes::size_at;
 
 register_operator! {
     LinearAttention = import, inputs: 3..=6;
@@ -89,9 +90,7 @@ impl<'a> Gate<'a> {
 
 impl Routine for LinearAttention {
     fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
-        let size = |input: usize, axis: usize| {
-            inputs[input].at_rank(3).map_or(Dim::UNKNOWN, |dims| dims[axis].clone())
-        };
+        let size = |input: usize, axis: usize| size_at(inputs[input], 3, axis);
         let [queries, _, values] = self.heads;
         let [key_width, value_width] =
             [1, 2].map(|at| size(at, 2).exact_div(&self.heads[at].into()));

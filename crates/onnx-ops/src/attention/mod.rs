@@ -9,6 +9,7 @@ mod rotary;
 mod standard;
 
 use crate::prelude::*;
+use crate::support::rearrange::{permute, reshape};
 
 /// The inputs of the function, whose signature says what each means.
 struct Operands {
@@ -86,15 +87,10 @@ fn size_of_axis(node: &mut Node, x: Value, axis: i64) -> Result<Value> {
     node.op_with("Shape", &[x], &[("start", axis.into()), ("end", (axis + 1).into())])
 }
 
-fn reshape(node: &mut Node, x: Value, sizes: &[i64]) -> Result<Value> {
-    let sizes = node.integers(sizes)?;
-    node.op("Reshape", &[x, sizes])
-}
-
 /// `[batch, length, heads * width] → [batch, heads, length, width]`.
 fn split_heads(node: &mut Node, x: Value, heads: i64) -> Result<Value> {
     let vectors = reshape(node, x, &[0, 0, heads, -1])?;
-    node.op_with("Transpose", &[vectors], &[("perm", vec![0i64, 2, 1, 3].into())])
+    permute(node, vectors, [0, 2, 1, 3])
 }
 
 /// Three parts of an axis, with these sizes or else equal ones.

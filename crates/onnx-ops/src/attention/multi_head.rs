@@ -2,7 +2,7 @@
 
 use super::{Operands, config, head_count, pair, refuse, size_of_axis, split};
 use crate::prelude::*;
-use crate::support::numbers::collect;
+use crate::support::buffers::collect;
 
 register_operator! {
     Attention = projecting, domain: "com.microsoft", inputs: 2..=7, widens_halves: true;

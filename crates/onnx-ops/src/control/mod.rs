@@ -25,8 +25,8 @@ fn branch(node: &mut Node) -> Result<Vec<Value>> {
     if let Some(holds) = node.tensor(condition).and_then(|flag| flag.item().ok()) {
         return node.inline(if holds { then } else { otherwise }, &[]);
     }
-    let (then, _) = node.block(&[], |node, _| node.inline(then, &[]))?;
-    let (otherwise, _) = node.block(&[], |node, _| node.inline(otherwise, &[]))?;
+    let then = node.block(&[], |node, _| node.inline(then, &[]))?;
+    let otherwise = node.block(&[], |node, _| node.inline(otherwise, &[]))?;
     Ok(node.add(Op::If { then, otherwise }, &[condition], count))
 }
 

@@ -54,7 +54,7 @@ impl Repeat {
         facts.resize(first_collection + self.collections, Fact::default());
 
         let mut elements = Vec::new();
-        let (body, _) = node.block(&facts, |node, old| {
+        let body = node.block(&facts, |node, old| {
             let (own, collections) = old.split_at(first_collection);
             let variables = own[2..].to_vec();
             let round = body(
@@ -77,7 +77,7 @@ impl Repeat {
             first_collection..,
             elements.iter().map(|element| Fact::of_type(element.dtype)),
         );
-        let (test, _) = node.block(&facts, |node, variables| {
+        let test = node.block(&facts, |node, variables| {
             let inputs = Vec::from_iter(variables[..2].iter().copied().chain(self.limit));
             Ok([variables, &[node.run(LoopCondition, &inputs)]].concat())
         })?;

@@ -1,8 +1,8 @@
 //! A convolution over time that carries its last inputs from one call to the next.
 
 use crate::prelude::*;
+use crate::support::buffers::zeros;
 use crate::support::choice::choice;
-use crate::support::numbers::collect;
 use crate::support::sizes::shaped;
 
 register_operator! {
@@ -62,7 +62,7 @@ impl Routine for CausalConv {
         }
         let x = x.data::<f32>()?;
         let filter = filter.data::<f32>()?;
-        let mut joined = collect(std::iter::repeat_n(0.0, history + len))?;
+        let mut joined = zeros::<f32>(history + len)?;
         for row in 0..batch * channels {
             cancellation_point(len * kernel);
             let channel = row % channels;

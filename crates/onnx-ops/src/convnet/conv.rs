@@ -6,7 +6,8 @@ use doppio_signatures::convolution::Axis;
 
 use super::window::{MAX_TUNED_AXES, Taps, Window, image_shape, keys, split_image};
 use crate::prelude::*;
-use crate::support::numbers::{collect, floats, resized, store_floats};
+use crate::support::buffers::{collect, resized};
+use crate::support::numbers::{floats, store_floats};
 use crate::support::sizes::shaped;
 
 register_operator! {

@@ -1,7 +1,8 @@
 //! Batch normalisation and local response normalisation.
 
 use crate::prelude::*;
-use crate::support::numbers::{collect, floats, resized, store_floats};
+use crate::support::buffers::{collect, resized};
+use crate::support::numbers::{floats, store_floats};
 use crate::support::sizes::around;
 
 register_operator! {

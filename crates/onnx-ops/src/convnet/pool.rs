@@ -4,8 +4,9 @@ use doppio_signatures::convolution::{Axis, PadRule};
 
 use super::window::{MAX_TUNED_AXES, Taps, Window, image_shape, keys, split_image};
 use crate::prelude::*;
+use crate::support::buffers::{collect, resized, zeros};
 use crate::support::moving::{BLANK, gather};
-use crate::support::numbers::{collect, floats, resized, store_floats};
+use crate::support::numbers::{floats, store_floats};
 use crate::support::sizes::{any_sizes, shaped, sizes};
 
 register_operator! {
@@ -162,7 +163,7 @@ impl Routine for AnyPool {
         let shape = image_shape(batch, channels, axes.iter().map(|axis| axis.output));
         let y = resized(&mut outputs[0], x.dtype(), &shape)?;
         let values = floats(x)?;
-        let mut results = collect(std::iter::repeat_n(0.0, y.len()))?;
+        let mut results = zeros::<f64>(y.len())?;
         let mut indices = collect(std::iter::repeat_n(-1, y.len()))?;
         let pixels: usize = spatial.iter().product();
         let output_pixels = y.len().checked_div(batch * channels).unwrap_or(0);

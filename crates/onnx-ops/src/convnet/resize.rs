@@ -4,10 +4,12 @@ use doppio_tensor::Element;
 
 use super::sampling::{Coordinates, Filter, Rounding, Stretch, Weights, interpolate};
 use crate::prelude::*;
-use crate::support::axes::resolve_axes;
+use crate::support::axes::axes_or_all;
+use crate::support::buffers::resized;
 use crate::support::choice::choice;
+use crate::support::lists::vector;
 use crate::support::moving::select;
-use crate::support::numbers::{floats, integer_limits, is_integer, resized, store_floats};
+use crate::support::numbers::{floats, integer_limits, is_integer, store_floats};
 use crate::support::sizes::{any_sizes, around, replaced, size_dims, sizes};
 
 register_operator! {
@@ -18,7 +20,7 @@ register_operator! {
 /// The older form, which has only scales.
 fn upsample(node: &mut Node) -> Result<Value> {
     let scales = match node.find_attr::<Vec<f32>>("scales")? {
-        Some(scales) => node.constant(Tensor::from_slice(&[scales.len()], &scales)?),
+        Some(scales) => node.constant(vector(&scales)?),
         None => node.input(1)?,
     };
     let routine = Resize {
@@ -119,16 +121,9 @@ impl Resize {
         repeats && self.axes.is_none()
     }
 
-    fn axes(&self, rank: usize) -> Result<Shape> {
-        match &self.axes {
-            Some(axes) => resolve_axes(axes.iter().copied(), rank),
-            None => Ok((0..rank).collect()),
-        }
-    }
-
     fn stretches(&self, inputs: Inputs) -> Result<Vec<Stretch>> {
         let x = inputs.tensor(0)?;
-        let axes = self.axes(x.rank())?;
+        let axes = axes_or_all(self.axes.as_deref(), x.rank())?;
         let list = |index: usize, len: usize| {
             let list = inputs.optional(index)?.filter(|list| !list.is_empty());
             list.map_or(Ok(()), |list| list.expect_len(len))
@@ -257,7 +252,7 @@ impl Routine for Resize {
                 .filter(|_| self.fit == Fit::Stretch)
                 .and_then(|sizes| size_dims(sizes));
             let mut sizes = sizes.into_iter().flatten();
-            for axis in self.axes(dims.len()).ok()? {
+            for axis in axes_or_all(self.axes.as_deref(), dims.len()).ok()? {
                 dims[axis] = sizes.next().unwrap_or(Dim::UNKNOWN);
             }
             Some(Fact::new(x.dtype, dims))

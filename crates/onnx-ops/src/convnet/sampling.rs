@@ -5,8 +5,9 @@ use std::ops::{Add, Mul};
 use doppio_threads::{min_task_rows, parallel_chunks};
 
 use crate::prelude::*;
+use crate::support::buffers::collect;
 use crate::support::choice::choice;
-use crate::support::numbers::collect;
+use crate::support::formulas::cubic_weight;
 
 /// How an output's position becomes one in the input.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -145,10 +146,7 @@ impl Filter {
     fn weight(self, distance: f64) -> f64 {
         match self.cubic {
             None => 1.0 - distance,
-            Some(a) if distance <= 1.0 => {
-                ((a + 2.0) * distance - (a + 3.0)) * distance * distance + 1.0
-            }
-            Some(a) => a * (((distance - 5.0) * distance + 8.0) * distance - 4.0),
+            Some(a) => cubic_weight(distance, a),
         }
     }
 

@@ -5,7 +5,7 @@ use doppio_signatures::convolution::{Axis, PadRule};
 use super::conv::{Layer, groups};
 use super::window::{MAX_TUNED_AXES, Window, image_shape, keys, size_list, split_image};
 use crate::prelude::*;
-use crate::support::numbers::resized;
+use crate::support::buffers::resized;
 use crate::support::sizes::any_sizes;
 
 register_operator! {

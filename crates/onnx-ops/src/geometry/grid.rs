@@ -7,8 +7,10 @@ use doppio_kernels::conv::volume;
 use super::stencil::{Stencil, inside, linear};
 use super::unravel;
 use crate::prelude::*;
+use crate::support::buffers::{collect, resized, zeros};
 use crate::support::choice::choice;
-use crate::support::numbers::{collect, floats, resized, store_floats, zeros};
+use crate::support::formulas::cubic_weight;
+use crate::support::numbers::{floats, store_floats};
 use crate::support::sizes::{of_rank, sizes};
 
 register_operator! {
@@ -18,6 +20,8 @@ register_operator! {
 
 /// A sample takes up to four pixels to the power of this.
 const MAX_AXES: usize = 6;
+
+const CUBIC_COEFFICIENT: f64 = -0.75;
 
 #[derive(Clone, Copy, Debug)]
 enum Interpolation {
@@ -92,19 +96,9 @@ impl GridSample {
             Interpolation::Linear => add(&linear(coordinate)),
             Interpolation::Cubic => add(&[-1.0, 0.0, 1.0, 2.0].map(|step| {
                 let pixel = coordinate.floor() + step;
-                (pixel, cubic_weight((pixel - coordinate).abs()))
+                (pixel, cubic_weight((pixel - coordinate).abs(), CUBIC_COEFFICIENT))
             })),
         }
-    }
-}
-
-/// Keys' cubic convolution kernel.
-fn cubic_weight(distance: f64) -> f64 {
-    const A: f64 = -0.75;
-    if distance <= 1.0 {
-        ((A + 2.0) * distance - (A + 3.0)) * distance * distance + 1.0
-    } else {
-        A * (((distance - 5.0) * distance + 8.0) * distance - 4.0)
     }
 }
 

@@ -5,7 +5,9 @@ use doppio_kernels::conv::volume;
 use super::stencil::{Stencil, inside, linear};
 use super::unravel;
 use crate::prelude::*;
-use crate::support::numbers::{floats, resized, store_floats, zeros};
+use crate::support::buffers::{resized, zeros};
+use crate::support::numbers::{floats, store_floats};
+use crate::support::rearrange::reshape;
 use crate::support::sizes::{of_rank, sizes};
 
 register_operator! {
@@ -130,8 +132,7 @@ fn deform_conv(node: &mut Node) -> Result<Value> {
         offset_groups: node.attr_or("offset_group", 1)?,
     };
     let patches = node.run(sampler, &[node.input(0)?, weight, node.input(2)?, mask]);
-    let flat = node.integers(&[&[0, -1], &vec![1; rank - 2][..]].concat())?;
-    let pointwise = node.op("Reshape", &[weight, flat])?;
+    let pointwise = reshape(node, weight, &[&[0, -1], &vec![1; rank - 2][..]].concat())?;
     let attributes = [
         ("group", node.attr_or("group", 1i64)?.into()),
         ("kernel_shape", vec![1i64; rank - 2].into()),

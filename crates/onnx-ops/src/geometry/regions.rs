@@ -2,8 +2,10 @@
 
 use super::stencil::{Stencil, linear};
 use crate::prelude::*;
+use crate::support::buffers::{resized, zeros};
 use crate::support::choice::choice;
-use crate::support::numbers::{floats, resized, store_floats, zeros};
+use crate::support::numbers::{floats, store_floats};
+use crate::support::rearrange::reshape;
 
 register_operator! {
     RoiAlign = roi_align, inputs: 3, widens_halves: true;
@@ -39,9 +41,8 @@ fn roi_align(node: &mut Node) -> Result<Value> {
     if align.takes_max || node.dtype(x)? != DType::F32 {
         return node.apply(align);
     }
-    let column = node.integers(&[-1, 1])?;
     let images = node.cast(node.input(2)?, DType::F32)?;
-    let images = node.op("Reshape", &[images, column])?;
+    let images = reshape(node, images, &[-1, 1])?;
     let regions = node.op_with("Concat", &[images, node.input(1)?], &[("axis", 1i64.into())])?;
     let config = pooling_config(node, align.bins)?.with("aligned", align.is_aligned)?;
     node.call("RoIAlign", config.with("sampling_ratio", align.samples)?, &[x, regions])

@@ -1,7 +1,9 @@
 //! Determinants, by Gaussian elimination with partial pivoting.
 
 use crate::prelude::*;
-use crate::support::numbers::{collect, floats, resized, store_floats};
+use crate::support::buffers::{collect, resized};
+use crate::support::numbers::{floats, store_floats};
+use crate::support::sizes::shaped;
 
 register_operator! {
     Det = |node| node.apply(Det), widens_halves: true;
@@ -12,10 +14,7 @@ struct Det;
 
 impl Routine for Det {
     fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
-        let dtype = inputs[0].dtype;
-        vec![
-            inputs[0].before_axis(-2).map_or(Fact::of_type(dtype), |stack| Fact::new(dtype, stack)),
-        ]
+        vec![shaped(inputs[0].dtype, inputs[0].before_axis(-2))]
     }
 
     fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {

@@ -13,8 +13,9 @@ use doppio_signatures::movement::{Axis, Strided};
 use doppio_tensor::element_count;
 
 use crate::prelude::*;
-use crate::support::numbers::resized;
+use crate::support::buffers::resized;
 use crate::support::ring::{Ring, with_ring};
+use crate::support::sizes::shaped;
 
 register_operator! {
     Einsum = import, inputs: 1.., widens_halves: true;
@@ -147,8 +148,7 @@ impl Einsum {
 
 impl Routine for Einsum {
     fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
-        let dtype = inputs[0].dtype;
-        vec![self.dims(inputs).map_or(Fact::of_type(dtype), |dims| Fact::new(dtype, dims))]
+        vec![shaped(inputs[0].dtype, self.dims(inputs))]
     }
 
     fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {

@@ -5,8 +5,9 @@
 use doppio_signatures::linear::Product;
 
 use crate::prelude::*;
-use crate::support::numbers::{collect, resized};
+use crate::support::buffers::{collect, resized};
 use crate::support::ring::{Ring, with_ring};
+use crate::support::sizes::size_at;
 
 register_operator! {
     GroupedMatMul = |node| node.apply(GroupedMatMul { transposed: node.attr_or("transB", false)? }),
@@ -70,11 +71,11 @@ impl GroupedMatMul {
 
 impl Routine for GroupedMatMul {
     fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
-        let size = |input: usize, rank, axis: usize| {
-            inputs[input].at_rank(rank).map_or(Dim::UNKNOWN, |dims| dims[axis].clone())
-        };
-        let columns = size(1, 3, if self.transposed { 1 } else { 2 });
-        vec![Fact::new(inputs[0].dtype, [size(0, 2, 0), size(2, 2, 1), columns])]
+        let columns = size_at(inputs[1], 3, if self.transposed { 1 } else { 2 });
+        vec![Fact::new(
+            inputs[0].dtype,
+            [size_at(inputs[0], 2, 0), size_at(inputs[2], 2, 1), columns],
+        )]
     }
 
     fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {

@@ -7,8 +7,10 @@ use doppio_function_registry::{BufferArg, Signature};
 use doppio_signatures::linear::{BatchMatMul, Product};
 
 use crate::prelude::*;
+use crate::support::buffers::resized;
 use crate::support::in_place::in_place;
-use crate::support::numbers::{is_integer, resized};
+use crate::support::numbers::is_integer;
+use crate::support::rearrange::permute;
 use crate::support::ring::{Ring, with_ring};
 
 register_operator! {
@@ -58,10 +60,6 @@ fn transpose(node: &mut Node, x: Value) -> Result<Value> {
         ..2 => Ok(x),
         rank => permute(node, x, (0..rank - 2).chain([rank - 1, rank - 2])),
     }
-}
-
-fn permute(node: &mut Node, x: Value, axes: impl Iterator<Item = i64>) -> Result<Value> {
-    node.op_with("Transpose", &[x], &[("perm", Vec::from_iter(axes).into())])
 }
 
 fn scaled(node: &mut Node, x: Value, factor: f32) -> Result<Value> {

@@ -2,8 +2,9 @@
 
 use super::DOMAIN;
 use crate::prelude::*;
+use crate::support::lists::{string_vector, strings_or_integers, vector};
 use crate::support::numbers::is_integer;
-use crate::support::vocabulary::{Vocabulary, string_vector, strings_or_integers, vector};
+use crate::support::vocabulary::Vocabulary;
 
 register_operator! {
     LabelEncoder = numbered_classes, domain: DOMAIN, until: 1;

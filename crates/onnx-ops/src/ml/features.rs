@@ -3,8 +3,9 @@
 use super::{DOMAIN, table_fact, table_shape};
 use crate::prelude::*;
 use crate::support::choice::choice;
+use crate::support::lists::vector;
 use crate::support::numbers::is_integer;
-use crate::support::vocabulary::vector;
+use crate::support::rearrange::reshape;
 
 register_operator! {
     Scaler = scaler, domain: DOMAIN;
@@ -139,8 +140,7 @@ impl Routine for FitWidth {
 
 fn array_feature_extractor(node: &mut Node) -> Result<Value> {
     let x = node.input(0)?;
-    let flat = node.integers(&[-1])?;
-    let indices = node.op("Reshape", &[node.input(1)?, flat])?;
+    let indices = reshape(node, node.input(1)?, &[-1])?;
     let chosen = node.op_with("Gather", &[x, indices], &[("axis", (-1i64).into())])?;
     if node.rank(x).is_some_and(|rank| rank > 1) {
         return Ok(chosen);

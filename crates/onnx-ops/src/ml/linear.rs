@@ -3,7 +3,7 @@
 use super::DOMAIN;
 use super::scores::{SingleScore, Transform, classify};
 use crate::prelude::*;
-use crate::support::vocabulary::{strings_or_integers, vector};
+use crate::support::lists::{strings_or_integers, vector};
 
 register_operator! {
     LinearRegressor = regressor, domain: DOMAIN;

@@ -5,8 +5,9 @@ use doppio_graph::Map;
 use super::{DOMAIN, table_shape};
 use crate::prelude::*;
 use crate::support::choice::choice;
+use crate::support::lists::{strings_or_integers, vector};
 use crate::support::numbers::integers;
-use crate::support::vocabulary::{Vocabulary, strings_or_integers, vector};
+use crate::support::vocabulary::Vocabulary;
 
 register_operator! {
     ZipMap = zip_map, domain: DOMAIN;

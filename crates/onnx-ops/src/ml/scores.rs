@@ -4,8 +4,10 @@ use std::f64::consts::SQRT_2;
 
 use super::{samples, table_fact, table_shape};
 use crate::prelude::*;
+use crate::support::buffers::resized;
 use crate::support::choice::choice;
-use crate::support::numbers::{floats, resized, store_floats};
+use crate::support::formulas::sigmoid;
+use crate::support::numbers::{floats, store_floats};
 
 /// What is applied to each sample's scores.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,7 +45,7 @@ impl Transform {
             Self::None => {}
             Self::Softmax => softmax(scores, |_| true),
             Self::SoftmaxZero => softmax(scores, |score| score.abs() > 1e-7),
-            Self::Logistic => scores.iter_mut().for_each(|score| *score = logistic(*score)),
+            Self::Logistic => scores.iter_mut().for_each(|score| *score = sigmoid(*score)),
             Self::Probit => scores.iter_mut().for_each(|score| *score = probit(*score)),
         }
     }
@@ -65,10 +67,6 @@ impl Routine for Transform {
         scores.chunks_exact_mut(columns.max(1)).for_each(|row| self.apply(row));
         store_floats(&scores, resized(&mut outputs[0], x.dtype(), x.shape())?)
     }
-}
-
-pub(super) fn logistic(score: f64) -> f64 {
-    1.0 / (1.0 + (-score).exp())
 }
 
 fn softmax(scores: &mut [f64], counts: fn(f64) -> bool) {

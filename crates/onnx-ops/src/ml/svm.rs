@@ -6,12 +6,14 @@
 
 use std::ops::Range;
 
-use super::scores::{SingleScore, Transform, classify, first_largest, logistic};
+use super::scores::{SingleScore, Transform, classify, first_largest};
 use super::{DOMAIN, numbers_attr, samples, table_fact, table_shape};
 use crate::prelude::*;
+use crate::support::buffers::resized;
 use crate::support::choice::choice;
-use crate::support::numbers::{floats, resized, store_floats};
-use crate::support::vocabulary::strings_or_integers;
+use crate::support::formulas::sigmoid;
+use crate::support::lists::strings_or_integers;
+use crate::support::numbers::{floats, store_floats};
 
 register_operator! {
     SVMRegressor = regressor, domain: DOMAIN;
@@ -209,7 +211,7 @@ impl Machines {
         for (([first, second], margin), (slope, offset)) in
             self.pairs().zip(margins).zip(&self.sigmoids)
         {
-            let wins = logistic(-(slope * margin + offset)).clamp(LEAST, 1.0 - LEAST);
+            let wins = sigmoid(-(slope * margin + offset)).clamp(LEAST, 1.0 - LEAST);
             let loses = 1.0 - wins;
             q[first][first] += loses * loses;
             q[second][second] += wins * wins;

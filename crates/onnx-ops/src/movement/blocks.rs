@@ -3,9 +3,9 @@
 use doppio_signatures::movement::Axis;
 
 use crate::prelude::*;
+use crate::support::buffers::resized;
 use crate::support::choice::choice;
 use crate::support::moving::copy_view;
-use crate::support::numbers::resized;
 use crate::support::sizes::shaped;
 
 register_operator! {

@@ -2,8 +2,8 @@
 
 use super::indices::Indexing;
 use crate::prelude::*;
+use crate::support::buffers::resized;
 use crate::support::moving::gather;
-use crate::support::numbers::resized;
 
 register_operator! {
     GatherElements = |node| node.apply(Pick(Indexing::Elements { axis: node.attr_or("axis", 0)? })),

@@ -4,7 +4,7 @@ use doppio_signatures::movement::{Axis, Strided};
 use doppio_tensor::element_count;
 
 use crate::prelude::*;
-use crate::support::numbers::collect;
+use crate::support::buffers::collect;
 use crate::support::sizes::resolve_index;
 
 /// How the indices of input 1 name parts of a tensor.

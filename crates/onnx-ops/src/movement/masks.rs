@@ -1,10 +1,11 @@
 //! Keeping or turning only a part of a tensor: a triangle, flagged slices, or each sequence.
 
 use crate::prelude::*;
+use crate::support::buffers::{bytes_mut, collect, resized};
 use crate::support::in_place::in_place;
 use crate::support::moving::{gather, select};
-use crate::support::numbers::{bytes_mut, collect, resized};
-use crate::support::sizes::{replaced, sizes, with_size};
+use crate::support::rearrange::reshape;
+use crate::support::sizes::{replaced, sequence_lengths, with_size};
 
 register_operator! {
     Trilu = |node| node.apply(Trilu { keeps_upper: node.attr_or("upper", true)? }), inputs: 1..=2;
@@ -67,8 +68,7 @@ pub(crate) fn along_axis_or_flat(node: &mut Node) -> Result<(Value, i64)> {
     if let Some(axis) = node.find_attr("axis")? {
         return Ok((x, axis));
     }
-    let all = node.integers(&[-1])?;
-    Ok((node.op("Reshape", &[x, all])?, 0))
+    Ok((reshape(node, x, &[-1])?, 0))
 }
 
 fn compress(node: &mut Node) -> Result<Value> {
@@ -139,11 +139,7 @@ impl Routine for ReverseSequence {
         // It turns a row and a column into an example and a step, and back.
         let orient = |[a, b]: [usize; 2]| if self.is_batch_first { [a, b] } else { [b, a] };
         let [batch, steps] = orient([rows, columns]);
-        let lengths = sizes(inputs, 1)?;
-        ensure!(
-            lengths.len() == batch && lengths.iter().all(|&len| len <= steps),
-            "expected {batch} lengths of at most {steps}, found {lengths:?}"
-        );
+        let lengths = sequence_lengths(inputs, 1, batch, steps)?;
         let run: usize = inner.iter().product();
         let offset = |at: usize| {
             let [example, step] = orient([at / columns, at % columns]);

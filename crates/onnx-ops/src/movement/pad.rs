@@ -1,11 +1,11 @@
 //! Adding margins to a tensor, and cropping it.
 
 use crate::prelude::*;
-use crate::support::axes::resolve_axes;
+use crate::support::axes::{axes_or_all, axes_or_first, known_axes};
+use crate::support::buffers::resized;
 use crate::support::choice::choice;
 use crate::support::moving::select;
-use crate::support::numbers::resized;
-use crate::support::sizes::{any_sizes, as_size, axes_or_first, known_axes, size_dims, sizes};
+use crate::support::sizes::{any_sizes, as_size, size_dims, sizes};
 
 register_operator! {
     Pad = pad, inputs: 1..=4, since: 2;
@@ -136,20 +136,12 @@ struct CenterCropPad {
     axes: Option<Vec<i64>>,
 }
 
-impl CenterCropPad {
-    fn axes(&self, rank: usize) -> Result<Shape> {
-        match &self.axes {
-            Some(axes) => resolve_axes(axes.iter().copied(), rank),
-            None => Ok((0..rank).collect()),
-        }
-    }
-}
-
 impl Routine for CenterCropPad {
     fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
         let fitted = || {
             let mut dims = inputs[0].ranked()?.to_vec();
-            for (axis, size) in self.axes(dims.len()).ok()?.into_iter().zip(size_dims(inputs[1])?) {
+            let axes = axes_or_all(self.axes.as_deref(), dims.len()).ok()?;
+            for (axis, size) in axes.into_iter().zip(size_dims(inputs[1])?) {
                 dims[axis] = size;
             }
             Some(Fact::new(inputs[0].dtype, dims))
@@ -159,7 +151,7 @@ impl Routine for CenterCropPad {
 
     fn run(&self, inputs: Inputs, outputs: &mut [Blob]) -> Result<()> {
         let x = inputs.tensor(0)?;
-        let axes = self.axes(x.rank())?;
+        let axes = axes_or_all(self.axes.as_deref(), x.rank())?;
         let sizes = sizes(inputs, 1)?;
         ensure!(
             sizes.len() == axes.len(),

@@ -4,9 +4,9 @@ use doppio_signatures::movement::{Axis, Strided};
 
 use crate::generate::with_repeated;
 use crate::prelude::*;
+use crate::support::buffers::resized;
 use crate::support::elementwise::broadcast_fact;
 use crate::support::moving::copy_view;
-use crate::support::numbers::resized;
 use crate::support::sizes::{any_sizes, size_dims, sizes};
 
 register_operator! {

@@ -2,12 +2,11 @@
 
 use super::indices::{Indexing, Parts};
 use crate::prelude::*;
+use crate::support::buffers::collect;
 use crate::support::choice::choice;
 use crate::support::in_place::{in_place, updated};
 use crate::support::moving::scatter;
-use crate::support::numbers::{
-    collect, floats, integers, is_integer, store_floats, store_integers,
-};
+use crate::support::numbers::{floats, integers, is_integer, store_floats, store_integers};
 use crate::support::sizes::{around, replaced};
 
 register_operator! {

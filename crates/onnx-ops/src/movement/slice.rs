@@ -3,10 +3,10 @@
 use doppio_signatures::movement::{Axis, Strided};
 
 use crate::prelude::*;
-use crate::support::axes::input_or_attribute;
+use crate::support::axes::{axes_or_first, input_or_attribute, known_axes};
+use crate::support::buffers::resized;
 use crate::support::moving::{copy_view, select};
-use crate::support::numbers::resized;
-use crate::support::sizes::{any_sizes, axes_or_first, known_axes};
+use crate::support::sizes::any_sizes;
 
 register_operator! {
     Slice = slice, inputs: 1..=5;

@@ -2,6 +2,7 @@
 
 use super::layer::Norm;
 use crate::prelude::*;
+use crate::support::rearrange::reshape;
 
 register_operator! {
     InstanceNormalization = instance, inputs: 3, widens_halves: true;
@@ -38,18 +39,14 @@ fn group(node: &mut Node) -> Result<Value> {
 
 /// Normalises the last axis of one view of the input, and scales and shifts the middle axis of another.
 fn by_reshaping(node: &mut Node, normalized: [i64; 3], scaled: [i64; 3]) -> Result<Value> {
-    let view = |node: &mut Node, x: Value, sizes: &[i64]| {
-        let sizes = node.integers(sizes)?;
-        node.op("Reshape", &[x, sizes])
-    };
     let x = node.input(0)?;
     let shape = node.op("Shape", &[x])?;
-    let rows = view(node, x, &normalized)?;
+    let rows = reshape(node, x, &normalized)?;
     let y = Norm { axis: 2, epsilon: epsilon(node)? }.standardize(node, rows)?[0];
     let y = node.op("Reshape", &[y, shape])?;
-    let mut y = view(node, y, &scaled)?;
+    let mut y = reshape(node, y, &scaled)?;
     for (operator, input) in [("Mul", 1), ("Add", 2)] {
-        let column = view(node, node.input(input)?, &[-1, 1])?;
+        let column = reshape(node, node.input(input)?, &[-1, 1])?;
         y = node.op(operator, &[y, column])?;
     }
     node.op("Reshape", &[y, shape])

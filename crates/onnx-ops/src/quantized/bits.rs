@@ -4,7 +4,7 @@
 //! one another in a stream of bits, which fills each word from its lowest bit.
 
 use crate::prelude::*;
-use crate::support::numbers::{collect, resized};
+use crate::support::buffers::{collect, resized, zeros};
 use crate::support::sizes::{around, only_element, replaced, with_size};
 
 register_operator! {
@@ -96,7 +96,7 @@ impl Routine for Pack {
         let word_bits = 8 * self.dtype.size();
         let row_words = self.packing.words(len, word_bits);
         let y = resized(&mut outputs[0], self.dtype, &replaced(x.shape(), axis, row_words))?;
-        let mut words = collect(std::iter::repeat_n(0, y.len()))?;
+        let mut words = zeros(y.len())?;
         for row in 0..x.len() / len.max(1) {
             let mut codes = row_positions(row, len, inner).map(|at| u128::from(codes[at]));
             let mut pending = 0u128;

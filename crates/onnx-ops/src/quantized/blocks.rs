@@ -5,6 +5,7 @@ use doppio_tensor::element_count;
 
 use super::bits::unpack_all;
 use crate::prelude::*;
+use crate::support::rearrange::reshape;
 use crate::support::sizes::{replaced, with_size};
 
 register_operator! {
@@ -39,8 +40,7 @@ fn mat_mul(node: &mut Node) -> Result<Value> {
     let mut inputs = vec![node.input(1)?, node.input(2)?];
     if let Some(mut zero_points) = node.optional_input(3) {
         if node.dtype(zero_points)? == DType::U8 {
-            let rows = node.integers(&[matrix.n as i64, -1])?;
-            let rows = node.op("Reshape", &[zero_points, rows])?;
+            let rows = reshape(node, zero_points, &[matrix.n as i64, -1])?;
             let blocks = node.constant(Tensor::scalar(matrix.blocks() as i64));
             zero_points =
                 node.op_with("Unpack", &[rows, blocks], &[("bits", (bits as i64).into())])?;

@@ -3,7 +3,7 @@
 use doppio_kernels::gemm::int8::RhsShape;
 
 use crate::prelude::*;
-use crate::support::numbers::{bytes, collect};
+use crate::support::buffers::{bytes, collect};
 
 /// Products that are worth handing to another thread.
 pub(super) const MIN_TASK_PRODUCTS: usize = 1 << 18;

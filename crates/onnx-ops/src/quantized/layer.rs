@@ -7,7 +7,7 @@ use doppio_signatures::convolution::ConvKeys;
 
 use super::bytes::Codes;
 use crate::prelude::*;
-use crate::support::numbers::{bytes, bytes_mut, resized};
+use crate::support::buffers::{bytes, bytes_mut, resized};
 use crate::support::sizes::{replaced, with_size};
 
 /// Where the weights of a layer lie in their tensor.

@@ -5,8 +5,9 @@ use doppio_tensor::Element;
 
 use super::granularity::{Granularity, Sharing};
 use crate::prelude::*;
+use crate::support::buffers::{bytes_mut, resized};
 use crate::support::numbers::{
-    Narrowing, bytes_mut, floats, integer_limits, is_integer, resized, store_floats, store_narrowed,
+    Narrowing, floats, integer_limits, is_integer, store_floats, store_narrowed,
 };
 
 register_operator! {

@@ -6,6 +6,7 @@ use doppio_onnx_import::Attribute;
 use super::fused::linear_conv;
 use super::linear::{dequantize, quantize};
 use crate::prelude::*;
+use crate::support::rearrange::permute;
 
 register_operator! {
     QuantizeLinear = quantize, domain: "com.microsoft", inputs: 2..=3;
@@ -116,5 +117,5 @@ fn reordered(node: &mut Node, images: Value, rotate: fn(&mut [i64])) -> Result<V
     let mut axes =
         Vec::from_iter(0..rank.context("`channels_last` needs images of a known rank")? as i64);
     rotate(&mut axes[1..]);
-    node.op_with("Transpose", &[images], &[("perm", axes.into())])
+    permute(node, images, axes)
 }

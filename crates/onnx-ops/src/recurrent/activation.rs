@@ -1,6 +1,7 @@
 //! The activations that a recurrent layer may name for its gates.
 
 use crate::prelude::*;
+use crate::support::formulas::{elu, hard_sigmoid, leaky, sigmoid, softplus, softsign};
 
 /// The parameters are `alpha`, and then `beta`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,17 +54,17 @@ impl Activation {
     pub(super) fn of(self, x: f64) -> f64 {
         match self {
             Self::Relu if x < 0.0 => 0.0,
-            Self::LeakyRelu(alpha) if x < 0.0 => alpha * x,
             Self::ThresholdedRelu(alpha) if x <= alpha => 0.0,
-            Self::Elu(alpha) if x < 0.0 => alpha * x.exp_m1(),
-            Self::Relu | Self::LeakyRelu(_) | Self::ThresholdedRelu(_) | Self::Elu(_) => x,
+            Self::Relu | Self::ThresholdedRelu(_) => x,
+            Self::LeakyRelu(alpha) => leaky(x, alpha),
+            Self::Elu(alpha) => elu(x, alpha),
             Self::Tanh => x.tanh(),
-            Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),
+            Self::Sigmoid => sigmoid(x),
             Self::Affine(alpha, beta) => alpha * x + beta,
             Self::ScaledTanh(alpha, beta) => alpha * (beta * x).tanh(),
-            Self::HardSigmoid(alpha, beta) => (alpha * x + beta).clamp(0.0, 1.0),
-            Self::Softsign => x / (1.0 + x.abs()),
-            Self::Softplus => x.max(0.0) + (-x.abs()).exp().ln_1p(),
+            Self::HardSigmoid(alpha, beta) => hard_sigmoid(x, alpha, beta),
+            Self::Softsign => softsign(x),
+            Self::Softplus => softplus(x),
         }
     }
 }

@@ -3,8 +3,8 @@
 use super::cell::{Cell, Kind, State, Weights};
 use super::real::Real;
 use crate::prelude::*;
-use crate::support::numbers::collect;
-use crate::support::sizes::sizes;
+use crate::support::buffers::{collect, zeros};
+use crate::support::sizes::{sequence_lengths, size_at};
 
 /// `x, input weights, recurrent weights[, biases, lengths, hidden, memory, peepholes] → y, hidden[, memory]`,
 /// with the steps as the first axis.
@@ -25,9 +25,7 @@ impl Routine for Recurrent {
     }
 
     fn facts(&self, inputs: &[&Fact]) -> Vec<Fact> {
-        let dim = |input: usize, axis: usize| {
-            inputs[input].at_rank(3).map_or(Dim::UNKNOWN, |dims| dims[axis].clone())
-        };
+        let dim = |input: usize, axis: usize| size_at(inputs[input], 3, axis);
         let state =
             [self.cells.len().into(), dim(0, 1), self.hidden.map_or_else(|| dim(2, 2), Dim::from)];
         let all = Fact::new(inputs[0].dtype, [dim(0, 0)].into_iter().chain(state.clone()));
@@ -74,13 +72,8 @@ impl Recurrent {
         let initial =
             [operand::<T>(inputs, 5, &state_shape)?, operand::<T>(inputs, 6, &state_shape)?];
         let peepholes = operand::<T>(inputs, 7, &[directions, 3 * size])?;
-        let lengths = inputs.optional(4)?.map(|_| sizes(inputs, 4)).transpose()?;
-        if let Some(lengths) = &lengths {
-            ensure!(
-                lengths.len() == batch && lengths.iter().all(|&len| len <= steps),
-                "expected {batch} lengths of at most {steps}, found {lengths:?}"
-            );
-        }
+        let lengths =
+            inputs.optional(4)?.map(|_| sequence_lengths(inputs, 4, batch, steps)).transpose()?;
         let length = |example: usize| lengths.as_ref().map_or(steps, |lengths| lengths[example]);
 
         let (y, finals) = outputs.split_at_mut(1);
@@ -113,7 +106,7 @@ impl Recurrent {
             };
             let start = |initial: Option<_>| match initial.map(own) {
                 Some(given) => collect(given.iter().copied()),
-                None => collect(std::iter::repeat_n(T::default(), state_len)),
+                None => zeros(state_len),
             };
             let mut state = State { hidden: start(initial[0])?, memory: start(initial[1])? };
             for count in 0..steps {

@@ -14,6 +14,7 @@ use self::cell::{Cell, Kind};
 use self::layer::Recurrent;
 use crate::prelude::*;
 use crate::support::choice::choice;
+use crate::support::rearrange::permute;
 
 register_operator! {
     RNN = |node| recurrent(node, Kind::Plain), inputs: 3..=6, since: 7, widens_halves: true;
@@ -32,18 +33,16 @@ fn recurrent(node: &mut Node, kind: Kind) -> Result<Vec<Value>> {
     if !node.attr_or("layout", false)? {
         return add_layer(node, kind, &inputs);
     }
-    let transpose = |node: &mut Node, value: Value, axes: &[i64]| {
-        node.op_with("Transpose", &[value], &[("perm", axes.to_vec().into())])
-    };
     // The batch comes first in the steps and in the states.
     for index in [0, 5, 6] {
         if let Some(input) = node.optional_input(index) {
-            inputs[index] = transpose(node, input, &[1, 0, 2])?;
+            inputs[index] = permute(node, input, [1, 0, 2])?;
         }
     }
     let mut outputs = add_layer(node, kind, &inputs)?;
     for (index, output) in outputs.iter_mut().enumerate() {
-        *output = transpose(node, *output, if index == 0 { &[2, 0, 1, 3] } else { &[1, 0, 2] })?;
+        let axes = if index == 0 { vec![2, 0, 1, 3] } else { vec![1, 0, 2] };
+        *output = permute(node, *output, axes)?;
     }
     Ok(outputs)
 }
@@ -59,8 +58,7 @@ fn quantized_lstm(node: &mut Node) -> Result<Vec<Value>> {
         let scale = node.op("Reshape", &[node.input(scale)?, sizes])?;
         let steps = node.op("Sub", &[codes, zero_point])?;
         let decoded = node.op("Mul", &[steps, scale])?;
-        inputs[weights] =
-            node.op_with("Transpose", &[decoded], &[("perm", vec![0i64, 2, 1].into())])?;
+        inputs[weights] = permute(node, decoded, [0, 2, 1])?;
     }
     add_layer(node, lstm(node)?, &inputs[..8])
 }

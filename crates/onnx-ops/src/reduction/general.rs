@@ -1,13 +1,13 @@
 //! Any reduction of any type, over axes that may be known only in a run.
 
-use doppio_onnx_import::bit_width;
 use doppio_signatures::movement::{Axis, Strided};
 use doppio_signatures::reduction::reduced_fact;
 
 use crate::prelude::*;
 use crate::support::axes::resolve_axes;
+use crate::support::buffers::{collect, resized};
 use crate::support::numbers::{
-    collect, floats, integers, is_integer, resized, store_floats, store_integers,
+    exact_limits, floats, integers, is_integer, store_floats, store_integers,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,16 +73,6 @@ impl Reducer {
     }
 }
 
-fn limits(dtype: DType) -> [i128; 2] {
-    use DType::{Bool, I2, I4, I8, I16, I32, I64};
-    let count = 1 << bit_width(dtype);
-    match dtype {
-        Bool => [0, 1],
-        I2 | I4 | I8 | I16 | I32 | I64 => [-count / 2, count / 2 - 1],
-        _ => [0, count - 1],
-    }
-}
-
 /// `x, axes → y`.
 #[derive(Debug)]
 pub(super) struct Reduce {
@@ -132,7 +122,7 @@ impl Routine for Reduce {
         };
         let groups = Groups { starts: walk(false), members: walk(true) };
         if is_integer(x.dtype()) {
-            let limits = limits(x.dtype());
+            let limits = exact_limits(x.dtype());
             let results =
                 groups.reduce(&integers(x)?, |group| self.reducer.of_integers(group, limits));
             store_integers(&results?, y)

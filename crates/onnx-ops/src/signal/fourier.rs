@@ -8,7 +8,8 @@ use rustfft::{FftDirection, FftPlanner};
 
 use super::{points, required_points};
 use crate::prelude::*;
-use crate::support::numbers::{collect, floats, resized, store_floats, zeros};
+use crate::support::buffers::{collect, resized, zeros};
+use crate::support::numbers::{floats, store_floats};
 use crate::support::sizes::any_sizes;
 
 register_operator! {

@@ -4,7 +4,8 @@ use std::f64::consts::TAU;
 
 use super::required_points;
 use crate::prelude::*;
-use crate::support::numbers::{collect, floats, resized, store_floats};
+use crate::support::buffers::{collect, resized};
+use crate::support::numbers::{floats, store_floats};
 
 register_operator! {
     HannWindow = |node| cosine_window(node, [0.5, 0.5, 0.0]);

@@ -25,3 +25,32 @@ pub(crate) fn resolve_axes(axes: impl IntoIterator<Item = i64>, rank: usize) -> 
     }
     Ok(resolved)
 }
+
+/// The axes that an attribute lists, or else all.
+pub(crate) fn axes_or_all(axes: Option<&[i64]>, rank: usize) -> Result<Shape> {
+    match axes {
+        Some(axes) => resolve_axes(axes.iter().copied(), rank),
+        None => Ok((0..rank).collect()),
+    }
+}
+
+/// The axes that the input at `index` lists, or else the first `count`.
+pub(crate) fn axes_or_first(
+    inputs: Inputs,
+    index: usize,
+    count: usize,
+    rank: usize,
+) -> Result<Shape> {
+    match inputs.optional(index)? {
+        Some(_) => resolve_axes(inputs.integers(index)?, rank),
+        None => resolve_axes(0..count as i64, rank),
+    }
+}
+
+/// What [`axes_or_first`] gives in every run.
+pub(crate) fn known_axes(axes: Option<&Fact>, count: usize, rank: usize) -> Option<Shape> {
+    match axes {
+        Some(axes) => resolve_axes(axes.numbers()?, rank).ok(),
+        None => resolve_axes(0..count as i64, rank).ok(),
+    }
+}

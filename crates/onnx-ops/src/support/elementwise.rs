@@ -4,12 +4,11 @@ use std::fmt;
 
 use doppio_function_registry::BufferArg;
 use doppio_kernels::elementwise::Operand;
-use doppio_kernels::threads::{min_task_rows, parallel_chunks};
 use doppio_signatures::elementwise::{Broadcast, Layout};
+use doppio_threads::{min_task_rows, parallel_chunks};
 
-use super::numbers::{
-    collect, floats, integers, is_integer, resized, store_floats, store_integers,
-};
+use super::buffers::{resized, zeros};
+use super::numbers::{floats, integers, is_integer, store_floats, store_integers};
 use crate::prelude::*;
 
 /// The types that the functions of arithmetic take.
@@ -195,8 +194,7 @@ pub(crate) fn combine<T: Copy + Sync, R: Default + Send>(
     b: &[T],
     formula: fn(T, T) -> R,
 ) -> Result<Vec<R>> {
-    let len = layout.shape.iter().product();
-    let mut results = collect((0..len).map(|_| R::default()))?;
+    let mut results = zeros::<R>(layout.shape.iter().product())?;
     let [a_step, b_step] = [0, 1].map(|side| usize::from(!layout.repeats_in_run(side)));
     parallel_chunks(&mut results, 1, min_task_rows(ELEMENT_WORK), |first, results| {
         layout.for_each_run(first..first + results.len(), |run, [a_start, b_start]| {

@@ -12,7 +12,7 @@ use doppio_tensor::__private::{
 };
 use doppio_threads::parallel_chunks;
 
-use super::numbers::{bytes, bytes_mut, collect};
+use super::buffers::{bytes, bytes_mut, collect};
 use crate::prelude::*;
 
 /// The offset of no element. It gives zero, or the empty string.

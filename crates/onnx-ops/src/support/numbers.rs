@@ -6,14 +6,9 @@
 use doppio_onnx_import::bit_width;
 use doppio_tensor::{bf16, f16, with_dtype};
 
+use super::buffers::{bytes, bytes_mut, collect, fill};
 use super::minifloat::{Minifloat, PowerRounding, decode_power, encode_power};
 use crate::prelude::*;
-
-/// What a formula on one wide element counts for at a [`cancellation_point`], in multiply-adds.
-pub(crate) const ELEMENT_WORK: usize = 16;
-
-/// The elements between two cancellation points, in loops too light to have one for each.
-const BLOCK: usize = 1 << 14;
 
 /// A float attribute, as the wide type.
 pub(crate) fn float_attr(node: &Node, name: &str, default: f32) -> Result<f64> {
@@ -49,12 +44,20 @@ fn packed_bits(dtype: DType) -> Option<u32> {
     }
 }
 
-/// The least and the greatest value of an integer type.
+/// The least and the greatest value of a type of integers or flags.
+pub(crate) fn exact_limits(dtype: DType) -> [i128; 2] {
+    use DType::{Bool, I2, I4, I8, I16, I32, I64};
+    let count = 1 << bit_width(dtype);
+    match dtype {
+        Bool => [0, 1],
+        I2 | I4 | I8 | I16 | I32 | I64 => [-count / 2, count / 2 - 1],
+        _ => [0, count - 1],
+    }
+}
+
+/// The floats that are nearest to [`exact_limits`].
 pub(crate) fn integer_limits(dtype: DType) -> [f64; 2] {
-    use DType::*;
-    let values = 2f64.powi(bit_width(dtype) as i32);
-    let least = if matches!(dtype, I2 | I4 | I8 | I16 | I32 | I64) { -values / 2.0 } else { 0.0 };
-    [least, least + values - 1.0]
+    exact_limits(dtype).map(|limit| limit as f64)
 }
 
 /// The elements of a tensor of integers or flags.
@@ -86,6 +89,19 @@ pub(crate) fn floats(x: &Tensor) -> Result<Vec<f64>> {
         with_dtype!(x.dtype(), T in [f32, f16, bf16] => {
             collect(x.data::<T>()?.iter().map(|&value| f64::from(value)))
         })
+    }
+}
+
+/// The sign bit of a number of 64 bits.
+pub(crate) const SIGN: u64 = 1 << 63;
+
+/// An integer in the order of the floats. Both zeros are equal, and every NaN is above all numbers.
+#[inline]
+pub(crate) fn float_key(value: f64) -> u64 {
+    match (value + 0.0).to_bits() {
+        _ if value.is_nan() => u64::MAX,
+        bits @ SIGN.. => !bits,
+        bits => bits | SIGN,
     }
 }
 
@@ -138,57 +154,4 @@ fn truncate(value: f64, dtype: DType) -> i128 {
     let Some(bits) = packed_bits(dtype) else { return whole };
     let least = if matches!(dtype, DType::I4 | DType::I2) { -1 << (bits - 1) } else { 0 };
     if (least..least + (1 << bits)).contains(&whole) { whole } else { 0 }
-}
-
-/// Gives an output its type and shape, and returns it to be filled.
-pub(crate) fn resized<'a>(
-    output: &'a mut Blob,
-    dtype: DType,
-    shape: &[usize],
-) -> Result<&'a mut Tensor> {
-    let tensor = output.tensor_mut();
-    tensor.resize(dtype, shape)?;
-    Ok(tensor)
-}
-
-/// The bytes of a tensor of anything but strings.
-pub(crate) fn bytes(x: &Tensor) -> Result<&[u8]> {
-    x.bytes().context("expected numbers, found strings")
-}
-
-/// Like [`bytes`], for writing.
-pub(crate) fn bytes_mut(y: &mut Tensor) -> Result<&mut [u8]> {
-    y.bytes_mut().context("expected numbers, found strings")
-}
-
-/// Like `Vec::from_iter`, but it can be cancelled, and running out of memory is an error.
-pub(crate) fn collect<T>(mut items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
-    doppio_tensor::__private::check_budget(items.len().saturating_mul(size_of::<T>()))?;
-    let mut all = Vec::new();
-    all.try_reserve_exact(items.len())?;
-    while items.len() > BLOCK {
-        all.extend(items.by_ref().take(BLOCK));
-        cancellation_point(BLOCK * ELEMENT_WORK);
-    }
-    all.extend(items);
-    Ok(all)
-}
-
-/// Zeros to fill in. Running out of memory is an error.
-pub(crate) fn zeros<T: Default>(len: usize) -> Result<Vec<T>> {
-    collect((0..len).map(|_| T::default()))
-}
-
-fn fill<W: Copy, T>(target: &mut [T], values: &[W], narrow: impl Fn(W) -> T) -> Result<()> {
-    ensure!(
-        target.len() == values.len(),
-        "expected {} values, found {}",
-        target.len(),
-        values.len()
-    );
-    for (target, values) in target.chunks_mut(BLOCK).zip(values.chunks(BLOCK)) {
-        target.iter_mut().zip(values).for_each(|(element, &value)| *element = narrow(value));
-        cancellation_point(values.len() * ELEMENT_WORK);
-    }
-    Ok(())
 }

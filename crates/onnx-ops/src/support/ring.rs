@@ -7,7 +7,8 @@ use doppio_kernels::gemm::{Epilogue, Matrix, gemm};
 use doppio_signatures::linear::Product;
 use doppio_tensor::element_count;
 
-use super::numbers::{collect, floats, integers, store_floats, store_integers};
+use super::buffers::zeros;
+use super::numbers::{floats, integers, store_floats, store_integers};
 use crate::prelude::*;
 
 pub(crate) trait Ring: Copy + Default + 'static {
@@ -18,7 +19,7 @@ pub(crate) trait Ring: Copy + Default + 'static {
     fn store(values: &[Self], y: &mut Tensor) -> Result<()>;
 
     fn zeros(shape: &[usize]) -> Result<Vec<Self>> {
-        collect((0..element_count(shape)?).map(|_| Self::default()))
+        zeros(element_count(shape)?)
     }
 
     /// Sets `c`, which is not empty, to the product of the matrices that `a` and `b` start with.

@@ -1,10 +1,8 @@
 //! Sizes and positions that an operator is given as an input, in a run and as facts.
 
-use super::axes::resolve_axes;
-use crate::prelude::*;
+use doppio_symbolic::MAX_RANK;
 
-/// More axes than any real tensor has, which a damaged model may yet ask for.
-const MAX_RANK: usize = 64;
+use crate::prelude::*;
 
 /// The input at `index`, which lists sizes.
 pub(crate) fn sizes(inputs: Inputs, index: usize) -> Result<Shape> {
@@ -16,7 +14,22 @@ pub(crate) fn sizes(inputs: Inputs, index: usize) -> Result<Shape> {
     inputs.integers(index)?.map(size).collect()
 }
 
-/// What is known about such a list, if its length is.
+/// The input at `index`, which lists how many of the `steps` each example of a batch has.
+pub(crate) fn sequence_lengths(
+    inputs: Inputs,
+    index: usize,
+    batch: usize,
+    steps: usize,
+) -> Result<Shape> {
+    let lengths = sizes(inputs, index)?;
+    ensure!(
+        lengths.len() == batch && lengths.iter().all(|&len| len <= steps),
+        "expected {batch} lengths of at most {steps}, found {lengths:?}"
+    );
+    Ok(lengths)
+}
+
+/// What is known about a list of sizes, if its length is.
 pub(crate) fn size_dims(list: &Fact) -> Option<Vec<Dim>> {
     if let Some(elements) = &list.elements {
         return Some(elements.iter().cloned().map(as_size).collect());
@@ -36,6 +49,11 @@ pub(crate) fn only_element(fact: &Fact) -> Dim {
         Some([element]) => element.clone(),
         _ => Dim::UNKNOWN,
     }
+}
+
+/// The size of one axis, as an operator sees it that accepts only this rank.
+pub(crate) fn size_at(x: &Fact, rank: usize, axis: usize) -> Dim {
+    x.at_rank(rank).map_or(Dim::UNKNOWN, |dims| dims[axis].clone())
 }
 
 /// A tensor with these dimensions, if they are known.
@@ -67,31 +85,15 @@ pub(crate) fn with_size(x: &Fact, axis: i64, size: impl FnOnce(&Dim) -> Dim) -> 
     shaped(x.dtype, dims())
 }
 
-/// The axes that the input at `index` lists, or else the first `count`.
-pub(crate) fn axes_or_first(
-    inputs: Inputs,
-    index: usize,
-    count: usize,
-    rank: usize,
-) -> Result<Shape> {
-    match inputs.optional(index)? {
-        Some(_) => resolve_axes(inputs.integers(index)?, rank),
-        None => resolve_axes(0..count as i64, rank),
-    }
-}
-
-/// What [`axes_or_first`] gives in every run.
-pub(crate) fn known_axes(axes: Option<&Fact>, count: usize, rank: usize) -> Option<Shape> {
-    match axes {
-        Some(axes) => resolve_axes(axes.numbers()?, rank).ok(),
-        None => resolve_axes(0..count as i64, rank).ok(),
-    }
+/// Where an index lies from the start, if a negative one counts from the end of `len` elements.
+#[inline]
+pub(crate) fn from_start(index: i64, len: usize) -> Option<usize> {
+    usize::try_from(if index < 0 { index + len as i64 } else { index }).ok()
 }
 
 /// Resolves an index that may count from the end.
 pub(crate) fn resolve_index(index: i64, len: usize) -> Result<usize> {
-    let position = usize::try_from(if index < 0 { index + len as i64 } else { index });
-    let position = position.ok().filter(|&position| position < len);
+    let position = from_start(index, len).filter(|&position| position < len);
     position.with_context(|| format!("index {index} is out of range for an axis of {len}"))
 }
 

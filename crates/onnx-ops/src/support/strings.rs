@@ -8,7 +8,7 @@ use std::sync::Arc;
 use doppio_function_registry::__private::Call;
 use doppio_graph::Op;
 
-use super::numbers::collect;
+use super::buffers::collect;
 use crate::prelude::*;
 
 /// Like [`Node::call_many`], for a function that only moves elements, which may then be strings.

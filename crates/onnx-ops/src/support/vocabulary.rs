@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::numbers::{collect, floats, integers, is_integer};
+use super::buffers::collect;
+use super::numbers::{float_key, floats, integers, is_integer};
 use crate::prelude::*;
 
 /// The position of each key in a list. Of equal keys, the last counts.
@@ -37,28 +38,4 @@ impl Vocabulary {
             }
         }
     }
-}
-
-/// Bits that are the same for both zeros, and for every NaN.
-fn float_key(value: f64) -> u64 {
-    if value.is_nan() { f64::NAN } else { value + 0.0 }.to_bits()
-}
-
-/// The list in the attribute `strings` or else in `integers`, as a vector.
-pub(crate) fn strings_or_integers(node: &Node, strings: &str, integers: &str) -> Result<Tensor> {
-    let texts: Vec<String> = node.attr_or(strings, Vec::new())?;
-    let numbers: Vec<i64> = node.attr_or(integers, Vec::new())?;
-    ensure!(
-        texts.is_empty() != numbers.is_empty(),
-        "expected one of the attributes `{strings}` and `{integers}`"
-    );
-    if texts.is_empty() { vector(&numbers) } else { string_vector(texts) }
-}
-
-pub(crate) fn vector<T: doppio_tensor::Element>(values: &[T]) -> Result<Tensor> {
-    Tensor::from_slice(&[values.len()], values)
-}
-
-pub(crate) fn string_vector(texts: Vec<String>) -> Result<Tensor> {
-    vector(&Vec::from_iter(texts.into_iter().map(String::into_bytes)))
 }

@@ -8,9 +8,9 @@ use std::collections::HashSet;
 use regex_lite::Regex;
 
 use crate::prelude::*;
+use crate::support::buffers::collect;
 use crate::support::choice::choice;
 use crate::support::elementwise::{broadcast, broadcast_fact, combine};
-use crate::support::numbers::collect;
 use crate::support::sizes::of_rank;
 
 register_operator! {

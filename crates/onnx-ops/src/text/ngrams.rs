@@ -8,7 +8,8 @@ use std::ops::RangeInclusive;
 
 use crate::prelude::*;
 use crate::support::choice::choice;
-use crate::support::vocabulary::{Vocabulary, strings_or_integers};
+use crate::support::lists::strings_or_integers;
+use crate::support::vocabulary::Vocabulary;
 
 register_operator! {
     TfIdfVectorizer = tf_idf_vectorizer;

@@ -10,7 +10,8 @@ use doppio_threads::parallel_chunks;
 
 use crate::ml::{table_fact, table_shape};
 use crate::prelude::*;
-use crate::support::numbers::{floats, resized, store_floats, zeros};
+use crate::support::buffers::{resized, zeros};
+use crate::support::numbers::{floats, store_floats};
 
 const BLOCK_SAMPLES: usize = 128;
 /// Walks down a tree that are worth handing to another thread.

@@ -13,8 +13,8 @@ use super::scores::{SingleScore, Transform, classify};
 use super::{DOMAIN, numbers_attr};
 use crate::prelude::*;
 use crate::support::choice::choice;
+use crate::support::lists::strings_or_integers;
 use crate::support::numbers::{floats, integers};
-use crate::support::vocabulary::strings_or_integers;
 
 register_operator! {
     TreeEnsemble = ensemble, domain: DOMAIN, widens_halves: true;

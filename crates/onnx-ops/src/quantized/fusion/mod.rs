@@ -15,12 +15,12 @@ use anyhow::Result;
 use doppio_blob::Blob;
 use doppio_function_registry::FuncConfig;
 use doppio_graph::{Graph, NewNode, Node, NodeId, Op, ValueId};
-use doppio_tensor::Tensor;
 
 use self::followers::Followers;
 use self::pools::pool_codes;
 use self::sources::Source;
 use super::layer::{Finish, PackQuantized, QuantizedLayer};
+use crate::support::lists::vector;
 
 /// Replaces each quantised product or convolution that has constant weights, and pools codes as they are.
 pub fn fuse_quantized(graph: &mut Graph) -> Result<()> {
@@ -47,8 +47,9 @@ fn replace(graph: &mut Graph, source: Source, followers: Followers) -> Result<()
     let packed = graph.insert_one(graph.start(Graph::ROOT), pack, &format!("{name}/packed"));
     let scales = match scales {
         sources::Scales::Value(scales) => scales,
-        sources::Scales::Fixed(scales) => graph
-            .add_constant(&format!("{name}/scales"), Tensor::from_slice(&[scales.len()], &scales)?),
+        sources::Scales::Fixed(scales) => {
+            graph.add_constant(&format!("{name}/scales"), vector(&scales)?)
+        }
     };
     let rank = window.as_ref().map(|(_, filter)| filter.len());
     let mut channels_last = |images: ValueId| {
