@@ -3,7 +3,9 @@
 use anyhow::{Result, anyhow};
 use doppio_function_registry::BufferArg;
 use doppio_kernels::embedding::Indices;
+use doppio_kernels::gemm::Finiteness;
 pub(crate) use doppio_portable::arguments::{floats, floats_mut, start_from, unless_held};
+use doppio_tensor::__private::Derived;
 use doppio_tensor::DType;
 
 /// Indices of either width, which must all be below the number of `things`.
@@ -22,4 +24,11 @@ pub(crate) fn indices_below<'a>(
             "element {position} is {value}, which is out of range for {end} {things}"
         ))),
     }
+}
+
+/// Looks only at weights that stay the same, and only once. The answer is kept in `derived`.
+pub(crate) fn finiteness(weights: &[f32], derived: Option<&Derived>) -> Finiteness {
+    let scan = |known: &mut Finiteness| *known = Finiteness::of(weights);
+    let known = derived.and_then(|derived| derived.get_if_stable(0, scan));
+    known.map_or(Finiteness::Unknown, |known| *known)
 }

@@ -34,8 +34,6 @@ mod reduction;
 #[cfg(any(test, feature = "testing"))]
 mod reference;
 
-// Naming it registers the rare functions, which need no kernel.
-
 pub use doppio_kernels::{num_threads, set_num_threads};
 
 /// For doppio's other crates only. It may change in any release.

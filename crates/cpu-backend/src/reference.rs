@@ -1,21 +1,13 @@
 //! For writing plain references element by element, in double precision.
 
 use anyhow::Result;
-use doppio_tensor::{DType, Tensor, f16, with_dtype};
+use doppio_function_registry::__private::as_f64;
+use doppio_tensor::{Tensor, with_dtype};
 
 /// The elements of the first `N` tensors. Those that are missing are empty.
 pub(crate) fn values<const N: usize>(tensors: &[Tensor]) -> [Vec<f64>; N] {
-    let convert = |tensor: &Tensor| -> Result<Vec<f64>> {
-        match tensor.dtype() {
-            DType::I64 => Ok(tensor.data::<i64>()?.iter().map(|&value| value as f64).collect()),
-            DType::F64 => Ok(tensor.data()?.to_vec()),
-            dtype => with_dtype!(dtype, T in [f16, f32, i32, u8] => {
-                Ok(tensor.data::<T>()?.iter().copied().map(Into::into).collect())
-            }),
-        }
-    };
     std::array::from_fn(|index| {
-        tensors.get(index).map_or(Ok(Vec::new()), convert).expect("cases hold numbers")
+        tensors.get(index).map_or(Ok(Vec::new()), as_f64).expect("cases hold numbers")
     })
 }
 

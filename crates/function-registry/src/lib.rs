@@ -83,7 +83,7 @@ pub mod __private {
     #[cfg(feature = "testing")]
     pub use crate::testing::{
         case::Example,
-        formula::{converted, reference},
+        formula::{as_f64, converted, reference},
         gradient::check_slopes,
         registry::{CasesEntry, examples},
     };

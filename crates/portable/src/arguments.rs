@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow};
 use doppio_function_registry::{BufferArg, BufferMut};
 use doppio_signatures::floats::INDEX_TYPES;
 use doppio_tensor::DType;
+use doppio_tensor::ndarray::{ArrayView2, ArrayViewMut2};
 
 /// The first `N` inputs. Those that the call lacks are empty.
 pub fn floats<'a, const N: usize>(inputs: &[BufferArg<'a>]) -> Result<[&'a [f32]; N]> {
@@ -23,6 +24,21 @@ pub fn floats_mut<'a, const N: usize>(outputs: &'a mut [BufferMut]) -> Result<[&
         *slice = output.data_mut()?;
     }
     Ok(slices)
+}
+
+/// The element of an input that has only one.
+pub(crate) fn number(input: &BufferArg) -> Result<f32> {
+    Ok(input.data::<f32>()?[0])
+}
+
+/// Elements as a matrix of so many columns, which must be at least one.
+pub(crate) fn as_view(elements: &[f32], columns: usize) -> Result<ArrayView2<'_, f32>> {
+    Ok(ArrayView2::from_shape([elements.len() / columns, columns], elements)?)
+}
+
+/// Like [`as_view`], for writing.
+pub(crate) fn as_view_mut(elements: &mut [f32], columns: usize) -> Result<ArrayViewMut2<'_, f32>> {
+    Ok(ArrayViewMut2::from_shape([elements.len() / columns, columns], elements)?)
 }
 
 /// An input, unless an output holds it.
@@ -62,7 +78,7 @@ pub fn positions<'a>(
 }
 
 /// The sum of `lengths`, none of which may be negative.
-pub fn total_length(lengths: &BufferArg) -> Result<usize> {
+fn total_length(lengths: &BufferArg) -> Result<usize> {
     integers(lengths)?.try_fold(0, |total: usize, length| match usize::try_from(length) {
         Ok(length) => Ok(total.saturating_add(length)),
         Err(_) => Err(lengths.error(anyhow!("expected lengths of at least 0, found {length}"))),

@@ -11,9 +11,15 @@ pub(crate) fn log_sigmoid(x: f32) -> f32 {
     x.min(0.0) - (-x.abs()).exp().ln_1p()
 }
 
-/// The sum of `a * b`.
+/// The sum of `a * b` in double precision, where no square of a non-zero float vanishes.
+#[inline]
+pub fn wide_dot(a: &[f32], b: &[f32]) -> f64 {
+    a.iter().zip(b).fold(0.0, |sum, (&a, &b)| sum + f64::from(a) * f64::from(b))
+}
+
+/// [`wide_dot`], rounded.
 pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
-    a.iter().zip(b).fold(0.0, |sum, (&a, &b)| sum + f64::from(a) * f64::from(b)) as f32
+    wide_dot(a, b) as f32
 }
 
 /// Adds `factor * terms` to `sums`, as far as the shorter of the two goes.

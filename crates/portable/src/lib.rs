@@ -14,6 +14,7 @@ mod class_maps;
 mod declaration;
 pub mod formulas;
 mod keys;
+pub mod layout;
 mod loss;
 mod operators;
 mod plain;

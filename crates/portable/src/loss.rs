@@ -5,8 +5,11 @@
 
 use anyhow::{Result, anyhow};
 use doppio_function_registry::{BufferArg, BufferMut, OutputSpecs, Signature, register_function};
+use doppio_signatures::floats::expect_elements;
 use doppio_symbolic::Fact;
 use doppio_tensor::DType;
+
+use crate::arguments::number;
 
 register_function!(TotalLoss, Cpu, TotalLoss::compute);
 register_function!(TotalLossGradient, Cpu, TotalLossGradient::compute);
@@ -84,7 +87,7 @@ impl Signature for TotalLossGradient {
         let (forward, dloss) = inputs.split_at(inputs.len() - 1);
         forward[0].expect_dtype(&[DType::F32])?;
         self.0.check(forward)?;
-        expect_float_count(&dloss[0], 1)?;
+        expect_elements(&dloss[0], DType::F32, 1)?;
         outputs.set_like(0, &forward[0]);
         Ok(())
     }
@@ -92,17 +95,6 @@ impl Signature for TotalLossGradient {
 
 pub(crate) fn scalar_fact() -> Fact {
     Fact::new(DType::F32, [0usize; 0])
-}
-
-/// Fails unless `input` has `len` elements of `float32`, in any shape.
-pub(crate) fn expect_float_count(input: &BufferArg, len: usize) -> Result<()> {
-    input.expect_dtype(&[DType::F32])?;
-    input.expect_len(len)
-}
-
-/// The element of an input that has only one.
-pub(crate) fn number(input: &BufferArg) -> Result<f32> {
-    Ok(input.data::<f32>()?[0])
 }
 
 /// `scale` over a count of positive examples, of which there is taken to be at least one.

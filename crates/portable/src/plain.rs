@@ -4,7 +4,6 @@ use anyhow::Result;
 use doppio_function_registry::{BufferArg, BufferMut, OutputSpecs, Signature, register_function};
 use doppio_signatures::floats::expect_floats;
 use doppio_tensor::DType;
-use doppio_tensor::ndarray::{ArrayView2, ArrayViewMut2};
 
 register_function!(Plain, Cpu, Plain::compute);
 
@@ -43,28 +42,4 @@ pub(crate) fn each_float_to(dtype: DType) -> impl Fn(&[BufferArg], &mut OutputSp
         outputs.set(0, dtype, inputs[0].shape());
         Ok(())
     }
-}
-
-/// The first dimension of an input, and the product of the others.
-pub(crate) fn rows_and_width(x: &BufferArg) -> Result<[usize; 2]> {
-    match x.shape() {
-        [rows, row @ ..] => Ok([*rows, row.iter().product()]),
-        [] => Err(x.mismatch("at least one dimension")),
-    }
-}
-
-/// Fails unless `input` is a vector of one of these types, and gives its length.
-pub(crate) fn vector_len(input: &BufferArg, dtypes: &[DType]) -> Result<usize> {
-    input.expect_dtype(dtypes)?;
-    Ok(input.dims::<1>()?[0])
-}
-
-/// Elements as a matrix of so many columns, which must be at least one.
-pub(crate) fn as_view(elements: &[f32], columns: usize) -> Result<ArrayView2<'_, f32>> {
-    Ok(ArrayView2::from_shape([elements.len() / columns, columns], elements)?)
-}
-
-/// Like [`as_view`], for writing.
-pub(crate) fn as_view_mut(elements: &mut [f32], columns: usize) -> Result<ArrayViewMut2<'_, f32>> {
-    Ok(ArrayViewMut2::from_shape([elements.len() / columns, columns], elements)?)
 }

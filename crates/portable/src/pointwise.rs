@@ -7,6 +7,7 @@ use anyhow::Result;
 use doppio_arity::Role::{self, Input, Output, OutputGrad};
 use doppio_function_registry::__private::Properties;
 use doppio_function_registry::{BufferArg, BufferMut, OutputSpecs, Signature, register_function};
+use doppio_signatures::elementwise::infer_unary_gradient;
 use doppio_symbolic::Fact;
 use doppio_tensor::{DType, Scalar};
 use doppio_threads::in_pieces;
@@ -138,14 +139,6 @@ impl PointwiseGradient {
 
 impl Signature for PointwiseGradient {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
-        let forward = &inputs[self.forward];
-        forward.expect_dtype(&self.loops.dtypes)?;
-        for input in inputs {
-            input.expect_dtype(&[forward.dtype()])?;
-            input.expect_len(forward.len())?;
-        }
-        outputs.set_like(0, forward);
-        outputs.keep_sequences(0, self.forward);
-        Ok(())
+        infer_unary_gradient(inputs, self.forward, &self.loops.dtypes, outputs)
     }
 }

@@ -7,15 +7,12 @@ use std::ops::Range;
 
 use anyhow::Result;
 use doppio_function_registry::{BufferArg, BufferMut, OutputSpecs, Signature, register_function};
-use doppio_signatures::floats::INDEX_TYPES;
+use doppio_signatures::floats::{INDEX_TYPES, expect_elements, rows_and_width};
 use doppio_tensor::DType;
 
 use crate::arguments::positions;
-use crate::plain::rows_and_width;
 
 register_function!(Update, Cpu, Update::compute, in_place: true);
-
-pub(crate) const EPSILON: (&str, &str) = ("epsilon", "Keeps the divisor from zero. Default: 1e-5.");
 
 /// What an input is. The first one is the parameter, which gives the sizes.
 #[derive(Clone, Copy, PartialEq)]
@@ -118,8 +115,7 @@ impl Signature for Update {
             None => (1, [1, len]),
         };
         for (&operand, input) in self.operands.iter().zip(inputs) {
-            let expect =
-                |dtype, len| input.expect_dtype(&[dtype]).and_then(|()| input.expect_len(len));
+            let expect = |dtype, len| expect_elements(input, dtype, len);
             match operand {
                 Operand::Each => expect(DType::F32, len),
                 Operand::Halves => expect(DType::F16, len),

@@ -13,6 +13,7 @@ use doppio_tensor::DType;
 
 use crate::elementwise::Broadcast;
 use crate::floats::expect_floats;
+use crate::linear::product_flops;
 
 register_signature! {
     /// `q, k, v[, mask, offsets, lengths, sinks] → y[, scores]`: `softmax(scale q kᵀ + mask) v`.
@@ -302,8 +303,7 @@ impl Signature for Attention {
 
     fn flops(&self, inputs: &[BufferArg], _: &OutputSpecs) -> u64 {
         let Ok(Sizes { k, y, .. }) = self.sizes(inputs) else { return 0 };
-        let sizes = [y.batch, y.count, y.length, k.length, k.width.saturating_add(y.width)];
-        sizes.iter().fold(2, |product, &size| product.saturating_mul(size as u64))
+        product_flops(&[y.batch, y.count, y.length, k.length, k.width.saturating_add(y.width)])
     }
 
     fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {

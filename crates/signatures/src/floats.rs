@@ -1,4 +1,4 @@
-//! Checks that the functions on `float32` arrays share.
+//! Checks on arguments, most of them `float32` arrays, that several families share.
 
 use anyhow::Result;
 use doppio_function_registry::{ArgSpec, BufferArg, OutputSpecs};
@@ -16,6 +16,27 @@ pub fn expect_floats(arguments: &[BufferArg]) -> Result<()> {
 pub fn expect_vectors(arguments: &[BufferArg], len: usize) -> Result<()> {
     expect_floats(arguments)?;
     arguments.iter().try_for_each(|argument| argument.expect_len(len))
+}
+
+/// Fails unless an argument is `len` elements of `dtype`, in any shape.
+#[inline]
+pub fn expect_elements(argument: &ArgSpec, dtype: DType, len: usize) -> Result<()> {
+    argument.expect_dtype(&[dtype])?;
+    argument.expect_len(len)
+}
+
+/// Fails unless an argument is a vector of one of these types, and gives its length.
+pub fn vector_len(argument: &ArgSpec, dtypes: &[DType]) -> Result<usize> {
+    argument.expect_dtype(dtypes)?;
+    Ok(argument.dims::<1>()?[0])
+}
+
+/// The first dimension of an argument, and the product of the others.
+pub fn rows_and_width(argument: &ArgSpec) -> Result<[usize; 2]> {
+    match argument.shape() {
+        [rows, row @ ..] => Ok([*rows, row.iter().product()]),
+        [] => Err(argument.mismatch("at least one dimension")),
+    }
 }
 
 /// The rows and columns of an argument whose dimensions are flattened before `axis`, and from it.

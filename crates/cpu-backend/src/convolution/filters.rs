@@ -11,6 +11,8 @@ use doppio_kernels::with_scratch;
 use doppio_tensor::__private::Derived;
 use doppio_tensor::Tensor;
 
+use crate::arguments::finiteness;
+
 /// A filter's elements, and where the forms made from them are kept.
 #[derive(Clone, Copy)]
 pub(super) struct Weights<'a> {
@@ -27,11 +29,8 @@ impl<'a> Weights<'a> {
         Ok(Self { data: filter.data()?, derived: filter.derived() })
     }
 
-    /// Looks only at a filter that stays the same, and only once.
     pub(super) fn finiteness(self) -> Finiteness {
-        let scan = |known: &mut Finiteness| *known = Finiteness::of(self.data);
-        let known = self.derived.and_then(|derived| derived.get_if_stable(0, scan));
-        known.map_or(Finiteness::Unknown, |known| *known)
+        finiteness(self.data, self.derived)
     }
 
     /// Calls `work` with the `len` elements that `fill` makes of the filter. Together with `shape`,

@@ -22,7 +22,7 @@ pub(super) fn is_flat(geometry: &Geometry) -> bool {
 }
 
 /// The convolution of the folded operands.
-pub(super) fn flat(geometry: &Geometry) -> Conv2d {
+pub(crate) fn flat(geometry: &Geometry) -> Conv2d {
     let [depth, height, width] = geometry.axes;
     Conv2d {
         batch: geometry.batch.saturating_mul(depth.output),

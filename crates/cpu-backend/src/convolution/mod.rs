@@ -3,7 +3,7 @@
 mod backward;
 mod blocks;
 mod filters;
-mod folding;
+pub(crate) mod folding;
 mod forward;
 mod packed;
 mod paddle;

@@ -11,7 +11,7 @@ use doppio_kernels::with_scratch;
 use doppio_signatures::convolution::Order;
 use doppio_signatures::detection::{RoiAlign, RoiAlignGradient};
 
-use super::Planes;
+use super::layouts;
 use super::sampling::{Bins, Sampler};
 
 register_function!(RoiAlign, Cpu, forward);
@@ -28,7 +28,7 @@ fn forward(align: &RoiAlign, inputs: &[BufferArg], outputs: &mut [BufferMut]) ->
         y.fill(0.0);
         return Ok(());
     }
-    let [images, grids] = Planes::of(&align.grid, maps);
+    let [images, grids] = layouts(&align.grid, maps);
     let (channels, image_len) = (maps.channels, images.image_len());
     let each_region = |y: &mut [f32], pool: &(dyn Fn(&Bins, &mut [f32]) + Sync)| {
         parallel_chunks(y, grids.image_len(), MIN_TASK_REGIONS, |first, y| {
@@ -76,7 +76,7 @@ fn backward(
     let maps = align.grid.maps(&inputs[0])?;
     let sampler = Sampler::new(align, maps, &inputs[1])?;
     let (dy, dx) = (inputs[2].data::<f32>()?, outputs[0].data_mut::<f32>()?);
-    let [images, grids] = Planes::of(&align.grid, maps);
+    let [images, grids] = layouts(&align.grid, maps);
     dx.fill(0.0);
     if dy.is_empty() {
         return Ok(());

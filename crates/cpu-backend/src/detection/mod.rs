@@ -8,7 +8,7 @@ pub(crate) mod sampling;
 
 use anyhow::{Result, anyhow};
 use doppio_function_registry::BufferArg;
-use doppio_signatures::convolution::Order;
+use doppio_portable::layout::Layout;
 use doppio_signatures::detection::{Grid, Maps};
 
 /// Regions that are known to be finite, and to lie in images that exist.
@@ -49,33 +49,11 @@ impl<'a> Regions<'a> {
     }
 }
 
-/// Where elements lie in a batch of images, or of grids.
-#[derive(Clone, Copy)]
-struct Planes {
-    order: Order,
-    channels: usize,
-    pixels: usize,
-}
-
-impl Planes {
-    /// Those of the images, and those of the grids.
-    fn of(grid: &Grid, maps: Maps) -> [Self; 2] {
-        [maps.height * maps.width, grid.bins[0] * grid.bins[1]].map(|pixels| Self {
-            order: grid.order,
-            channels: maps.channels,
-            pixels,
-        })
-    }
-
-    fn image_len(self) -> usize {
-        self.channels * self.pixels
-    }
-
-    #[inline]
-    fn at(self, image: usize, channel: usize, pixel: usize) -> usize {
-        match self.order {
-            Order::Nchw => (image * self.channels + channel) * self.pixels + pixel,
-            Order::Nhwc => (image * self.pixels + pixel) * self.channels + channel,
-        }
-    }
+/// Where elements lie in the batch of images, and in that of grids.
+fn layouts(grid: &Grid, maps: Maps) -> [Layout; 2] {
+    [maps.height * maps.width, grid.bins[0] * grid.bins[1]].map(|pixels| Layout {
+        order: grid.order,
+        channels: maps.channels,
+        pixels,
+    })
 }

@@ -7,7 +7,7 @@ use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::threads::parallel_chunks_of;
 use doppio_signatures::detection::{Grid, RoiPool, RoiPoolGradient};
 
-use super::{Planes, Regions};
+use super::{Regions, layouts};
 
 register_function!(RoiPool, Cpu, forward);
 register_function!(RoiPoolGradient, Cpu, backward);
@@ -23,7 +23,7 @@ fn span(grid: &Grid, roi: &[f32], axis: usize, bin: usize, size: usize) -> Range
 fn forward(RoiPool(grid): &RoiPool, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {
     let maps = grid.maps(&inputs[0])?;
     let (x, regions) = (inputs[0].data::<f32>()?, Regions::new(grid, maps, &inputs[1])?);
-    let ([images, grids], (y, argmax)) = (Planes::of(grid, maps), outputs.split_at_mut(1));
+    let ([images, grids], (y, argmax)) = (layouts(grid, maps), outputs.split_at_mut(1));
     let argmax = argmax.first_mut().map_or(Ok(&mut [][..]), BufferMut::data_mut::<i32>)?;
     let (y, len) = (y[0].data_mut::<f32>()?, grids.image_len());
     // Both outputs are cut into chunks together, which needs them to have one type.
@@ -60,8 +60,7 @@ fn backward(
     outputs: &mut [BufferMut],
 ) -> Result<()> {
     let maps = grid.maps(&inputs[0])?;
-    let (regions, [images, grids]) =
-        (Regions::new(grid, maps, &inputs[1])?, Planes::of(grid, maps));
+    let (regions, [images, grids]) = (Regions::new(grid, maps, &inputs[1])?, layouts(grid, maps));
     let (argmax, dy) = (inputs[2].data::<i32>()?, inputs[3].data::<f32>()?);
     let dx = outputs[0].data_mut::<f32>()?;
     dx.fill(0.0);

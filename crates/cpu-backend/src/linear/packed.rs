@@ -3,13 +3,12 @@
 use anyhow::Result;
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_kernels::elementwise::{self, Operand};
-use doppio_kernels::gemm::{
-    Bias, Epilogue, Finiteness, Matrix, gemm_packed, narrow, pack, packed_len,
-};
+use doppio_kernels::gemm::{Bias, Epilogue, Matrix, gemm_packed, narrow, pack, packed_len};
 use doppio_kernels::with_scratch;
 use doppio_signatures::linear::{PackMatrix, PackedMatMul};
 use doppio_tensor::{DType, bf16};
 
+use crate::arguments::finiteness;
 use crate::elementwise::loops::{LIGHT, map_broadcast};
 
 register_function!(PackMatrix, Cpu, pack_matrix);
@@ -81,9 +80,7 @@ fn multiply(
         return Ok(());
     }
     let packed = &inputs[1].data()?[..packed_len(depth, columns)];
-    let scan = |known: &mut Finiteness| *known = Finiteness::of(packed);
-    let finiteness = inputs[1].derived().and_then(|derived| derived.get_if_stable(0, scan));
-    let finiteness = finiteness.map_or(Finiteness::Unknown, |known| *known);
+    let finiteness = finiteness(packed, inputs[1].derived());
     gemm_packed(x, packed, finiteness, columns, y, columns, epilogue);
     Ok(())
 }

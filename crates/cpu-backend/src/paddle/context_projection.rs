@@ -3,9 +3,11 @@
 use anyhow::Result;
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
 use doppio_portable::formulas::add_scaled;
-use doppio_signatures::paddle::{ContextProjection, ContextProjectionBackward, ContextRow};
+use doppio_signatures::paddle::{
+    ContextProjection, ContextProjectionBackward, ContextRow, sequence_rows,
+};
 
-use super::{accumulator, row, row_mut, sequence_rows};
+use super::{accumulator, row, row_mut};
 
 register_function!(ContextProjection, Cpu, forward, adds: true);
 register_function!(ContextProjectionBackward, Cpu, backward, adds: true);
@@ -15,8 +17,7 @@ fn sources(
     context: ContextProjection,
     input: &BufferArg,
 ) -> Result<impl Iterator<Item = ContextRow>> {
-    let rows = sequence_rows(input)?.filter(|_| !input.is_empty());
-    Ok(rows.flat_map(move |(sequence, row)| {
+    Ok(sequence_rows(input)?.flat_map(move |(sequence, row)| {
         (0..context.length).map(move |part| context.source(&sequence, row, part))
     }))
 }

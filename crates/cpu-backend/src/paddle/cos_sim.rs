@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
-use doppio_portable::formulas::add_scaled;
+use doppio_portable::formulas::{add_scaled, wide_dot};
 use doppio_signatures::paddle::{CosSim, CosSimBackward};
 
 use super::{accumulator, row, row_mut};
@@ -35,11 +35,6 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// In double precision, where no square of a non-zero float vanishes.
-fn dot(a: &[f32], b: &[f32]) -> f64 {
-    a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
-}
-
 fn forward(
     &CosSim { scale }: &CosSim,
     inputs: &[BufferArg],
@@ -50,7 +45,7 @@ fn forward(
     for (index, y) in accumulator(&mut outputs[0])?.iter_mut().enumerate() {
         let a = a.get(index);
         let b = b.get(index);
-        *y += scale * (dot(a, b) / (dot(a, a) * dot(b, b)).sqrt()) as f32;
+        *y += scale * (wide_dot(a, b) / (wide_dot(a, a) * wide_dot(b, b)).sqrt()) as f32;
     }
     Ok(())
 }
@@ -70,10 +65,10 @@ fn backward(
             let gradient = row_mut(gradient, index % own.count, own.width);
             let own = own.get(index);
             let other = other.get(index);
-            let squared_norm = dot(own, own);
+            let squared_norm = wide_dot(own, own);
             add_scaled(
                 gradient,
-                dy * forward.scale / (squared_norm * dot(other, other)).sqrt() as f32,
+                dy * forward.scale / (squared_norm * wide_dot(other, other)).sqrt() as f32,
                 other,
             );
             add_scaled(gradient, -dy * y / squared_norm as f32, own);

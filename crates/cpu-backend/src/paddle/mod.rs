@@ -7,10 +7,8 @@ mod mul;
 mod row_conv;
 mod scale_sub_region;
 
-use std::ops::Range;
-
 use anyhow::Result;
-use doppio_function_registry::{BufferArg, BufferMut, Mode};
+use doppio_function_registry::{BufferMut, Mode};
 
 /// An output's elements, ready to be added to in either mode.
 fn accumulator<'a>(output: &'a mut BufferMut) -> Result<&'a mut [f32]> {
@@ -20,16 +18,6 @@ fn accumulator<'a>(output: &'a mut BufferMut) -> Result<&'a mut [f32]> {
         values.fill(0.0);
     }
     Ok(values)
-}
-
-/// Each row of each sequence, with the rows of that sequence.
-fn sequence_rows<'a>(
-    input: &BufferArg<'a>,
-) -> Result<impl Iterator<Item = (Range<usize>, usize)> + use<'a>> {
-    Ok(input
-        .starts()?
-        .array_windows()
-        .flat_map(|&[start, end]| (start..end).map(move |row| (start..end, row))))
 }
 
 fn row(matrix: &[f32], index: usize, width: usize) -> &[f32] {

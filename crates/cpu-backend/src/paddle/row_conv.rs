@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
-use doppio_signatures::paddle::{RowConv, RowConvGrad};
+use doppio_signatures::paddle::{RowConv, RowConvGrad, sequence_rows};
 
-use super::{accumulator, row, row_mut, sequence_rows};
+use super::{accumulator, row, row_mut};
 
 register_function!(RowConv, Cpu, forward, adds: true);
 register_function!(RowConvGrad, Cpu, backward, adds: true);

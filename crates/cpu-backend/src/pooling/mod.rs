@@ -35,11 +35,15 @@ fn kernel(pool: &Pool, x: &ArgSpec) -> Result<Pool3d> {
             stride: axis.stride,
             start: axis.skip.cast_signed() - axis.pads[0].cast_signed(),
         }),
-        reduction: match pool.reduction {
-            Reduction::Max => pool::Reduction::Max,
-            Reduction::Average { count_padding } => pool::Reduction::Average { count_padding },
-        },
+        reduction: reduction(pool.reduction),
     })
+}
+
+pub(crate) fn reduction(reduction: Reduction) -> pool::Reduction {
+    match reduction {
+        Reduction::Max => pool::Reduction::Max,
+        Reduction::Average { count_padding } => pool::Reduction::Average { count_padding },
+    }
 }
 
 #[cfg(any(test, feature = "testing"))]

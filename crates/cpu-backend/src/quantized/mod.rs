@@ -6,18 +6,20 @@ mod products;
 
 use anyhow::{Result, anyhow};
 use doppio_function_registry::{BufferArg, BufferMut, register_function};
-use doppio_kernels::conv::{Conv2d, Window};
-use doppio_kernels::pool::{self, Pool2d};
+use doppio_kernels::conv::Conv2d;
+use doppio_kernels::pool::Pool2d;
 use doppio_kernels::quantized::{self as kernels, Bytes, Encoding, Target};
 use doppio_kernels::threads::parallel_chunks;
 use doppio_kernels::with_scratch;
-use doppio_signatures::convolution::Geometry;
+use doppio_portable::formulas::sigmoid;
 use doppio_signatures::detection::RoiAlign;
-use doppio_signatures::pooling::{Pool, Reduction};
+use doppio_signatures::pooling::Pool;
 use doppio_signatures::quantized::{Operation, Quantized};
 use smallvec::SmallVec;
 
+use crate::convolution::folding::flat;
 use crate::detection::sampling::Sampler;
+use crate::pooling;
 
 register_function!(Quantized, Cpu, calc);
 
@@ -73,38 +75,21 @@ fn calc(function: &Quantized, inputs: &[BufferArg], outputs: &mut [BufferMut]) -
         Operation::LeakyRelu(alpha) => {
             kernels::map(operands.bytes(0)?, &|x| if x < 0.0 { alpha * x } else { x }, encoding, y);
         }
-        Operation::Sigmoid => {
-            kernels::map(operands.bytes(0)?, &|x| (1.0 + (-x).exp()).recip(), encoding, y);
-        }
+        Operation::Sigmoid => kernels::map(operands.bytes(0)?, &sigmoid, encoding, y),
         Operation::Tanh => kernels::map(operands.bytes(0)?, &f32::tanh, encoding, y),
         Operation::Softmax { axis } => {
             let columns = x.shape()[x.axis(*axis)?..].iter().product();
             kernels::softmax(operands.bytes(0)?, columns, encoding, y);
         }
         Operation::Pool(Pool { window, reduction }) => {
-            let Conv2d { batch, input, in_channels, window, .. } = planar(&window.slide(x)?);
-            let reduction = match *reduction {
-                Reduction::Max => pool::Reduction::Max,
-                Reduction::Average { count_padding } => pool::Reduction::Average { count_padding },
-            };
+            let Conv2d { batch, input, in_channels, window, .. } = flat(&window.slide(x)?);
+            let reduction = pooling::reduction(*reduction);
             let shape = Pool2d { batch, input, channels: in_channels, window };
             kernels::pool(&shape, reduction, operands.bytes(0)?, target, y);
         }
         Operation::RoiAlign(align) => roi_align(align, &operands, target, y)?,
     }
     Ok(())
-}
-
-fn planar(geometry: &Geometry) -> Conv2d {
-    let &Geometry { batch, in_channels, out_channels, groups, axes: [_, down, across], .. } =
-        geometry;
-    let window = Window {
-        kernel: [down.kernel, across.kernel],
-        stride: [down.stride, across.stride],
-        dilation: [down.dilation, across.dilation],
-        pads: [down.pads[0], across.pads[0], down.pads[1], across.pads[1]],
-    };
-    Conv2d { batch, input: [down.input, across.input], in_channels, out_channels, groups, window }
 }
 
 /// Weights are whole 255ths, as they were when Caffe2's models were calibrated.

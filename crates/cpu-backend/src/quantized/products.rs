@@ -10,7 +10,8 @@ use doppio_signatures::quantized::{conv_geometry, product_sizes};
 use doppio_tensor::__private::Derived;
 use doppio_tensor::{DType, Tensor};
 
-use super::{Operands, planar};
+use super::Operands;
+use crate::convolution::folding::flat;
 
 /// A type of this family's own, so that its keys meet no other's.
 #[derive(Default)]
@@ -23,7 +24,7 @@ pub(super) fn convolve(
     target: Target,
     y: &mut [u8],
 ) -> Result<()> {
-    let conv = planar(&conv_geometry(keys, transposed, operands.inputs)?);
+    let conv = flat(&conv_geometry(keys, transposed, operands.inputs)?);
     run(Convolution { conv, transposed }, operands, target, y)
 }
 

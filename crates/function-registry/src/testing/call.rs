@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use doppio_tensor::{DType, Device, Tensor, f16, with_dtype};
 use rand::RngExt;
 
+use super::formula::as_f64;
 use super::random::generate;
 use super::sparse::Sparse;
 use crate::{BoundFunction, BufferArg, BufferMut, FuncConfig, Mode};
@@ -110,17 +111,6 @@ fn prefilled(like: &Tensor) -> Result<Tensor> {
         integer => {
             with_dtype!(integer, T in [i8, i16, i32, i64, u8, u16, u32, u64] => Ok(generate::<T>(shape, |_| 1)))
         }
-    }
-}
-
-pub(super) fn as_f64(tensor: &Tensor) -> Result<Vec<f64>> {
-    match tensor.dtype() {
-        DType::F16 => Ok(tensor.data::<f16>()?.iter().map(|value| value.to_f64()).collect()),
-        DType::F64 => Ok(tensor.data()?.to_vec()),
-        DType::Bool => Ok(tensor.data::<bool>()?.iter().map(|&flag| flag.into()).collect()),
-        other => with_dtype!(other, T in [f32, i8, i16, i32, i64, u8, u16, u32, u64] => {
-            Ok(tensor.data::<T>()?.iter().map(|&value| value as f64).collect())
-        }),
     }
 }
 

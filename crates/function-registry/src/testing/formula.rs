@@ -4,14 +4,20 @@ use anyhow::Result;
 use doppio_tensor::ndarray::ArrayD;
 use doppio_tensor::{DType, Tensor, f16, with_dtype};
 
-fn widened(tensor: &Tensor) -> Result<ArrayD<f64>> {
+/// The elements of a tensor of numbers or flags.
+pub fn as_f64(tensor: &Tensor) -> Result<Vec<f64>> {
     match tensor.dtype() {
-        DType::F64 => Ok(tensor.view()?.to_owned()),
-        DType::I64 => Ok(tensor.view::<i64>()?.mapv(|x| x as f64)),
-        other => with_dtype!(other, T in [f16, f32, i8, i16, i32, u8, u16, bool] => {
-            Ok(tensor.view::<T>()?.mapv(f64::from))
+        DType::F16 => Ok(tensor.data::<f16>()?.iter().map(|value| value.to_f64()).collect()),
+        DType::F64 => Ok(tensor.data()?.to_vec()),
+        DType::Bool => Ok(tensor.data::<bool>()?.iter().map(|&flag| flag.into()).collect()),
+        other => with_dtype!(other, T in [f32, i8, i16, i32, i64, u8, u16, u32, u64] => {
+            Ok(tensor.data::<T>()?.iter().map(|&value| value as f64).collect())
         }),
     }
+}
+
+fn widened(tensor: &Tensor) -> Result<ArrayD<f64>> {
+    Ok(ArrayD::from_shape_vec(tensor.shape(), as_f64(tensor)?)?)
 }
 
 fn narrowed(values: &ArrayD<f64>, dtype: DType) -> Result<Tensor> {

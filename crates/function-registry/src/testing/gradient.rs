@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use doppio_tensor::{Device, Tensor};
 
-use super::call::{Call, as_f64};
+use super::call::Call;
+use super::formula::as_f64;
 use super::{Case, Role, uniform};
 use crate::Mode;
 

@@ -1,10 +1,10 @@
 //! Relatives of Adam, which all keep an average `m` of the gradient and a measure `v` of its square.
 
-use doppio_signatures::optimizer::Method;
+use doppio_signatures::optimizer::{EPSILON, Method, betas, epsilon};
 
 use super::prelude::*;
 use crate::update::Operand::{Each, Floats, Gradient, Indices, Iteration, PerRow};
-use crate::update::{EPSILON, Operand, Update, average, state_pairs, step_number};
+use crate::update::{Operand, Update, average, state_pairs, step_number};
 
 const SPARSE: &[Operand] = &[Indices, Gradient, Floats(1), Iteration];
 
@@ -34,12 +34,9 @@ declare_operator! {
     SmartDecaySparseAdam;
 }
 
-fn betas_and_epsilon(keys: &FuncConfig) -> Result<[f32; 3]> {
-    Ok([keys.get_or("beta1", 0.9)?, keys.get_or("beta2", 0.999)?, keys.get_or(EPSILON.0, 1e-5)?])
-}
-
 fn decay_adagrad(keys: &FuncConfig) -> Result<Update> {
-    let [beta1, _, epsilon] = betas_and_epsilon(keys)?;
+    let [beta1, _] = betas(keys)?;
+    let epsilon = epsilon(keys)?;
     let weight_decay: f32 = keys.get_or("weight_decay", 0.0)?;
     let corrects = keys.get_or("bias_correction_first", true)?;
     Ok(Update::new(&[Each; 3], &SPARSE[1..], move |_, inputs, outputs| {
@@ -56,7 +53,8 @@ fn decay_adagrad(keys: &FuncConfig) -> Result<Update> {
 }
 
 fn row_wise(keys: &FuncConfig) -> Result<Update> {
-    let [beta1, beta2, epsilon] = betas_and_epsilon(keys)?;
+    let [beta1, beta2] = betas(keys)?;
+    let epsilon = epsilon(keys)?;
     let state = [Each, Each, PerRow(DType::F32)];
     let update = Update::new(&state, SPARSE, move |rows, inputs, outputs| {
         let [g, rate] = floats(&inputs[4..])?;
@@ -80,7 +78,8 @@ fn row_wise(keys: &FuncConfig) -> Result<Update> {
 }
 
 fn smart_decay(keys: &FuncConfig) -> Result<Update> {
-    let [beta1, beta2, epsilon] = betas_and_epsilon(keys)?;
+    let [beta1, beta2] = betas(keys)?;
+    let epsilon = epsilon(keys)?;
     let state = [Each, Each, Each, PerRow(DType::I64)];
     Ok(Update::new(&state, SPARSE, move |rows, inputs, outputs| {
         let [g, rate] = floats(&inputs[5..])?;

@@ -1,9 +1,6 @@
 //! The sums over each channel from which several devices work out one batch normalization.
 
-use anyhow::bail;
-
 use super::prelude::*;
-use crate::loss::expect_float_count;
 
 const KEYS: [(&str, &str); 1] = [("order", "`NCHW` (the default) or `NHWC`.")];
 
@@ -129,7 +126,7 @@ struct Backprop(Channels);
 impl Signature for Backprop {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
         let (channels, _) = self.0.layout(&inputs[0])?;
-        inputs[1..3].iter().try_for_each(|moment| expect_float_count(moment, channels))?;
+        inputs[1..3].iter().try_for_each(|moment| expect_elements(moment, DType::F32, channels))?;
         inputs[3].expect_like(&inputs[0])?;
         self.0.infer(inputs, outputs)
     }

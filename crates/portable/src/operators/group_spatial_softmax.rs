@@ -1,7 +1,5 @@
 //! A softmax over the classes of each anchor, at each pixel.
 
-use doppio_arity::Role::{Output, OutputGrad};
-
 use super::prelude::*;
 use crate::class_maps::ClassMaps;
 use crate::keys::count;

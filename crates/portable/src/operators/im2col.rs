@@ -3,7 +3,8 @@
 use doppio_signatures::convolution::{Geometry, Window};
 
 use super::prelude::*;
-use crate::windows::{Layout, taps};
+use crate::layout::Layout;
+use crate::windows::taps;
 
 register_signature! {
     /// `x → columns`: the elements of each window, in a filter's order, as the channels of a pixel.

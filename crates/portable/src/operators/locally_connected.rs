@@ -11,7 +11,8 @@ use doppio_threads::with_scratch;
 use super::prelude::*;
 use crate::formulas::add_scaled;
 use crate::keys::count;
-use crate::windows::{Layout, taps};
+use crate::layout::Layout;
+use crate::windows::taps;
 
 const GROUP: (&str, &str) = ("group", "Splits the channels into so many groups. Default: 1.");
 

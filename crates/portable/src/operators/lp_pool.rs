@@ -4,7 +4,8 @@ use doppio_signatures::convolution::{Geometry, Window};
 use doppio_signatures::pooling::Pool;
 
 use super::prelude::*;
-use crate::windows::{Layout, taps};
+use crate::layout::Layout;
+use crate::windows::taps;
 
 const KEYS: [(&str, &str); 2] = [("p", "The order of the norm. Default: 2."), Pool::GLOBAL_KEY];
 

@@ -1,8 +1,5 @@
 //! The probability of one class as those of two.
 
-use doppio_arity::Role::OutputGrad;
-use doppio_tensor::Shape;
-
 use super::prelude::*;
 
 register_signature! {

@@ -74,21 +74,19 @@ mod prelude {
         register_signature,
     };
     pub(super) use doppio_signatures::floats::{
-        INDEX_TYPES, as_matrix, expect_floats, expect_vectors,
+        INDEX_TYPES, as_matrix, expect_elements, expect_floats, expect_vectors, rows_and_width,
+        vector_len,
     };
     pub(super) use doppio_symbolic::Fact;
     pub(super) use doppio_tensor::{DType, Shape};
 
     pub(super) use crate::arguments::{
-        floats, floats_mut, integers, positions, segments, start_from,
+        as_view, as_view_mut, floats, floats_mut, integers, number, positions, segments, start_from,
     };
     #[cfg(feature = "testing")]
     pub(super) use crate::cases;
     pub(super) use crate::declaration::declare_operator;
     pub(super) use crate::formulas::dot;
-    pub(super) use crate::loss::number;
-    pub(super) use crate::plain::{
-        Plain, as_view, as_view_mut, each_float_to, rows_and_width, vector_len,
-    };
+    pub(super) use crate::plain::{Plain, each_float_to};
     pub(super) use crate::pointwise::{DY_X, DY_Y, Pointwise, PointwiseGradient, X_DY, X_Y_DY};
 }

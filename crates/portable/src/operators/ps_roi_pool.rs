@@ -5,9 +5,6 @@
 
 use std::ops::Range;
 
-use anyhow::anyhow;
-use doppio_arity::Role::{Input, Output, OutputGrad};
-
 use super::prelude::*;
 use crate::keys::count;
 

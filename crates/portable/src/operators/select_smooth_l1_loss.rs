@@ -1,11 +1,8 @@
 //! RetinaNet's loss on the boxes of those anchors that match an object.
 
-use anyhow::anyhow;
-use doppio_arity::Role::{Input, OutputGrad};
-
 use super::prelude::*;
 use super::smooth_l1_loss::{KEYS, SmoothL1};
-use crate::loss::{Loss, Term, TotalLoss, TotalLossGradient, expect_float_count, per_positive};
+use crate::loss::{Loss, Term, TotalLoss, TotalLossGradient, per_positive};
 
 register_signature! {
     /// `x, targets, locations, positives → loss`: the smooth L1 loss on some boxes of an NCHW `x`,
@@ -35,8 +32,8 @@ impl Loss for Selected {
         if !targets.is_empty() && !matches!(targets.shape(), [_, 4]) {
             return Err(targets.mismatch("a matrix with 4 columns"));
         }
-        expect_float_count(&inputs[2], targets.len())?;
-        expect_float_count(&inputs[3], 1)
+        expect_elements(&inputs[2], DType::F32, targets.len())?;
+        expect_elements(&inputs[3], DType::F32, 1)
     }
 
     fn factor(&self, inputs: &[BufferArg]) -> Result<f32> {

@@ -1,7 +1,5 @@
 //! Detectron's loss on masks and on the scores of proposals.
 
-use doppio_arity::Role::{Input, OutputGrad};
-
 use super::prelude::*;
 use crate::formulas::{log_sigmoid, sigmoid};
 use crate::loss::{Loss, SCALE, Term, TotalLoss, TotalLossGradient, labelled};

@@ -1,14 +1,10 @@
 //! The focal loss (Lin et al., 2017): a cross entropy in which easy examples count for little.
 
-use doppio_arity::Role::{Input, OutputGrad};
-
 use super::prelude::*;
 use crate::class_maps::ClassMaps;
 use crate::formulas::log_sigmoid;
 use crate::keys::count;
-use crate::loss::{
-    Loss, SCALE, Term, TotalLoss, TotalLossGradient, expect_float_count, labelled, per_positive,
-};
+use crate::loss::{Loss, SCALE, Term, TotalLoss, TotalLossGradient, labelled, per_positive};
 
 pub(super) const KEYS: [(&str, &str); 3] = [
     ("alpha", "The weight of positive examples. Others have `1 - alpha`. Default: 0.25."),
@@ -65,7 +61,7 @@ impl Focal {
 impl Loss for Focal {
     fn check(&self, inputs: &[BufferArg]) -> Result<()> {
         ClassMaps::of(&inputs[0], self.classes)?.expect_labels(&inputs[1])?;
-        expect_float_count(&inputs[2], 1)
+        expect_elements(&inputs[2], DType::F32, 1)
     }
 
     fn factor(&self, inputs: &[BufferArg]) -> Result<f32> {

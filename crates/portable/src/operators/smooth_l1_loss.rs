@@ -1,9 +1,7 @@
 //! The loss on boxes of Fast R-CNN (Girshick, 2015).
 
-use doppio_arity::Role::{Input, OutputGrad};
-
 use super::prelude::*;
-use crate::loss::{Loss, SCALE, Term, TotalLoss, TotalLossGradient, expect_float_count};
+use crate::loss::{Loss, SCALE, Term, TotalLoss, TotalLossGradient};
 
 pub(super) const KEYS: [(&str, &str); 2] =
     [("beta", "The error at which the loss turns from quadratic to linear. Default: 1."), SCALE];
@@ -46,11 +44,11 @@ impl SmoothL1 {
 impl Loss for SmoothL1 {
     fn check(&self, inputs: &[BufferArg]) -> Result<()> {
         let x = &inputs[0];
-        let rows = x.shape().first().ok_or_else(|| x.mismatch("at least one dimension"))?;
-        if inputs[1].shape().first() != Some(rows) {
+        let [rows, _] = rows_and_width(x)?;
+        if inputs[1].shape().first() != Some(&rows) {
             return Err(inputs[1].mismatch(format_args!("{rows} rows")));
         }
-        inputs[1..].iter().try_for_each(|input| expect_float_count(input, x.len()))
+        inputs[1..].iter().try_for_each(|input| expect_elements(input, DType::F32, x.len()))
     }
 
     fn factor(&self, inputs: &[BufferArg]) -> Result<f32> {

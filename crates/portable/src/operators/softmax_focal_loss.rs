@@ -1,11 +1,9 @@
 //! The focal loss of a softmax over the classes and the background.
 
-use doppio_arity::Role::{Input, Output, OutputGrad};
-
 use super::prelude::*;
 use super::sigmoid_focal_loss::{Focal, KEYS};
 use crate::class_maps::ClassMaps;
-use crate::loss::{Loss, Term, expect_float_count, labelled, number, scalar_fact};
+use crate::loss::{Loss, Term, labelled, scalar_fact};
 
 const CLASSES: (&str, &str) = ("num_classes", "The classes, with the background. Default: 81.");
 
@@ -69,8 +67,8 @@ struct Backward(Focal);
 impl Signature for Backward {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
         self.0.check(inputs)?;
-        expect_float_count(&inputs[3], inputs[0].len())?;
-        expect_float_count(&inputs[4], 1)?;
+        expect_elements(&inputs[3], DType::F32, inputs[0].len())?;
+        expect_elements(&inputs[4], DType::F32, 1)?;
         outputs.set_like(0, &inputs[0]);
         Ok(())
     }

@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use doppio_arity::Role::{Input, OutputGrad};
-
 use super::prelude::*;
 
 register_signature! {

@@ -1,16 +1,13 @@
 //! The cross entropy of a softmax over the channels, at each pixel.
 
-use doppio_arity::Role::{Input, Output, OutputGrad};
+use doppio_signatures::loss::Labels;
 
 use super::prelude::*;
 use crate::class_maps::ClassMaps;
-use crate::loss::{expect_float_count, labelled, number};
+use crate::loss::labelled;
 
 const KEYS: [(&str, &str); 1] =
     [("scale", "A factor on the gradient, but not on the loss, as in Caffe2. Default: 1.")];
-
-/// A smaller probability counts as this one, so that the loss stays finite.
-const LEAST_PROBABILITY: f32 = 1e-20;
 
 register_signature! {
     /// `logits, labels, weights? → p, loss`: the softmax over the channels of NCHW images, and the
@@ -37,7 +34,7 @@ fn class_maps(inputs: &[BufferArg]) -> Result<ClassMaps> {
     let maps = ClassMaps::of(&inputs[0], channels)?;
     inputs[1].expect_dtype(&[DType::I32])?;
     inputs[1].expect_shape(&[images, height, width])?;
-    inputs.get(2).map(|weights| expect_float_count(weights, maps.sites)).transpose()?;
+    inputs.get(2).map(|weights| expect_elements(weights, DType::F32, maps.sites)).transpose()?;
     Ok(maps)
 }
 
@@ -72,7 +69,7 @@ fn forward(_: &Forward, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Resu
     maps.softmax(inputs[0].data()?, p);
     let mut loss = 0.0;
     for (site, label, share) in shares {
-        loss -= f64::from(share * p[maps.position(site, label)].max(LEAST_PROBABILITY).ln());
+        loss -= f64::from(share * p[maps.position(site, label)].max(Labels::MIN_PROBABILITY).ln());
     }
     outputs[1].data_mut::<f32>()?[0] = loss as f32;
     Ok(())
@@ -87,7 +84,7 @@ impl Signature for Backward {
         let (forward, results) = inputs.split_at(inputs.len() - 2);
         class_maps(forward)?;
         results[0].expect_like(&forward[0])?;
-        expect_float_count(&results[1], 1)?;
+        expect_elements(&results[1], DType::F32, 1)?;
         outputs.set_like(0, &forward[0]);
         Ok(())
     }

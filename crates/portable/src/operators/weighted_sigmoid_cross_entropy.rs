@@ -1,5 +1,7 @@
 //! The cross-entropy of independent logits, each with a weight.
 
+use doppio_signatures::loss::{SigmoidLoss, SigmoidLossGradient};
+
 use super::prelude::*;
 use crate::formulas::{log_sigmoid, sigmoid};
 
@@ -19,20 +21,11 @@ declare_operator! {
 }
 
 fn infer(inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
-    outputs.set(0, DType::F32, loss_shape(inputs)?);
-    Ok(())
+    SigmoidLoss::Plain.infer(inputs, outputs)
 }
 
 fn infer_gradient(inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
-    expect_vectors(&inputs[..1], loss_shape(&inputs[1..])?.iter().product())?;
-    outputs.set_like(0, &inputs[1]);
-    Ok(())
-}
-
-fn loss_shape<'a>(inputs: &[BufferArg<'a>]) -> Result<&'a [usize]> {
-    expect_floats(inputs)?;
-    inputs.iter().try_for_each(|input| input.expect_like(&inputs[0]))?;
-    Ok(&inputs[0].shape()[..inputs[0].rank().saturating_sub(1)])
+    SigmoidLossGradient(SigmoidLoss::Plain).infer(inputs, outputs)
 }
 
 fn forward(inputs: &[BufferArg], outputs: &mut [BufferMut]) -> Result<()> {

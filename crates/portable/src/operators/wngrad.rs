@@ -1,8 +1,10 @@
 //! "WNGrad: Learn the Learning Rate in Gradient Descent" (Wu, Ward and Bottou, 2018).
 
+use doppio_signatures::optimizer::{EPSILON, epsilon};
+
 use super::prelude::*;
 use crate::update::Operand::{Each, Floats, Gradient, Indices};
-use crate::update::{EPSILON, Operand, Row, Update, state_pairs};
+use crate::update::{Operand, Row, Update, state_pairs};
 
 register_signature! {
     /// `w, b, g, rate → w, b[, effective rate, step]`: `w += rate g / (b + epsilon)`, and then
@@ -21,7 +23,7 @@ declare_operator! {
 }
 
 fn wngrad(keys: &FuncConfig, others: &[Operand]) -> Result<Update> {
-    let epsilon: f32 = keys.get_or(EPSILON.0, 1e-5)?;
+    let epsilon = epsilon(keys)?;
     let growth_epsilon = if others.contains(&Indices) { 0.0 } else { epsilon };
     Ok(Update::new(&[Each, Floats(1)], others, move |rows, inputs, outputs| {
         let [g, rate] = floats(&inputs[inputs.len() - 2..])?;

@@ -11,9 +11,7 @@ use doppio_tensor::{DType, Shape, element_count};
 use super::conv::{flops, groups};
 use super::{ConvKeys, Geometry, Order, Window};
 use crate::floats::expect_floats;
-
-/// The widest vector that any back end pads a group's output channels to.
-const MAX_LANES: usize = 16;
+use crate::linear::MAX_LANES;
 
 register_signature! {
     /// `filter → packed`: prepares a filter of one or two dimensions for `PackedConv`. The result suits

@@ -19,7 +19,7 @@ use doppio_tensor::DType;
 pub use dropout::{Dropout, DropoutGrad};
 pub use fused::{HardSwish, RotateHalves, SwiGlu};
 pub use nary::{Nary, NaryGradient, NaryOp};
-pub use unary::{Unary, UnaryGradient};
+pub use unary::{Unary, UnaryGradient, infer_unary_gradient};
 
 const FLOAT: &[DType] = &[DType::F32];
 const FLOATS: &[DType] = &[DType::F32, DType::F64];

@@ -7,6 +7,7 @@ use doppio_symbolic::Fact;
 use doppio_tensor::DType;
 
 use super::{FLOAT, FLOATS, NUMBERS, keys};
+use crate::floats::expect_elements;
 
 /// `x → y`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -223,14 +224,26 @@ impl UnaryGradient {
 
 impl Signature for UnaryGradient {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
-        let forward = &inputs[self.forward];
-        forward.expect_dtype(if self.of == Unary::Cube { FLOATS } else { FLOAT })?;
-        for input in inputs {
-            input.expect_dtype(&[forward.dtype()])?;
-            input.expect_len(forward.len())?;
-        }
-        outputs.set_like(0, forward);
-        outputs.keep_sequences(0, self.forward);
-        Ok(())
+        let dtypes = if self.of == Unary::Cube { FLOATS } else { FLOAT };
+        infer_unary_gradient(inputs, self.forward, dtypes, outputs)
     }
+}
+
+/// The rule of a gradient whose inputs all have the length and the type, one of `dtypes`, of the
+/// input numbered `forward`.
+#[inline]
+pub fn infer_unary_gradient(
+    inputs: &[BufferArg],
+    forward: usize,
+    dtypes: &[DType],
+    outputs: &mut OutputSpecs,
+) -> Result<()> {
+    let like = &inputs[forward];
+    like.expect_dtype(dtypes)?;
+    for input in inputs {
+        expect_elements(input, like.dtype(), like.len())?;
+    }
+    outputs.set_like(0, like);
+    outputs.keep_sequences(0, forward);
+    Ok(())
 }

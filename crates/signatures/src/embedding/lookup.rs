@@ -2,12 +2,12 @@
 
 use Pooling::{Max, Mean, Sum, WeightedSum};
 use anyhow::Result;
-use doppio_function_registry::{ArgSpec, BufferArg, OutputSpecs, Signature, register_signature};
+use doppio_function_registry::{BufferArg, OutputSpecs, Signature, register_signature};
 use doppio_symbolic::Fact;
 use doppio_tensor::{DType, Shape};
 
 use super::RowFormat;
-use crate::floats::{INDEX_TYPES, expect_floats, expect_vectors};
+use crate::floats::{INDEX_TYPES, expect_floats, expect_vectors, rows_and_width, vector_len};
 
 register_signature! {
     /// `table, indices, lengths → y`: the sum of each segment's rows of a `float32` or `float16`
@@ -161,22 +161,12 @@ impl LookupGradient {
     }
 }
 
-fn row_count(argument: &ArgSpec) -> Result<usize> {
-    argument.shape().first().copied().ok_or_else(|| argument.mismatch("at least one dimension"))
-}
-
-/// The length of a vector of one of these types.
-fn vector_len(argument: &ArgSpec, types: &[DType]) -> Result<usize> {
-    argument.expect_dtype(types)?;
-    Ok(argument.dims::<1>()?[0])
-}
-
 impl Signature for Lookup {
     fn infer(&self, inputs: &[BufferArg], outputs: &mut OutputSpecs) -> Result<()> {
         let table = &inputs[0];
         let last = &inputs[inputs.len() - 1];
         let mut shape = Shape::from_slice(table.shape());
-        let rows = row_count(table)?;
+        let [rows, _] = rows_and_width(table)?;
         match self.storage {
             Storage::Floats if self.pooling == Max => table.expect_dtype(&[DType::F32])?,
             Storage::Floats => table.expect_dtype(&[DType::F32, DType::F16])?,
@@ -225,11 +215,11 @@ impl Signature for LookupGradient {
         let lengths = &inputs[self.dy() + 1];
         let indices = &inputs[inputs.len() - 1];
         let segments = vector_len(lengths, &[DType::I32])?;
-        if row_count(dy)? != segments {
+        if rows_and_width(dy)?[0] != segments {
             return Err(dy.mismatch(format_args!("a row for each of {segments} segments")));
         }
         let mut shape = Shape::from_slice(dy.shape());
-        shape[0] = row_count(indices)?;
+        shape[0] = rows_and_width(indices)?[0];
         outputs.set(0, DType::F32, &shape);
         if self.0 == WeightedSum {
             inputs[0].expect_len(shape[0])?;
@@ -237,7 +227,7 @@ impl Signature for LookupGradient {
         if let [weights, _, _, table, _] = inputs {
             vector_len(indices, INDEX_TYPES)?;
             table.expect_dtype(&[DType::F32])?;
-            shape[0] = row_count(table)?;
+            shape[0] = rows_and_width(table)?[0];
             table.expect_shape(&shape)?;
             outputs.set_like(1, weights);
         }

@@ -6,7 +6,7 @@ use doppio_symbolic::Fact;
 use doppio_tensor::{DType, Shape};
 
 use super::{Product, WeightForm};
-use crate::floats::{as_matrix, expect_floats};
+use crate::floats::expect_floats;
 
 register_signature! {
     /// `x, w, b → y`: `x wᵀ + b`. `x` and `w` are flattened to matrices, and `w` has a row for
@@ -69,8 +69,7 @@ impl FullyConnected {
 
     /// The product of `x` and `w`, which are the first two inputs.
     pub fn product(&self, inputs: &[BufferArg]) -> Result<Product> {
-        let stored = [as_matrix(&inputs[0], self.axes[0])?, as_matrix(&inputs[1], self.axes[1])?];
-        Product::new(stored, [false, self.row_per_output], [&inputs[0], &inputs[1]])
+        Product::flattened(inputs, self.axes, [false, self.row_per_output])
     }
 }
 

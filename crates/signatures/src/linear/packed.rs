@@ -6,12 +6,12 @@ use doppio_function_registry::{BufferArg, FuncConfig, OutputSpecs, Signature, re
 use doppio_symbolic::{Dim, Fact};
 use doppio_tensor::{DType, Shape, element_count, resolve_axis};
 
-use super::FullyConnected;
+use super::{FullyConnected, product_flops};
 use crate::elementwise::{Broadcast, Layout};
 use crate::floats::{as_matrix, expect_floats};
 
-/// The widest vector that any back end pads the columns to.
-const MAX_LANES: usize = 16;
+/// The widest vector that any back end pads a matrix's columns, or a filter's outputs, to.
+pub(crate) const MAX_LANES: usize = 16;
 
 register_signature! {
     /// `w → packed, size`: prepares the right operand of `PackedMatMul`. `packed` suits only the
@@ -165,8 +165,7 @@ impl Signature for PackedMatMul {
     }
 
     fn flops(&self, inputs: &[BufferArg], _: &OutputSpecs) -> u64 {
-        let sizes = self.sizes(inputs).unwrap_or_default();
-        sizes.iter().fold(2, |product: u64, &size| product.saturating_mul(size as u64))
+        product_flops(&self.sizes(inputs).unwrap_or_default())
     }
 
     fn fact(&self, inputs: &[&Fact]) -> Option<Fact> {

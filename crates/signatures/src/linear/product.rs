@@ -35,11 +35,7 @@ pub struct Product {
 
 impl Product {
     /// From the operands' dimensions as they are stored. An error blames `b`.
-    pub(super) fn new(
-        stored: [[usize; 2]; 2],
-        transposed: [bool; 2],
-        [a, b]: [&ArgSpec; 2],
-    ) -> Result<Self> {
+    fn new(stored: [[usize; 2]; 2], transposed: [bool; 2], [a, b]: [&ArgSpec; 2]) -> Result<Self> {
         let [[rows, depth], [other_depth, columns]] = [0, 1].map(|operand| {
             let [first, second] = stored[operand];
             if transposed[operand] { [second, first] } else { [first, second] }
@@ -51,9 +47,24 @@ impl Product {
         Ok(Self { rows, depth, columns, transposed })
     }
 
-    pub(super) fn flops(self) -> u64 {
-        [self.rows, self.depth, self.columns].iter().fold(2, |all, &n| all.saturating_mul(n as u64))
+    /// That of the first two inputs, each flattened to a matrix at its axis.
+    pub(super) fn flattened(
+        inputs: &[BufferArg],
+        axes: [i64; 2],
+        transposed: [bool; 2],
+    ) -> Result<Self> {
+        let stored = [as_matrix(&inputs[0], axes[0])?, as_matrix(&inputs[1], axes[1])?];
+        Self::new(stored, transposed, [&inputs[0], &inputs[1]])
     }
+
+    pub(super) fn flops(self) -> u64 {
+        product_flops(&[self.rows, self.depth, self.columns])
+    }
+}
+
+/// The operations of a multiply-add at each position along axes of these sizes.
+pub(crate) fn product_flops(sizes: &[usize]) -> u64 {
+    sizes.iter().fold(2, |all, &size| all.saturating_mul(size as u64))
 }
 
 fn transposed(config: &FuncConfig) -> Result<[bool; 2]> {
@@ -86,8 +97,7 @@ impl MatMul {
     }
 
     pub fn product(&self, inputs: &[BufferArg]) -> Result<Product> {
-        let stored = [as_matrix(&inputs[0], self.axes[0])?, as_matrix(&inputs[1], self.axes[1])?];
-        Product::new(stored, self.transposed, [&inputs[0], &inputs[1]])
+        Product::flattened(inputs, self.axes, self.transposed)
     }
 }
 

@@ -43,10 +43,10 @@ impl SigmoidLoss {
     }
 }
 
-/// Checks the logits and targets, and gives the shape of the loss.
+/// Checks the logits, the targets and any weights, and gives the shape of the loss.
 fn loss_shape<'a>(inputs: &[BufferArg<'a>]) -> Result<&'a [usize]> {
     expect_floats(inputs)?;
-    inputs[1].expect_like(&inputs[0])?;
+    inputs[1..].iter().try_for_each(|input| input.expect_like(&inputs[0]))?;
     Ok(&inputs[0].shape()[..inputs[0].rank().saturating_sub(1)])
 }
 

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use doppio_function_registry::FuncConfig;
 
-const EPSILON: (&str, &str) = ("epsilon", "Keeps the divisor from zero. Default: 1e-5.");
+pub const EPSILON: (&str, &str) = ("epsilon", "Keeps the divisor from zero. Default: 1e-5.");
 const MOMENTUM: (&str, &str) = ("momentum", "The share of the last step that is kept. Default: 0.");
 const WEIGHT_DECAY: (&str, &str) =
     ("weight_decay", "Adds this multiple of the parameter to the gradient. Default: 0.");
@@ -80,9 +80,8 @@ impl Method {
     }
 
     pub(super) fn adam(config: &FuncConfig) -> Result<Self> {
-        let betas = [config.get_or("beta1", 0.9)?, config.get_or("beta2", 0.999)?];
         Ok(Self::Adam {
-            betas,
+            betas: betas(config)?,
             epsilon: epsilon(config)?,
             rectified: config.get_or("enableRAdam", false)?,
         })
@@ -125,6 +124,12 @@ impl Method {
     }
 }
 
-fn epsilon(config: &FuncConfig) -> Result<f32> {
+/// Reads the key [`EPSILON`].
+pub fn epsilon(config: &FuncConfig) -> Result<f32> {
     config.get_or(EPSILON.0, 1e-5)
+}
+
+/// Reads the first two of [`Method::ADAM_KEYS`].
+pub fn betas(config: &FuncConfig) -> Result<[f32; 2]> {
+    Ok([config.get_or("beta1", 0.9)?, config.get_or("beta2", 0.999)?])
 }

@@ -5,5 +5,5 @@ mod method;
 mod step;
 
 pub use learning_rate::LearningRate;
-pub use method::Method;
+pub use method::{EPSILON, Method, betas, epsilon};
 pub use step::{Operand, Optimizer};

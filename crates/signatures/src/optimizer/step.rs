@@ -6,7 +6,7 @@ use doppio_function_registry::{BufferArg, OutputSpecs, Signature, register_signa
 use doppio_tensor::DType;
 
 use super::Method;
-use crate::floats::INDEX_TYPES;
+use crate::floats::{INDEX_TYPES, expect_elements, rows_and_width};
 
 const MOMENTUM_PAIRS: [(usize, usize); 3] = [(0, 0), (1, 1), (3, 2)];
 const FIRST_TWO: [(usize, usize); 2] = [(0, 0), (1, 1)];
@@ -140,11 +140,7 @@ impl Optimizer {
         if self.find(inputs, Indices).is_none() {
             return Ok([1, self.input(inputs, Gradient)?.len()]);
         }
-        let parameter = self.input(inputs, Parameter)?;
-        match parameter.shape() {
-            [rows, columns @ ..] => Ok([*rows, columns.iter().product()]),
-            [] => Err(parameter.mismatch("at least one dimension")),
-        }
+        rows_and_width(self.input(inputs, Parameter)?)
     }
 }
 
@@ -156,8 +152,7 @@ impl Signature for Optimizer {
             self.input(inputs, Counts).context("`counter_halflife` is set")?;
         }
         for (operand, input) in self.inputs.iter().zip(inputs) {
-            let expect =
-                |dtype, len| input.expect_dtype(&[dtype]).and_then(|()| input.expect_len(len));
+            let expect = |dtype, len| expect_elements(input, dtype, len);
             match (operand, self.method) {
                 (First, Method::RowWiseAdagrad { .. }) => expect(DType::F32, rows),
                 (Gradient, _) => expect(DType::F32, updates.saturating_mul(columns)),

@@ -7,6 +7,8 @@ mod mul;
 mod row_conv;
 mod scale_sub_region;
 
+use std::ops::Range;
+
 use anyhow::Result;
 
 pub use context_projection::{ContextProjection, ContextProjectionBackward, ContextRow};
@@ -28,4 +30,14 @@ fn float_dims<const N: usize>(argument: &BufferArg) -> Result<[usize; N]> {
 fn set_unless_declined(outputs: &mut OutputSpecs, output: usize, shape: &[usize]) {
     let declined = outputs.given_shape(output).filter(|given| given.contains(&0));
     outputs.set(output, DType::F32, declined.as_deref().unwrap_or(shape));
+}
+
+/// Each row of each sequence, with the rows of that sequence. Rows of no width are left out.
+pub fn sequence_rows<'a>(
+    input: &BufferArg<'a>,
+) -> Result<impl Iterator<Item = (Range<usize>, usize)> + use<'a>> {
+    let starts = if input.is_empty() { &[] } else { input.starts()? };
+    Ok(starts
+        .array_windows()
+        .flat_map(|&[start, end]| (start..end).map(move |row| (start..end, row))))
 }
