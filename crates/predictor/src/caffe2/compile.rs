@@ -21,7 +21,7 @@ use crate::caffe2::import::Importer;
 use crate::caffe2::parent::{Fallback, LentWeight};
 use crate::caffe2::program::{Preparation, Program};
 use crate::interface::Interface;
-use crate::memory::{Homes, share_buffers};
+use crate::memory::{Homes, share_buffers, take_constants};
 use crate::passes::pack_matrices::preparations;
 use crate::passes::{self, Defaults};
 
@@ -115,9 +115,7 @@ fn export(
     weights: Workspace,
     device: Device,
 ) -> Program {
-    let constants = Vec::from_iter(graph.all_values().filter(|&value| graph.is_constant(value)));
-    let take = |&value: &ValueId| graph.constant_mut(value).map(std::mem::take).unwrap_or_default();
-    let contents = Vec::from_iter(constants.iter().map(take));
+    let (constants, contents) = take_constants(&mut graph);
 
     let graph = &graph;
     let homes = &Homes::new(graph);

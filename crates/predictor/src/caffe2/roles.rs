@@ -43,7 +43,8 @@ impl Interface {
     }
 }
 
-/// The declared outputs, or else each result that nothing reads.
+/// The declared outputs, or else each result that nothing reads. Only an operator's first output
+/// counts, as the others are by-products such as a dropout's mask.
 fn outputs(net: &NetDef) -> Vec<String> {
     if !net.external_output.is_empty() {
         return net.external_output.clone();

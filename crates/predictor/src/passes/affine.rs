@@ -19,7 +19,7 @@ use super::parts::{add_vector, vector};
 pub(super) fn fold(graph: &mut Graph) -> Result<()> {
     let x = &any();
     // `Mul` and `Add` also take integers and plain matrices, so neither starts a chain.
-    let first = &(call_with_more("SpatialBN", [x]) | call_with_more("AffineChannel", [x]));
+    let first = &normalised(x);
     let second = &per_channel(first);
     rewrite(graph, second, |graph, found| {
         let [first, second] =
@@ -38,10 +38,13 @@ pub(super) fn fold(graph: &mut Graph) -> Result<()> {
     })
 }
 
+fn normalised(x: &Pattern) -> Pattern {
+    call_with_more("SpatialBN", [x]) | call_with_more("AffineChannel", [x])
+}
+
 /// What may turn out to scale and shift each channel of `x`.
 fn per_channel(x: &Pattern) -> Pattern {
-    let normalised = call_with_more("SpatialBN", [x]) | call_with_more("AffineChannel", [x]);
-    normalised | (x * constant()) | (x + constant())
+    normalised(x) | (x * constant()) | (x + constant())
 }
 
 /// `y = x * scale + shift`, for each channel.

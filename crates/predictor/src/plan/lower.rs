@@ -16,7 +16,7 @@ use doppio_tensor::Device;
 use super::caches::grow_in_place;
 use super::listing::list;
 use super::{Callee, Computation, Place, Plan, Step};
-use crate::memory::{Homes, share_buffers};
+use crate::memory::{Homes, share_buffers, take_constants};
 use crate::passes::{self, Defaults};
 
 impl Plan {
@@ -30,10 +30,7 @@ impl Plan {
         }
         let takes_cache =
             graph.parameters(Graph::ROOT).iter().map(|input| pasts.contains(input)).collect();
-        let constants =
-            Vec::from_iter(graph.all_values().filter(|&value| graph.is_constant(value)));
-        let take = |&value: &ValueId| graph.constant_mut(value).map(std::mem::take);
-        let contents = constants.iter().filter_map(take).collect();
+        let (constants, contents) = take_constants(&mut graph);
 
         let mut lowering = Lowering::new(&graph, &constants);
         let inputs = lowering.slots(graph.parameters(Graph::ROOT));

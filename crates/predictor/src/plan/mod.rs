@@ -11,6 +11,7 @@ mod device;
 mod frame;
 mod instance;
 mod listing;
+mod load;
 mod lower;
 mod slots;
 mod steps;
@@ -23,7 +24,7 @@ use doppio_graph::Routine;
 use doppio_net::__private::StepLabel;
 use doppio_proto::NetDef;
 use doppio_tensor::Device;
-pub use instance::{GraphModel, Overrides, load_graph};
+pub use load::{GraphModel, Overrides, load_graph};
 
 struct Plan {
     device: Device,
