@@ -4,11 +4,11 @@
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use doppio_file::sync_parent;
+use doppio_file::{LockFile, sync_parent};
 
 use super::{DbType, leveldb, lmdb};
 
@@ -76,6 +76,13 @@ pub(super) fn create_folder(folder: &Path) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Opens a lock file, or makes it. It does not follow a link.
+pub(super) fn open_lock_file(path: &Path) -> io::Result<LockFile> {
+    let mut options = File::options();
+    options.read(true).write(true).create(true).custom_flags(libc::O_NOFOLLOW);
+    LockFile::open(path, &options)
 }
 
 const IS_LMDB: &str = "it is an LMDB; give `lmdb` as its type";

@@ -4,16 +4,14 @@
 //! be for ever. So a commit refuses to wait for that, and waits only for doppio's other commits. It
 //! tells them apart by two bytes: every commit shares the first, and they take turns at the second.
 
-use std::fs::File;
 use std::io::ErrorKind;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Result, bail};
 use doppio_file::{Access, LockFile};
 use doppio_process::sync::Mutex;
 
-use crate::db::files::FileId;
+use crate::db::files::{FileId, open_lock_file};
 
 const PRESENCE_BYTE: u32 = 0;
 const TURN_BYTE: u32 = 1;
@@ -46,7 +44,5 @@ fn open(path: &Path) -> Result<LockFile> {
     if let Some((_, lock_file)) = PARKED.lock().extract_if(.., is_reusable).next() {
         return Ok(lock_file);
     }
-    let mut options = File::options();
-    options.read(true).write(true).create(true).custom_flags(libc::O_NOFOLLOW);
-    Ok(LockFile::open(path, &options)?)
+    Ok(open_lock_file(path)?)
 }

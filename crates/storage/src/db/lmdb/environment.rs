@@ -15,7 +15,6 @@
 //! alone for ever, and makes its own.
 
 use std::fs::{self, File};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{self, Arc, OnceLock, PoisonError};
 
@@ -28,7 +27,7 @@ use super::check::check_header;
 use super::library::{Code, Env, ReadTransaction, WriteTransaction};
 use super::pages::Pages;
 use super::{DATA_FILE, system};
-use crate::db::files::FileId;
+use crate::db::files::{FileId, open_lock_file};
 
 /// The byte of the lock file that every user of the database locks.
 const IN_USE: u32 = 0;
@@ -205,9 +204,7 @@ fn register(path: &Path) -> Result<Arc<Entry>> {
             return Ok(entry.clone());
         }
     }
-    let mut options = File::options();
-    options.read(true).write(true).create(true).custom_flags(libc::O_NOFOLLOW);
-    let lock_file = LockFile::open(path, &options)?;
+    let lock_file = open_lock_file(path)?;
     let entry = Arc::new(Entry {
         origin: Origin::current(),
         id: FileId::of(&lock_file.file()?.metadata()?),
