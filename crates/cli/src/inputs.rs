@@ -1,6 +1,5 @@
 //! What `--input` names, as tensors.
 
-use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -79,17 +78,6 @@ impl Inputs {
         }
         Ok(tensors)
     }
-}
-
-/// The operators of `net` that read a blob from outside it as their first input.
-pub(crate) fn first_readers(net: &NetDef) -> Vec<OperatorDef> {
-    let mut seen = HashSet::new();
-    let is_first = |op: &&'_ OperatorDef| {
-        let first = op.input.first().is_some_and(|name| seen.insert(name.clone()));
-        seen.extend(op.output.iter().cloned());
-        first
-    };
-    net.op.iter().filter(is_first).cloned().collect()
 }
 
 fn read_argument(argument: &str) -> Result<Vec<(Option<String>, Pending)>> {

@@ -11,6 +11,7 @@ mod outputs;
 mod progress;
 mod ranks;
 mod scripts;
+mod show;
 mod terminal;
 
 use std::io::{self, Write};

@@ -1,5 +1,6 @@
 //! The options that say which model to load, and how.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -10,8 +11,7 @@ use doppio::prelude::*;
 
 use crate::Global;
 use crate::files::image::ImageOptions;
-use crate::files::{self, File, Kind};
-use crate::inputs::first_readers;
+use crate::files::{self, File};
 
 #[derive(clap::Args)]
 pub(crate) struct ModelFiles {
@@ -54,7 +54,7 @@ impl ModelFiles {
 }
 
 pub(crate) fn init_net_of(file: &File) -> Result<NetDef> {
-    if matches!(file.kind(), Kind::Other | Kind::Image) {
+    if !file.holds_tensors() {
         return file.net();
     }
     if let Some(model) = file.stored_model()? {
@@ -150,4 +150,15 @@ impl Loaded {
     pub(crate) fn declared(&self, name: &str) -> Option<&ValueType> {
         self.ports.iter().find(|port| port.name == name).map(|port| &port.value_type)
     }
+}
+
+/// The operators of `net` that read a blob from outside it as their first input.
+fn first_readers(net: &NetDef) -> Vec<OperatorDef> {
+    let mut seen = HashSet::new();
+    let is_first = |op: &&'_ OperatorDef| {
+        let first = op.input.first().is_some_and(|name| seen.insert(name.clone()));
+        seen.extend(op.output.iter().cloned());
+        first
+    };
+    net.op.iter().filter(is_first).cloned().collect()
 }

@@ -8,7 +8,7 @@ use doppio::prelude::*;
 use doppio::proto::__private::unknown_fields;
 use doppio::proto::{BlobProto, Format, TensorProto, TensorProtos};
 
-use crate::files::{self, File, Kind, NetOrPlan, TensorFormat};
+use crate::files::{self, File, NetOrPlan, TensorFormat};
 use crate::model::{self, FileAccess};
 use crate::{Global, terminal};
 
@@ -49,7 +49,7 @@ enum Message {
 impl Convert {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         let file = File::read(&self.input)?;
-        let is_definition = self.kind.is_some() || matches!(file.kind(), Kind::Other | Kind::Image);
+        let is_definition = self.kind.is_some() || !file.holds_tensors();
         let weights_to = self.output.as_deref().filter(|_| self.format.is_none());
         if let Some((path, format)) =
             weights_to.and_then(|path| Some((path, TensorFormat::of(path)?)))

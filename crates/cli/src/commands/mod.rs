@@ -25,6 +25,11 @@ pub(crate) enum Command {
     Reference(reference::Reference),
 }
 
+/// An ONNX domain as it is shown. In files, the default one has no name.
+fn domain_name(domain: &str) -> &str {
+    if domain.is_empty() { "ai.onnx" } else { domain }
+}
+
 impl Command {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         match self {

@@ -14,10 +14,10 @@ use serde_json::{Value, json};
 use crate::files::{self, File, NetOrPlan};
 use crate::inputs::Inputs;
 use crate::model::FileAccess;
-use crate::outputs::{self, OutputFiles};
+use crate::outputs::OutputFiles;
 use crate::progress::StepBars;
 use crate::ranks::{self, Job};
-use crate::{Global, terminal};
+use crate::{Global, show, terminal};
 
 /// Run a plan, showing its progress
 #[derive(clap::Args)]
@@ -64,10 +64,9 @@ impl Plan {
         let values = self.outputs.is_empty();
         let report = PipelineReport::of(&workspace);
         if global.json {
-            let blobs = fetched.iter().map(|(name, tensor)| outputs::to_json(name, tensor, values));
             return terminal::print_json(&json!({
                 "seconds": seconds,
-                "outputs": blobs.collect::<Result<Value>>()?,
+                "outputs": show::to_json(&fetched, values)?,
                 "queues": report.queues().iter().map(queue_to_json).collect::<Value>(),
             }));
         }
@@ -75,8 +74,7 @@ impl Plan {
         if !report.queues().is_empty() {
             eprintln!("{}", terminal::printable(report.to_string().trim_end()));
         }
-        let blobs = fetched.iter().map(|(name, tensor)| outputs::to_text(name, tensor, values));
-        terminal::print(blobs.collect::<Result<String>>()?)
+        terminal::print(show::to_text(&fetched, values)?)
     }
 }
 

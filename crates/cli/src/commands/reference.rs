@@ -10,6 +10,7 @@ use doppio::onnx::__private::{NEWEST_OPSET, first_version};
 use doppio::tensor::Arity;
 use serde_json::{Value, json};
 
+use super::domain_name;
 use crate::{Global, terminal};
 
 /// Describe the operators or the functions of this build, in Markdown
@@ -91,8 +92,7 @@ impl Reference {
         let mut domains = BTreeMap::<_, Vec<_>>::new();
         for (domain, name) in doppio::onnx::operators() {
             if self.names.is_empty() || self.names.iter().any(|wanted| wanted == name) {
-                let domain = if domain.is_empty() { "ai.onnx" } else { domain };
-                domains.entry(domain).or_default().push(name);
+                domains.entry(domain_name(domain)).or_default().push(name);
             }
         }
         if global.json {

@@ -12,7 +12,7 @@ use crate::files::{File, NamedTensors, labels};
 use crate::inputs::Inputs;
 use crate::model::{FileAccess, Loaded, ModelFiles};
 use crate::outputs::{self, OutputFiles};
-use crate::{Global, terminal};
+use crate::{Global, show, terminal};
 
 /// Run a model once, and print or write its outputs
 #[derive(clap::Args)]
@@ -89,9 +89,7 @@ impl Run {
     ) -> Result<()> {
         let values = self.outputs.is_empty() && classes.is_none();
         if global.json {
-            let outputs =
-                results.iter().map(|(name, tensor)| outputs::to_json(name, tensor, values));
-            let mut result = json!({"outputs": outputs.collect::<Result<Value>>()?});
+            let mut result = json!({"outputs": show::to_json(results, values)?});
             if let Some((labels, ranking)) = &classes {
                 let class = |&(index, score): &(usize, f32)| json!({"index": index, "label": labels[index], "score": score});
                 result["classes"] =
@@ -100,13 +98,10 @@ impl Run {
             return terminal::print_json(&result);
         }
 
-        let mut text = String::new();
         let Some((labels, ranking)) = classes else {
-            for (name, tensor) in results {
-                text += &outputs::to_text(name, tensor, values)?;
-            }
-            return terminal::print(text);
+            return terminal::print(show::to_text(results, values)?);
         };
+        let mut text = String::new();
         for (example, best) in ranking.iter().enumerate() {
             if ranking.len() > 1 {
                 writeln!(text, "example {example}")?;

@@ -223,10 +223,11 @@ impl ImageOptions {
         let (layout, channels, width, height) = self
             .geometry(tensor.shape())
             .with_context(|| format!("{tensor} is not one picture with 1, 3 or 4 channels"))?;
-        let (values, sources): (Vec<f32>, _) = match tensor.data::<u8>() {
-            Ok(bytes) => (bytes.iter().copied().map(f32::from).collect(), channels.sources()),
-            Err(_) => (tensor.data()?.to_vec(), channels.sources()),
+        let values: Vec<f32> = match tensor.data::<u8>() {
+            Ok(bytes) => bytes.iter().copied().map(f32::from).collect(),
+            Err(_) => tensor.data()?.to_vec(),
         };
+        let sources = channels.sources();
         let normalization = self.normalization(sources.len())?;
         let mut picture =
             RgbaImage::from_pixel(width.try_into()?, height.try_into()?, [255; 4].into());

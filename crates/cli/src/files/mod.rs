@@ -59,6 +59,11 @@ impl File {
         self.kind
     }
 
+    /// Whether it is an array, an archive of them, or a database.
+    pub(crate) fn holds_tensors(&self) -> bool {
+        !matches!(self.kind, Kind::Image | Kind::Other)
+    }
+
     /// Runs a parser on the contents, and names the file in its error.
     pub(crate) fn parse<T>(&self, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
         parse(&self.bytes).with_context(|| cannot_read(&self.path))

@@ -12,9 +12,9 @@ use doppio::predictor::{ModelSummary, Parameter};
 use doppio::prelude::*;
 use serde_json::{Value, json};
 
-use crate::files::{Kind, NetOrPlan};
+use crate::files::NetOrPlan;
 use crate::model::{FileAccess, ModelFiles};
-use crate::{Global, outputs, scripts, terminal};
+use crate::{Global, scripts, show, terminal};
 
 /// Describe a model, a plan, a file of tensors or a Python program, and name all that doppio lacks
 #[derive(clap::Args)]
@@ -43,7 +43,7 @@ impl Inspect {
             return self.print_onnx(model, global);
         }
         let file = self.model.definition()?;
-        if !matches!(file.kind(), Kind::Other | Kind::Image) && file.stored_model()?.is_none() {
+        if file.holds_tensors() && file.stored_model()?.is_none() {
             return print_tensors(&file.named_tensors()?, global);
         }
         let missing = match file.net_or_plan()? {
@@ -188,9 +188,7 @@ fn print_plan(plan: &PlanDef, global: &Global) -> Result<Vec<String>> {
 
 fn print_tensors(tensors: &[(String, Tensor)], global: &Global) -> Result<()> {
     if global.json {
-        let tensors = tensors.iter().map(|(name, tensor)| outputs::to_json(name, tensor, false));
-        return terminal::print_json(&json!({"tensors": tensors.collect::<Result<Value>>()?}));
+        return terminal::print_json(&json!({"tensors": show::to_json(tensors, false)?}));
     }
-    let lines = tensors.iter().map(|(name, tensor)| outputs::to_text(name, tensor, false));
-    terminal::print(lines.collect::<Result<String>>()?)
+    terminal::print(show::to_text(tensors, false)?)
 }

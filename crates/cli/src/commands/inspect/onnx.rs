@@ -8,6 +8,7 @@ use doppio::onnx::{Model, Port};
 use serde_json::{Value, json};
 
 use super::{Inspect, field, list, optimized_to_json, write_operators, write_optimized};
+use crate::commands::domain_name;
 use crate::model::options;
 use crate::{Global, terminal};
 
@@ -59,7 +60,7 @@ fn write_ports(text: &mut String, title: &str, ports: &[Port]) -> std::fmt::Resu
 
 fn opsets(model: &Model) -> impl Iterator<Item = (&str, i64)> {
     let opsets = model.metadata().opsets.iter();
-    opsets.map(|(domain, &version)| (if domain.is_empty() { "ai.onnx" } else { domain }, version))
+    opsets.map(|(domain, &version)| (domain_name(domain), version))
 }
 
 /// A name has its domain before it, unless that is the default.
