@@ -208,3 +208,11 @@ def test_the_native_module_has_the_functions_of_the_workspace():
     assert workspace.C.fetch_blob("z").shape == (3, 2)
     workspace.C.delete_net(net.Name())
     assert workspace.Nets() == []
+
+
+def test_a_tensor_of_strings_is_filled_with_empty_ones():
+    tensor = workspace.Workspace().create_blob("words").tensor()
+    tensor.init([2], core.DataType.STRING)
+    assert tensor.fetch().tolist() == [b"", b""]
+    tensor.reshape([1, 3])
+    assert tensor.fetch().tolist() == [[b"", b"", b""]]

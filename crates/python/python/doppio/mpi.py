@@ -117,8 +117,7 @@ def parallelize(model: ModelHelper, bucket_bytes: int | None = None) -> None:
     for param, (_, native) in zip(params, means):
         if native is not None:
             mean = _from_native(native, lambda name: core.BlobReference(name, model.net))
-            model.param_to_grad[param] = model.grad_map[param] = mean
-            model._parameters_info[str(param)].grad = mean
+            model._replace_gradient(param, mean)
 
 
 def localize(net: core.Net) -> None:

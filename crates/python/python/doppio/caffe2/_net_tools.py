@@ -7,9 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from doppio.caffe2 import utils
 from doppio.caffe2._definitions import message_of
-from doppio.caffe2._objects import Workspace
+from doppio.caffe2._objects import Workspace, fetched_type
 from doppio.caffe2.proto.caffe2_pb2 import NetDef, TensorProto
 
 _TRANSFORMS = ("CommonSubexpressionElimination", "ConvToNNPack")
@@ -59,4 +58,4 @@ def FillRandomNetworkInputs(
 def _numpy_type(name: str) -> np.dtype[np.generic]:
     spellings = {"int": "int32", "long": "int64", "long long": "int64", "at::Half": "float16"}
     data_type = TensorProto.DataType.Value(spellings.get(name, name).removesuffix("_t").upper())
-    return utils.Caffe2TensorToNumpyArray(TensorProto(dims=[0], data_type=data_type)).dtype
+    return fetched_type(data_type)

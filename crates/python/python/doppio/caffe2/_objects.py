@@ -27,6 +27,17 @@ def _device(option: object) -> bytes | None:
     return None if option is None else serialized(option)
 
 
+def fetched_type(data_type: int) -> np.dtype[Any]:
+    """The type of the array that a tensor of a `core.DataType` is fetched as."""
+    empty = caffe2_pb2.TensorProto(dims=[0], data_type=data_type)
+    return utils.Caffe2TensorToNumpyArray(empty).dtype
+
+
+def _zeros(shape: list[int], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Zeros, or empty strings."""
+    return np.full(shape, b"" if dtype.hasobject else 0, dtype)
+
+
 class Int8Tensor(NamedTuple):
     """Integers, of which `q` stands for `scale * (q - zero_point)`."""
 
@@ -97,13 +108,12 @@ class Tensor:
 
     def init(self, shape: list[int], data_type: int) -> None:
         """Replaces the elements with zeros of a `core.DataType`."""
-        empty = caffe2_pb2.TensorProto(dims=[0], data_type=data_type)
-        self.feed(np.zeros(shape, utils.Caffe2TensorToNumpyArray(empty).dtype))
+        self.feed(_zeros(shape, fetched_type(data_type)))
 
     def reshape(self, shape: list[int]) -> None:
         """Changes the shape. The elements stay if their number does, and are otherwise zero."""
         old = self.data
-        self.feed(old.reshape(shape) if old.size == np.prod(shape) else np.zeros(shape, old.dtype))
+        self.feed(old.reshape(shape) if old.size == np.prod(shape) else _zeros(shape, old.dtype))
 
 
 class CreatedNet:

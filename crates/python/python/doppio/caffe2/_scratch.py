@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Optional
 
 import numpy as np
 
 from doppio.caffe2 import core, workspace
+from doppio.caffe2._definitions import name_of
 from doppio.caffe2.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef
 from doppio.caffe2.workspace import Workspace
 
@@ -25,12 +27,27 @@ def placed(op: OperatorDef, device: DeviceOption | None) -> OperatorDef:
     return moved
 
 
-def fed(op: OperatorDef, inputs: Sequence[Any], devices: InputDevices = None) -> Workspace:
-    """A new workspace with the operator's inputs, on `devices` or else where it expects them."""
-    scratch = Workspace()
+@contextmanager
+def temp_workspace(name: str | bytes = b"temp_ws") -> Iterator[None]:
+    """Switches to a workspace, which is emptied at the end."""
+    with workspace.WorkspaceGuard(name_of(name)):
+        try:
+            yield
+        finally:
+            workspace.ResetWorkspace()
+
+
+def feed(target: Workspace, op: OperatorDef, inputs: Sequence[Any], devices: InputDevices) -> None:
+    """Feeds an operator's inputs, on `devices` or else where it expects them."""
     places = {**core.InferOpBlobDevicesAsDict(op)[0], **(devices or {})}
     for blob, value in zip(op.input, inputs):
-        scratch.feed_blob(blob, value, places[blob])
+        target.feed_blob(blob, value, places[blob])
+
+
+def fed(op: OperatorDef, inputs: Sequence[Any], devices: InputDevices = None) -> Workspace:
+    """A new workspace with the operator's inputs."""
+    scratch = Workspace()
+    feed(scratch, op, inputs, devices)
     return scratch
 
 
@@ -55,13 +72,10 @@ def assert_inferred(ops: Sequence[OperatorDef], inputs: Sequence[Any], done: Wor
         **{blob: done.fetch_blob(blob) for blob in outside},
         **dict(zip(ops[0].input, inputs)),
     }
-    with workspace.WorkspaceGuard("_shape_check"):
+    with temp_workspace("_shape_check"):
         for blob, value in values.items():
             workspace.FeedBlob(blob, value)
-        try:
-            shapes, _ = workspace.InferShapesAndTypes([net], nets_proto=True)
-        finally:
-            workspace.ResetWorkspace()
+        shapes, _ = workspace.InferShapesAndTypes([net], nets_proto=True)
     for blob in {blob for op in ops for blob in op.output}:
         found = list(np.shape(done.fetch_blob(blob)))
         assert shapes.get(blob) == found, f"`{blob}` is {found}, but inferred {shapes.get(blob)}"

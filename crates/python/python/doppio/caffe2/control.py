@@ -92,10 +92,7 @@ def MergeConditionNets(name: str, condition_nets: Any, relation: str) -> Any:
         return nets[0] if nets else None
     merged = Net(name)
     for net in nets:
-        merged.AppendNet(net)
-        for key, values in net._attributes.items():
-            for value in values:
-                merged.add_attribute(key, value)
+        merged._absorb(net)
     return _add_relation(merged, nets, relation)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from doppio.caffe2 import core, schema, scope, utils
 from doppio.caffe2.core import BlobReference, Net
+from doppio.caffe2.core._builder import unused_name
 from doppio.caffe2.layers import layers
 from doppio.caffe2.layers._records import require
 from doppio.caffe2.layers.layers import LayerParameter, ModelLayer
@@ -43,11 +43,6 @@ class _SetOnce:
         is_unset = vars(model).get(f"_{self._name}") is None
         require(is_unset, f"the model already has its `{self._name}`")
         vars(model)[f"_{self._name}"] = value
-
-
-def _unused(name: str, taken: Any) -> str:
-    names = itertools.chain([name], (f"{name}_auto_{number}" for number in itertools.count()))
-    return next(name for name in names if name not in taken)
 
 
 def _constant_filler(
@@ -165,7 +160,7 @@ class LayerModelHelper(ModelHelper):
 
     def next_layer_name(self, prefix: str) -> str:
         """Reserves a name for a layer, within the current name scope."""
-        name = _unused(core.ScopedName(prefix), self._layer_names)
+        name = unused_name(core.ScopedName(prefix), self._layer_names.__contains__)
         self._layer_names.add(name)
         return name
 
@@ -256,7 +251,7 @@ class LayerModelHelper(ModelHelper):
         earlier = self._loss if self.has_loss() else schema.Struct()
         if isinstance(earlier, schema.Scalar):
             earlier = schema.Struct(("unnamed", earlier))
-        self._loss = earlier + schema.Struct((_unused(name, earlier), loss))
+        self._loss = earlier + schema.Struct((unused_name(name, earlier.__contains__), loss))
 
     def add_output_schema(self, name: str, value: Any) -> None:
         """Adds a field to `output_schema`."""

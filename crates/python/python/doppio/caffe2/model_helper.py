@@ -7,21 +7,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from doppio.caffe2 import core, scope, utils
+from doppio.caffe2 import core, scope
+from doppio.caffe2._errors import Refusal
+from doppio.caffe2._extraction import ExtractPredictorNet
 from doppio.caffe2.core import BlobReference
 from doppio.caffe2.modeling.initializers import Initializer
 from doppio.caffe2.modeling.parameter_info import ParameterInfo, ParameterTags
 from doppio.caffe2.modeling.parameter_sharing import parameter_sharing_context
 from doppio.caffe2.optimizer_context import DEFAULT_OPTIM, OptimizerContext
-from doppio.caffe2.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef
+from doppio.caffe2.proto.caffe2_pb2 import NetDef
 
 __all__ = ["ExtractPredictorNet", "ModelHelper"]
 
 _INIT_MARK = "/param_init_net"
-
-
-class _ShapeConflict(ValueError, AssertionError):
-    """Scripts that were written for Caffe2 catch this as a failed assertion."""
 
 
 class ModelHelper:
@@ -107,7 +105,7 @@ class ModelHelper:
             self._parameters_info[str(param_name)] = info
             self.AddParameter(info.blob, tags)
         elif info.shape is not None and list(info.shape) != list(shape):
-            raise _ShapeConflict(f"parameter `{param_name}` has shape {info.shape}, not {shape}")
+            raise Refusal(f"parameter `{param_name}` has shape {info.shape}, not {shape}")
         return info.blob
 
     def AddParameter(self, param: BlobReference, tags: str | Sequence[str] | None = None) -> None:
@@ -181,6 +179,11 @@ class ModelHelper:
                 found[param] = self.grad_map[param]
         return found
 
+    def _replace_gradient(self, param: BlobReference, gradient: Any) -> None:
+        """Has optimizers update a parameter from another blob, or `GradientSlice`."""
+        self.param_to_grad[param] = self.grad_map[param] = gradient
+        self._parameters_info[str(param)].grad = gradient
+
     def GetOptimizationParamInfo(
         self, params: Iterable[BlobReference] | None = None
     ) -> list[ParameterInfo]:
@@ -243,56 +246,5 @@ def _offered_optimizer(tags: str | Sequence[str] | None) -> Any:
 
 
 def _within(namescope: str | None, params: Iterable[BlobReference]) -> list[BlobReference]:
-    prefix = scope.CurrentNameScope() if namescope is None else namescope
-    prefix = prefix and prefix.removesuffix("/") + "/"
+    prefix = scope._as_prefix(scope.CurrentNameScope() if namescope is None else namescope)
     return [param for param in params if str(param).startswith(prefix)]
-
-
-def _prepare_to_predict(op: OperatorDef, device: DeviceOption | None) -> None:
-    """Moves an operator to `device`, with any step net, and drops its backward step net."""
-    if device is not None:
-        op.device_option.CopyFrom(device)
-    if op.type == "RecurrentNetwork":
-        for arg in op.arg:
-            if arg.name == "backward_step_net":
-                arg.ClearField("n")
-                arg.ClearField("s")
-            for inner in arg.n.op:
-                _prepare_to_predict(inner, device)
-
-
-def ExtractPredictorNet(
-    net_proto: NetDef,
-    input_blobs: Iterable[object],
-    output_blobs: Iterable[object],
-    device: DeviceOption | None = None,
-    renames: Mapping[str, str] | None = None,
-    disabled_inputs: Iterable[object] | None = None,
-) -> tuple[core.Net, list[str]]:
-    """The operators from the first that reads an input to the last that writes an output.
-
-    Those that need a blob from outside that stretch, other than an external input, are left out.
-    Returns the net, and the other blobs that it needs: its parameters.
-    """
-    inputs, outputs = list(map(str, input_blobs)), list(map(str, output_blobs))
-    ops = list(enumerate(net_proto.op))
-    readers = [at for at, op in ops if op.type != "StopGradient" and {*op.input} & {*inputs}]
-    writers = [at for at, op in ops if {*op.output} & {*outputs}]
-    if not readers or not writers:
-        raise ValueError(f"expected operators that read {inputs} and write {outputs}")
-
-    known = {*net_proto.external_input, *inputs} - set(map(str, disabled_inputs or []))
-    part = NetDef(name=net_proto.name, external_input=inputs, external_output=outputs)
-    for at, op in ops[readers[0] : writers[-1] + 1]:
-        if not known.issuperset(op.input):
-            continue
-        if utils.ArgsToDict(op.arg).get("is_test") == 0:
-            raise ValueError(f"operator {at} ({op.type}) has is_test=0; start from a test model")
-        known.update(op.output)
-        part.op.append(op)
-        _prepare_to_predict(part.op[-1], device)
-
-    needed = core.get_undefined_blobs(core.get_ssa(part)[0])
-    part.external_input.extend(sorted(needed - {*inputs}))
-    net = core.Net(part).Clone(f"{net_proto.name}_predict", renames)
-    return net, list(net.Proto().external_input[len(inputs) :])

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import os
 import textwrap
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from doppio.caffe2._analysis import analyze
 from doppio.caffe2.checkpoint import Job
+from doppio.caffe2.checkpoint._job import STAGES
 from doppio.caffe2.core import ExecutionStep, Net, Plan
 from doppio.caffe2.proto.caffe2_pb2 import Argument, NetDef, OperatorDef
-from doppio.caffe2.task import Task, TaskGroup, WorkspaceType
+from doppio.caffe2.task import Task, TaskGroup
 
 __all__ = ["analyze", "debug_net", "to_string"]
 
 _LONGEST_TEXT = 64
-
-
-def _parts(step: ExecutionStep) -> list[Any]:
-    return [*step.Substeps(), *map(step.get_net, step.Proto().network)]
 
 
 def _text(value: bytes) -> str:
@@ -78,7 +75,7 @@ class _Printer:
         elif isinstance(obj, TaskGroup):
             yield from _block("TaskGroup()", self._all(obj.tasks_by_node().tasks()))
         elif isinstance(obj, Job):
-            for stage in ("init_group", "epoch_group", "download_group", "exit_group"):
+            for stage in STAGES:
                 tasks = getattr(obj, stage).tasks_by_node().tasks()
                 yield from _block(f"Job.current().{stage}", self._all(tasks))
             conditions = (str(name) for output in obj.stop_conditions for name in output.names)
@@ -120,7 +117,7 @@ class _Printer:
         if proto.report_net:
             reporter = self.lines(step.get_net(proto.report_net))
             lines += _block(f"report_net({proto.report_interval})", reporter)
-        for part in _parts(step):
+        for part in step._parts():
             lines += _block(f"step({part})" if is_parallel else None, self.lines(part))
             if proto.should_stop_blob:
                 lines.append(f"yield stop_if({proto.should_stop_blob})")
@@ -147,55 +144,3 @@ def debug_net(net: Net) -> Net:
         copy.LogInfo(to_string(op))
         copy.extend_ops([op])
     return copy
-
-
-def _require(blob: str, defined: set[str]) -> None:
-    # A distributed session supplies the blobs of this prefix.
-    if blob not in defined and not blob.startswith("distributed_ctx_init"):
-        raise AssertionError(f"Blob undefined: {blob}")
-
-
-def _follow(obj: Any, defined: set[str]) -> None:
-    """Adds to `defined` the blobs that `obj` leaves in the workspace."""
-    if isinstance(obj, OperatorDef):
-        for blob in obj.input:
-            _require(blob, defined)
-        defined.update(obj.output)
-    elif isinstance(obj, Net):
-        for op in obj.Proto().op:
-            _follow(op, defined)
-    elif isinstance(obj, ExecutionStep):
-        _follow_step(obj, set(defined) if obj.Proto().create_workspace else defined)
-    elif isinstance(obj, Task):
-        defined.update(str(name) for output in obj.outputs() for name in output.names)
-        is_global = obj.workspace_type() == WorkspaceType.GLOBAL
-        _follow(obj.get_step(), defined if is_global else set(defined))
-    else:
-        raise TypeError(f"cannot analyze a {type(obj).__name__}")
-
-
-def _follow_step(step: ExecutionStep, defined: set[str]) -> None:
-    proto = step.Proto()
-    if proto.report_net:
-        _follow(step.get_net(proto.report_net), set(defined))
-    before = set(defined)
-    for part in _parts(step):
-        visible = set(before) if proto.concurrent_substeps else defined
-        _follow(part, visible)
-        if proto.concurrent_substeps and (twice := (visible - before) & defined):
-            raise AssertionError(f"concurrent steps both define {sorted(twice)}")
-        defined |= visible
-    if proto.should_stop_blob:
-        _require(proto.should_stop_blob, defined)
-
-
-def analyze(obj: Any) -> None:
-    """Raises `AssertionError` for a blob that is read too early, or that two threads make."""
-    groups = [obj.init_group, obj.epoch_group] if isinstance(obj, Job) else [obj]
-    by_node: defaultdict[str, set[str]] = defaultdict(set)
-    for group in groups:
-        if isinstance(group, TaskGroup):
-            for task in group.tasks_by_node().tasks():
-                _follow(task, by_node[task.node])
-        else:
-            _follow(group, set())

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from doppio.caffe2 import core, utils, workspace
 from doppio.caffe2.core import BlobReference
 from doppio.caffe2.core._blobs import references
+from doppio.caffe2.core._ssa import RECURRENT_OPERATORS
 from doppio.caffe2.proto.caffe2_pb2 import NetDef, OperatorDef
 
 __all__ = ["recurrent_net", "retrieve_step_blobs", "set_rnn_executor_config"]
@@ -133,7 +134,7 @@ def set_rnn_executor_config(
     rnn_op: OperatorDef, num_threads: int | None = None, max_cuda_streams: int | None = None
 ) -> None:
     """Records settings for Caffe2's executor. doppio runs one step at a time, on all threads."""
-    if rnn_op.type not in ("RecurrentNetwork", "RecurrentNetworkGradient"):
+    if rnn_op.type not in RECURRENT_OPERATORS:
         raise ValueError(f"expected a recurrent network, found `{rnn_op.type}`")
     for key, value in {"num_threads": num_threads, "max_cuda_streams": max_cuda_streams}.items():
         if value is not None:

@@ -38,6 +38,11 @@ def _replaced(kind: str, value: object) -> Iterator[None]:
         setattr(_scopes, kind, outer)
 
 
+def _as_prefix(name: str) -> str:
+    """What the blobs of a name scope start with. Its name may have the slash already."""
+    return name and name.removesuffix(_NAMESCOPE_SEPARATOR) + _NAMESCOPE_SEPARATOR
+
+
 def CurrentNameScope() -> str:
     """The prefix of new blob names: empty, or ending in a slash."""
     return _scopes.name

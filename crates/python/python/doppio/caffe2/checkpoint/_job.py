@@ -12,6 +12,8 @@ from doppio.caffe2.core import Net
 from doppio.caffe2.session import Session
 from doppio.caffe2.task import Task, TaskGroup, TaskOutput, WorkspaceType
 
+STAGES = ("init_group", "epoch_group", "download_group", "exit_group")
+
 _log = logging.getLogger("checkpoint")
 
 
@@ -59,7 +61,7 @@ class Job(context.Managed):
     def compile(self, session_class: type[Session]) -> None:
         """Replaces each group with its compiled form, which takes no more tasks."""
         self._nodes = self.nodes_to_checkpoint()
-        for stage in ("init_group", "epoch_group", "download_group", "exit_group"):
+        for stage in STAGES:
             setattr(self, stage, session_class.compile(getattr(self, stage)))
 
 

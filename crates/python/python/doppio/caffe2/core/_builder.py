@@ -42,6 +42,12 @@ class UniqueNames:
 _net_names = UniqueNames()
 
 
+def unused_name(wanted: str, is_taken: Callable[[str], bool]) -> str:
+    """`wanted`, or else the first free one of `wanted_auto_0`, `wanted_auto_1` and so on."""
+    spares = (f"{wanted}_auto_{number}" for number in itertools.count())
+    return next(itertools.filterfalse(is_taken, itertools.chain([wanted], spares)))
+
+
 class NamedBlock(context.Managed):
     """A `with` block whose name goes before those of the nets that are made in it."""
 
@@ -160,9 +166,7 @@ class NetBuilder:
 
     def NextBlob(self, prefix: object = "unnamed") -> BlobReference:
         """Reserves a blob that is new to this net: `prefix`, or `prefix_auto_N`."""
-        spares = (f"{prefix}_auto_{number}" for number in itertools.count())
-        names = itertools.chain([str(prefix)], spares)
-        name = next(n for n in names if n not in self._reserved and not self.BlobIsDefined(n))
+        name = unused_name(str(prefix), lambda n: n in self._reserved or self.BlobIsDefined(n))
         self._reserved.add(name)
         return BlobReference(name)
 

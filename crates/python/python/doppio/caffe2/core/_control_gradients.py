@@ -292,11 +292,11 @@ class _Block:
         last: dict[str, str] = {}
         self._written: list[dict[str, str]] = []
         for position, op in enumerate(ops, start=1):
-            _ssa.assign(op.input, [last.get(blob) or self._first(blob) for blob in op.input])
+            op.input[:] = [last.get(blob) or self._first(blob) for blob in op.input]
             # A private blob that is written once stays in the pushed workspace as it is.
             kept = {blob for blob in op.output if blob in private and writers[blob] == 1}
             names = {b: b if b in kept else f"{self._prefix}{b}@{position}" for b in op.output}
-            _ssa.assign(op.output, [names[blob] for blob in op.output])
+            op.output[:] = [names[blob] for blob in op.output]
             last.update(names)
             self._written.append(names)
         return last

@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from doppio.caffe2 import scope
-from doppio.caffe2.core import _ssa
 from doppio.caffe2.core._blobs import BlobReference
 from doppio.caffe2.core._devices import (
     InferOpBlobDevices,
@@ -54,7 +53,7 @@ def copy_func_between_devices(src: DeviceOption, dst: DeviceOption) -> Callable[
 
 def remap_input(op: OperatorDef, blob_name_remapping: Mapping[str, str]) -> None:
     """Renames an operator's inputs."""
-    _ssa.assign(op.input, [blob_name_remapping.get(blob, blob) for blob in op.input])
+    op.input[:] = [blob_name_remapping.get(blob, blob) for blob in op.input]
 
 
 def InjectCrossDeviceCopies(
@@ -94,7 +93,7 @@ def InjectCrossDeviceCopies(
             InferOpDeviceAsBlobDevices if op.type in (placeHolderOps or ()) else InferOpBlobDevices
         )
         reads, writes = infer(probe)
-        _ssa.assign(op.input, [*map(local, probe.input, reads)])
+        op.input[:] = [*map(local, probe.input, reads)]
         for blob, device in zip(op.output, writes):
             if blob in probe.input and blob not in op.input:
                 raise RuntimeError(

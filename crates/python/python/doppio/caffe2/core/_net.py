@@ -196,6 +196,12 @@ class Net(NetBuilder):
         self.extend_ops(other.op)
         return self
 
+    def _absorb(self, net: Net) -> None:
+        """Like `AppendNet`, and also takes over the objects that are attached to that net."""
+        self.AppendNet(net)
+        for name, values in net._attributes.items():
+            self._attributes.setdefault(name, []).extend(values)
+
     def Clone(
         self,
         name: str,
@@ -222,8 +228,8 @@ class Net(NetBuilder):
                 remap_funcs[op.type](op, name and f"{name}/", names)
         if update_external_list:
             inputs, outputs = _ssa.free_blobs(proto.op)
-            _ssa.assign(proto.external_input, inputs)
-            _ssa.assign(proto.external_output, outputs)
+            proto.external_input[:] = inputs
+            proto.external_output[:] = outputs
 
         clone = Net(proto, inplace=True)
         clone._attributes = {key: list(values) for key, values in self._attributes.items()}
@@ -258,8 +264,8 @@ class Net(NetBuilder):
         names = {blob: f"{name}/{blob}" if name else blob for blob in versions.keys() - shared}
         names.update(given)
         part = self.Clone(name, names, kept, remap_funcs)
-        _ssa.assign(part.Proto().external_input, [*given.values(), *shared])
-        _ssa.assign(part.Proto().external_output, [names.get(blob, blob) for blob in results])
+        part.Proto().external_input[:] = [*given.values(), *shared]
+        part.Proto().external_output[:] = [names.get(blob, blob) for blob in results]
         return part, part.external_outputs
 
     def insert_op_at_idx(self, op: OperatorDef, op_idx: int) -> None:
@@ -279,7 +285,7 @@ class Net(NetBuilder):
         ready = max((at + 1 for at, op in enumerate(ops) if reads & {*op.output}), default=0)
         readers = [op.input for op in ops if op in can_modify]
         for blobs in [self._net.external_output, *readers]:
-            _ssa.assign(blobs, [new_producer.output[0] if b == tensor else b for b in blobs])
+            blobs[:] = [new_producer.output[0] if b == tensor else b for b in blobs]
         self.insert_op_at_idx(new_producer, ready)
         return len(readers)
 

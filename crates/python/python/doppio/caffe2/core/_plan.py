@@ -87,6 +87,10 @@ class ExecutionStep(_HoldsNets):
         """The steps that it runs."""
         return self._substeps
 
+    def _parts(self) -> list[Any]:
+        """The substeps or the nets that it runs itself."""
+        return [*self.Substeps(), *map(self.get_net, self._step.network)]
+
     def AddNet(self, net: Net) -> ExecutionStep:
         """Appends a net to run."""
         assert not self.HasSubsteps(), f"step `{self}` has substeps, so it cannot have nets"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, MutableSequence, Sequence
+from collections.abc import Iterable, Mapping, MutableSequence
 
 from google.protobuf import text_format
 
@@ -75,7 +75,7 @@ def rename_blobs(net: NetDef, names: Mapping[str, str]) -> None:
         if op.type in RECURRENT_OPERATORS:
             _rename_recurrent_arguments(op, names)
     for blobs in lists:
-        assign(blobs, [names.get(blob, blob) for blob in blobs])
+        blobs[:] = [names.get(blob, blob) for blob in blobs]
 
 
 def _rename_recurrent_arguments(op: OperatorDef, names: Mapping[str, str]) -> None:
@@ -99,9 +99,3 @@ def _rename_recurrent_arguments(op: OperatorDef, names: Mapping[str, str]) -> No
             text_format.Parse(arg.s, arg.n)
             arg.ClearField("s")
             rename_blobs(arg.n, names)
-
-
-def assign(field: MutableSequence[str], blobs: Sequence[str]) -> None:
-    """Replaces the contents of a repeated field."""
-    del field[:]
-    field.extend(blobs)

@@ -7,13 +7,13 @@ go operators that add up the sums which `SpatialBN` and its gradient take as two
 
 from __future__ import annotations
 
-import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from graphlib import TopologicalSorter
 
 from doppio.caffe2 import core, scope, utils
 from doppio.caffe2.core import BlobReference, Net
+from doppio.caffe2.core._order import lowest_first
 from doppio.caffe2.data_parallel_model._replicas import Replicas
 from doppio.caffe2.proto.caffe2_pb2 import OperatorDef
 
@@ -52,14 +52,7 @@ def _schedule(ops: Sequence[OperatorDef], nodes: list[int]) -> Iterator[list[Ope
             earlier |= readers.pop(blob, set())
             writer[blob] = node
         graph.add(node, *earlier - {node})
-    graph.prepare()
-    ready: list[int] = []
-    while graph.is_active():
-        for node in graph.get_ready():
-            heapq.heappush(ready, node)
-        node = heapq.heappop(ready)
-        yield members[node]
-        graph.done(node)
+    return (members[node] for node in lowest_first(graph))
 
 
 def _forward_sums(net: Net, op: OperatorDef) -> list[BlobReference]:

@@ -90,9 +90,7 @@ def _join_sparse_gradients(replicas: Replicas, name: str, slices: list[GradientS
         if not replicas.shares_parameters:
             replicas.spread(model.net, blobs)
     for param, indices, values in zip(replicas.copies(name), *joined):
-        gradient = GradientSlice(indices, values)
-        model.param_to_grad[param] = model.grad_map[param] = gradient
-        model._parameters_info[str(param)].grad = gradient
+        model._replace_gradient(param, GradientSlice(indices, values))
 
 
 def _sum_gradients(replicas: Replicas) -> None:

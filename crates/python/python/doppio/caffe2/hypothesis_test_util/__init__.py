@@ -1,10 +1,10 @@
 """Strategies and assertions for testing operators with Hypothesis, which it needs."""
 
+from doppio.caffe2._scratch import temp_workspace
 from doppio.caffe2.hypothesis_test_util._assertions import (
     HypothesisTestCase,
     runOpBenchmark,
     runOpOnInput,
-    temp_workspace,
 )
 from doppio.caffe2.hypothesis_test_util._strategies import (
     arrays,

@@ -2,29 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from doppio.caffe2 import _scratch, core, test_util, workspace
-from doppio.caffe2._definitions import name_of
 from doppio.caffe2._scratch import InputDevices
 from doppio.caffe2.device_checker import DeviceChecker
 from doppio.caffe2.gradient_checker import GradientChecker
 from doppio.caffe2.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef
 from doppio.caffe2.workspace import Workspace
-
-
-@contextmanager
-def temp_workspace(name: str | bytes = b"temp_ws") -> Iterator[None]:
-    """Switches to a workspace, which is emptied at the end."""
-    with workspace.WorkspaceGuard(name_of(name)):
-        try:
-            yield
-        finally:
-            workspace.ResetWorkspace()
 
 
 def _run(op: OperatorDef, inputs: Sequence[Any], devices: InputDevices) -> Workspace:
@@ -55,10 +43,8 @@ def runOpBenchmark(
 ) -> list[float]:
     """`workspace.BenchmarkNet` for one operator."""
     net = NetDef(name=op.name or op.type, op=[_scratch.placed(op, device_option)])
-    devices = {**core.InferOpBlobDevicesAsDict(net.op[0])[0], **(input_device_options or {})}
-    with temp_workspace():
-        for blob, value in zip(op.input, inputs):
-            workspace.FeedBlob(blob, value, devices[blob])
+    with _scratch.temp_workspace():
+        _scratch.feed(Workspace.current, net.op[0], inputs, input_device_options)
         workspace.CreateNet(net)
         return workspace.BenchmarkNet(net, 1, iterations, True)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from doppio.caffe2 import schema
+from doppio.caffe2._errors import Refusal
 from doppio.caffe2._formula import Term
 from doppio.caffe2.core import Net
 from doppio.caffe2.schema import FeatureSpec, Field, Metadata, Scalar
@@ -17,13 +18,9 @@ IdListWithEvicted = schema.ListWithEvicted(np.int64)
 IdScoreListWithEvicted = schema.MapWithEvicted(np.int64, np.float32)
 
 
-class _Refusal(ValueError, AssertionError):
-    """Scripts that were written for Caffe2 catch this as a failed assertion."""
-
-
 def require(holds: object, message: str) -> None:
     if not holds:
-        raise _Refusal(message)
+        raise Refusal(message)
 
 
 def require_fields(record: Any, *names: str) -> None:

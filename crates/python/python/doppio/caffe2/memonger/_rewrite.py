@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Union
 
-from doppio.caffe2 import core
+from doppio.caffe2 import core, scope
 from doppio.caffe2.memonger._grouping import (
     ASSIGNERS,
     Assigner,
@@ -113,7 +113,7 @@ def _rewritten(net: NetDef, groups: list[Group]) -> Optimization:
 
 def _in_scope(net: NetDef, namescope: str) -> set[str]:
     """The blobs that a net writes in a name scope, with the parts of gradients that it adds up."""
-    prefix = namescope and namescope.removesuffix("/") + "/"
+    prefix = scope._as_prefix(namescope)
     return {blob for op in net.op for blob in op.output if blob.startswith((prefix, f"_{prefix}"))}
 
 

@@ -12,19 +12,9 @@ import numpy as np
 from doppio.caffe2 import core, workspace
 from doppio.caffe2.memonger._grouping import Group, compute_ranges
 from doppio.caffe2.proto.caffe2_pb2 import DeviceOption, NetDef, TensorProto
+from doppio.caffe2.schema._records import NUMPY_TYPES
 
-_ELEMENT_BYTES: dict[int, int] = {
-    TensorProto.BOOL: 1,
-    TensorProto.INT8: 1,
-    TensorProto.UINT8: 1,
-    TensorProto.FLOAT16: 2,
-    TensorProto.INT16: 2,
-    TensorProto.UINT16: 2,
-    TensorProto.FLOAT: 4,
-    TensorProto.INT32: 4,
-    TensorProto.DOUBLE: 8,
-    TensorProto.INT64: 8,
-}
+_ELEMENT_BYTES = {data_type: np.dtype(kind).itemsize for data_type, kind in NUMPY_TYPES.items()}
 
 
 class Statistics(NamedTuple):

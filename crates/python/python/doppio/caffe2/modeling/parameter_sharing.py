@@ -44,7 +44,7 @@ def ParameterSharing(shared_scopes: Mapping[str, str]) -> Iterator[None]:
     """Within the current scope, `{"b": "a"}` makes the parameters of `b/` those of `a/`."""
 
     def full(name: str) -> str:
-        return scope.CurrentNameScope() + (name and name.removesuffix("/") + "/")
+        return scope.CurrentNameScope() + scope._as_prefix(name)
 
     parameter_sharing_context.add_scope_overrides(
         {full(sharer): full(owner) for sharer, owner in shared_scopes.items()}

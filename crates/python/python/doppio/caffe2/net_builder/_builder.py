@@ -108,10 +108,7 @@ class NetBuilder(NamedBlock):
         merged = Net("merged")
         for part in nets_or_builders:
             for net in part.get() if isinstance(part, NetBuilder) else [part]:
-                merged.AppendNet(net)
-                for key, values in net._attributes.items():
-                    for value in values:
-                        merged.add_attribute(key, value)
+                merged._absorb(net)
         outer = set(outer_blob_names)
         outputs = merged.Proto().external_output
         outputs[:] = [blob for blob in outputs if blob in outer]

@@ -7,7 +7,6 @@ operators' order is worked out from the edges, and is the nearest one to the ori
 from __future__ import annotations
 
 import copy
-import heapq
 import itertools
 from collections.abc import Iterable, Iterator
 from graphlib import TopologicalSorter
@@ -15,6 +14,7 @@ from typing import Any
 
 from doppio.caffe2._definitions import message_of
 from doppio.caffe2.core import _ssa
+from doppio.caffe2.core._order import lowest_first
 from doppio.caffe2.nomnigraph import _graph
 from doppio.caffe2.nomnigraph._graph import DataFlow, Edge, NNSubgraph
 from doppio.caffe2.nomnigraph._match import NNMatchGraph
@@ -63,22 +63,17 @@ class NNModule:
         """The operators, in an order in which they can run."""
         operators = self.operators
         positions = {op: position for position, op in enumerate(operators)}
-        order = TopologicalSorter({op: op.getOperatorPredecessors() for op in operators})
+        order: TopologicalSorter[int] = TopologicalSorter()
+        for op in operators:
+            order.add(positions[op], *map(positions.__getitem__, op.getOperatorPredecessors()))
         # A blob is overwritten only once its earlier value has been written and read.
         earlier: dict[str, Node] = {}
         for tensor in self.tensors:
             if (old := earlier.get(tensor.name)) and tensor.hasProducer():
-                order.add(tensor.producer, *{*old.inputs, *old.outputs} - {tensor.producer})
+                users = {*old.inputs, *old.outputs} - {tensor.producer}
+                order.add(positions[tensor.producer], *map(positions.__getitem__, users))
             earlier[tensor.name] = tensor
-        order.prepare()
-        ready: list[int] = []
-        flow = []
-        while order.is_active():
-            for op in order.get_ready():
-                heapq.heappush(ready, positions[op])
-            flow.append(operators[heapq.heappop(ready)])
-            order.done(flow[-1])
-        return flow
+        return [operators[position] for position in lowest_first(order)]
 
     def createNode(self, val: Any) -> Node:
         """Adds a `NeuralNetData`, a `NeuralNetOperator` or an `OperatorDef`."""
@@ -151,12 +146,12 @@ class NNModule:
         for node in self.controlFlow:
             net.op.append(node.annotation.operator_def)
             net.op[-1].type = node.name
-            _ssa.assign(net.op[-1].input, [tensor.name for tensor in node.inputs])
-            _ssa.assign(net.op[-1].output, [tensor.name for tensor in node.outputs])
+            net.op[-1].input[:] = [tensor.name for tensor in node.inputs]
+            net.op[-1].output[:] = [tensor.name for tensor in node.outputs]
         inputs = self._external_inputs
         if inputs:
             inputs = list(dict.fromkeys(inputs + _ssa.free_blobs(net.op)[0]))
         defined = {*inputs, *(blob for op in net.op for blob in op.output)}
-        _ssa.assign(net.external_input, inputs)
-        _ssa.assign(net.external_output, [b for b in self._external_outputs if b in defined])
+        net.external_input[:] = inputs
+        net.external_output[:] = [b for b in self._external_outputs if b in defined]
         return net

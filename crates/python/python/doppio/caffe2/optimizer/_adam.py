@@ -6,7 +6,7 @@ from typing import Any
 
 from doppio.caffe2._formula import Rows, Term
 from doppio.caffe2.core import DataType
-from doppio.caffe2.optimizer._base import ScheduledOptimizer, Update
+from doppio.caffe2.optimizer._base import ScheduledOptimizer, Update, rows_and_gradient
 
 
 def _power(base: float, exponent: Term) -> Term:
@@ -100,9 +100,7 @@ class AdamOptimizer(ScheduledOptimizer):
         return step
 
     def _catch_up(self, u: Update) -> None:
-        indices, values = u.net.DeduplicateGradientSlices(u.grad)
-        rows = Rows(u.net, indices)
-        grad = Term(u.net, values)
+        rows, grad = rows_and_gradient(u.net, u.grad)
         first = u.zeros("first_moment")
         second = u.zeros("second_moment")
         waited = _as_column(u.steps_since(rows, "last_seen", offset=1), grad)

@@ -42,6 +42,14 @@ def constant(init: Net, name: str, value: float) -> Any:
     return init.ConstantFill([], blob, shape=[1], value=float(value))
 
 
+def rows_and_gradient(net: Net, grad: Any, aggregator: str | None = None) -> tuple[Rows, Term]:
+    """The rows that a gradient touches, each once, and its values for them."""
+    if not isinstance(grad, GradientSlice):
+        return Rows(net), Term(net, grad)
+    indices, values = net.DeduplicateGradientSlices(grad, aggregator or "sum")
+    return Rows(net, indices), Term(net, values)
+
+
 class Optimizer:
     """The base class. A subclass overrides `_run` to add the update of one parameter."""
 

@@ -11,14 +11,7 @@ from typing import Any
 from doppio.caffe2._formula import Rows, Term
 from doppio.caffe2.core import DataType, GradientSlice, Net
 from doppio.caffe2.modeling.parameter_info import ParameterInfo
-from doppio.caffe2.optimizer._base import Optimizer, ScheduledOptimizer, Update
-
-
-def _rows_and_gradient(net: Net, grad: Any, aggregator: str | None = None) -> tuple[Rows, Term]:
-    if not isinstance(grad, GradientSlice):
-        return Rows(net), Term(net, grad)
-    indices, values = net.DeduplicateGradientSlices(grad, aggregator or "sum")
-    return Rows(net, indices), Term(net, values)
+from doppio.caffe2.optimizer._base import Optimizer, ScheduledOptimizer, Update, rows_and_gradient
 
 
 class WngradOptimizer(ScheduledOptimizer):
@@ -42,7 +35,7 @@ class WngradOptimizer(ScheduledOptimizer):
         self.output_effective_lr_and_update = output_effective_lr_and_update
 
     def _update(self, u: Update) -> None:
-        rows, grad = _rows_and_gradient(u.net, u.grad)
+        rows, grad = rows_and_gradient(u.net, u.grad)
         moment = Term(u.net, u.number("moment", self.moment_init))
         divisor = moment + self.epsilon
         rate = Term(u.net, u.rate) / divisor
@@ -73,7 +66,7 @@ class StormOptimizer(ScheduledOptimizer):
         self.grad_sq_init = grad_sq_init
 
     def _update(self, u: Update) -> None:
-        rows, grad = _rows_and_gradient(u.net, u.grad)
+        rows, grad = rows_and_gradient(u.net, u.grad)
         moment = u.zeros("moment")
         total = Term(u.net, u.number("grad_sq_sum", self.grad_sq_init))
         Rows(u.net).write(total.blob, total + grad.sum_of_squares())
@@ -112,7 +105,7 @@ class DecayAdagradOptimizer(ScheduledOptimizer):
                 [*updated, *u.indices, u.values, u.rate], updated, epsilon=self.epsilon
             )
             return
-        rows, grad = _rows_and_gradient(u.net, u.grad)
+        rows, grad = rows_and_gradient(u.net, u.grad)
         # Caffe2's checkpoints have this spelling.
         mean = rows.read(u.zeros("first_mo1ment"))
         squares = rows.read(u.zeros("second_moment"))
@@ -164,7 +157,7 @@ class FtrlOptimizer(Optimizer):
             param, param + f"_{self._STATE}", extra_shape=[2], value=0.0
         )
         self._aux_params.local.append(state)
-        rows, grad = _rows_and_gradient(net, param_info.grad, self.sparse_dedup_aggregator)
+        rows, grad = rows_and_gradient(net, param_info.grad, self.sparse_dedup_aggregator)
         halves = net.Split(rows.read(state).blob, 2, axis=-1)
         n, z = (Term(net, half).apply("ResizeLike", grad) for half in halves)
         new_n = n + grad * grad

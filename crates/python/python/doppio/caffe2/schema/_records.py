@@ -12,7 +12,7 @@ from doppio.caffe2.schema._builders import as_record
 from doppio.caffe2.schema._fields import Field, Metadata
 from doppio.caffe2.workspace import Workspace
 
-_NUMPY_TYPES: dict[int, type] = {
+NUMPY_TYPES: dict[int, type] = {
     DataType.STRING: str,
     DataType.BOOL: bool,
     DataType.FLOAT16: np.float16,
@@ -30,7 +30,7 @@ _NUMPY_TYPES: dict[int, type] = {
 def data_type_for_dtype(dtype: Any) -> int:
     """The `core.DataType` of a NumPy type's elements."""
     element = np.dtype(dtype).base
-    for data_type, known in _NUMPY_TYPES.items():
+    for data_type, known in NUMPY_TYPES.items():
         if element == known or (element.kind == "U" and known is str):
             return data_type
     raise TypeError(f"no tensor holds elements of type {element}")
@@ -38,9 +38,9 @@ def data_type_for_dtype(dtype: Any) -> int:
 
 def dtype_for_core_type(core_type: int) -> type:
     """The NumPy type of a `core.DataType`."""
-    if core_type not in _NUMPY_TYPES:
+    if core_type not in NUMPY_TYPES:
         raise TypeError(f"data type {core_type} has no counterpart in NumPy")
-    return _NUMPY_TYPES[core_type]
+    return NUMPY_TYPES[core_type]
 
 
 def from_blob_list(
