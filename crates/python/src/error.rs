@@ -1,5 +1,6 @@
 //! Rust's error chains as Python's exceptions.
 
+use pyo3::PyTypeInfo;
 use pyo3::exceptions::{PyException, PyRuntimeError};
 use pyo3::prelude::*;
 
@@ -28,18 +29,23 @@ impl From<Error> for PyErr {
             if let Some(Reraised(exception)) = error.downcast_ref() {
                 return exception.clone_ref(py);
             }
-            let raised = error.chain().enumerate().find_map(|(depth, cause)| {
+            let found = error.chain().enumerate().find_map(|(depth, cause)| {
                 Some((depth, cause.downcast_ref::<Self>()?.clone_ref(py)))
             });
-            match raised {
+            match found {
                 Some((0, exception)) => exception,
                 Some((_, exception)) if !exception.is_instance_of::<PyException>(py) => exception,
                 _ => {
                     let wrapper = PyRuntimeError::new_err(format!("{error:#}"));
-                    wrapper.set_cause(py, raised.map(|(_, exception)| exception));
+                    wrapper.set_cause(py, found.map(|(_, exception)| exception));
                     wrapper
                 }
             }
         })
     }
+}
+
+/// An exception of type `E` that shows the whole chain.
+pub(crate) fn raised<E: PyTypeInfo>(error: anyhow::Error) -> PyErr {
+    PyErr::new::<E, _>(format!("{error:#}"))
 }

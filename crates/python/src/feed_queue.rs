@@ -7,10 +7,9 @@ use doppio::tensor::{DType, Device, Tensor};
 use numpy::PyArrayDescr;
 use pyo3::exceptions::{PyBaseException, PyTimeoutError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyTuple};
 
-use crate::arrays::{ArraySource, Recycler, dtype_of, into_python_recycling};
-use crate::error::{Error, Result};
+use crate::arrays::{ArraySource, Recycler, dtype_of, into_python_recycling, is_list};
+use crate::error::{Error, Result, raised};
 use crate::interrupt::{run_interruptibly, timeout_of};
 use crate::queue_stats::QueueStats;
 
@@ -41,7 +40,7 @@ impl FeedQueue {
             )));
         }
         let mut builder = queue::FeedQueue::builder(usize::try_from(capacity).unwrap_or(0))
-            .device(place.parse().map_err(value_error)?);
+            .device(place.parse().map_err(raised::<PyValueError>)?);
         for (shape, dtype) in shapes.iter().zip(dtypes) {
             let dtype = dtype.map(|dtype| dtype_of(&PyArrayDescr::new(dtype.py(), &dtype)?));
             let dtype = dtype.transpose()?;
@@ -53,7 +52,7 @@ impl FeedQueue {
                 None => builder.free_field(dtype),
             };
         }
-        let queue = builder.build().map_err(value_error)?;
+        let queue = builder.build().map_err(raised::<PyValueError>)?;
         // Beside those queued, the producer and the consumer each hold a batch.
         let recyclers = shapes.iter().map(|_| Recycler::new(queue.capacity() + 2).into()).collect();
         Ok(Self { queue, recyclers })
@@ -159,7 +158,7 @@ fn push(
     push: impl Fn(&[&dyn FeedSource], Wait) -> anyhow::Result<()> + Sync,
 ) -> Result<bool> {
     // Anything else would be taken apart by rows, as if they were fields.
-    if !batch.is_instance_of::<PyList>() && !batch.is_instance_of::<PyTuple>() {
+    if !is_list(batch) {
         let found = batch.get_type().name()?;
         let message =
             format!("a batch is a list or tuple with an array for each field, found {found}");
@@ -170,7 +169,7 @@ fn push(
     };
     let fields = batch.try_iter()?.enumerate().map(field).collect::<PyResult<Vec<_>>>()?;
     let sources = || fields.iter().map(|field| field as &dyn FeedSource).collect::<Vec<_>>();
-    check(&sources()).map_err(value_error)?;
+    check(&sources()).map_err(raised::<PyValueError>)?;
     waiting(batch.py(), timeout, |wait| match push(&sources(), wait) {
         Err(error) if error.is::<Closed>() => Ok(false),
         outcome => outcome.map(|()| true),
@@ -186,7 +185,7 @@ fn waiting<T: Send>(
     let timeout = timeout_of(seconds)?;
     run_interruptibly(py, |cancel| work(Wait::until_cancelled(&cancel).with_timeout(timeout)))
         .map_err(|Error(error)| match error.is::<TimedOut>() {
-            true => PyTimeoutError::new_err(format!("{error:#}")).into(),
+            true => raised::<PyTimeoutError>(error).into(),
             false => Error(error),
         })
 }
@@ -197,10 +196,6 @@ fn failure(error: &Bound<PyAny>) -> anyhow::Error {
     } else {
         anyhow::Error::msg(error.to_string())
     }
-}
-
-fn value_error(error: anyhow::Error) -> PyErr {
-    PyValueError::new_err(format!("{error:#}"))
 }
 
 struct Field<'a> {

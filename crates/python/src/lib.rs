@@ -5,6 +5,7 @@
 
 mod arrays;
 mod blob;
+mod cuda;
 mod error;
 mod feed_queue;
 mod function;
@@ -52,40 +53,6 @@ fn set_num_threads(py: Python, count: usize) {
     py.detach(|| doppio::set_num_threads(count));
 }
 
-/// How many CUDA devices this build can use.
-#[pyfunction]
-fn cuda_device_count() -> usize {
-    #[cfg(feature = "cuda")]
-    return doppio::cuda::device_count();
-    #[cfg(not(feature = "cuda"))]
-    0
-}
-
-/// Whether this build has CUDA, and this machine its driver. It also tells the back end where pip
-/// may have put NVIDIA's other libraries.
-#[cfg(feature = "cuda")]
-fn find_cuda(py: Python) -> PyResult<bool> {
-    let folders = py.import("sys")?.getattr("path")?.try_iter()?;
-    let folders = Vec::from_iter(folders.filter_map(|folder| folder.ok()?.extract().ok()));
-    doppio::cuda::__private::search_python_packages(folders);
-    Ok(doppio::cuda::__private::has_driver())
-}
-
-#[cfg(not(feature = "cuda"))]
-fn find_cuda(_: Python) -> PyResult<bool> {
-    Ok(false)
-}
-
-/// Why models cannot run on a CUDA device, if they cannot.
-#[pyfunction]
-fn cuda_problem(py: Python, number: u16) -> Option<String> {
-    #[cfg(feature = "cuda")]
-    let check = || doppio::cuda::__private::check_ready(number);
-    #[cfg(not(feature = "cuda"))]
-    let check = || doppio::tensor::Device::Cuda(number).check();
-    py.detach(check).err().map(|error| format!("{error:#}"))
-}
-
 /// The native half of doppio. Use it through the package's public modules.
 #[pymodule]
 fn _doppio(module: &Bound<PyModule>) -> PyResult<()> {
@@ -94,9 +61,9 @@ fn _doppio(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(registered_operators, module)?)?;
     module.add_function(wrap_pyfunction!(likely_name, module)?)?;
-    module.add("has_cuda", find_cuda(module.py())?)?;
-    module.add_function(wrap_pyfunction!(cuda_problem, module)?)?;
-    module.add_function(wrap_pyfunction!(cuda_device_count, module)?)?;
+    module.add("has_cuda", cuda::find_cuda(module.py())?)?;
+    module.add_function(wrap_pyfunction!(cuda::cuda_problem, module)?)?;
+    module.add_function(wrap_pyfunction!(cuda::cuda_device_count, module)?)?;
     module.add_function(wrap_pyfunction!(num_threads, module)?)?;
     module.add_function(wrap_pyfunction!(set_num_threads, module)?)?;
     module.add_function(wrap_pyfunction!(queue_stats::queue_stats, module)?)?;

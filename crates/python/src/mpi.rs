@@ -8,7 +8,6 @@ use pyo3::prelude::*;
 
 use crate::error::Result;
 use crate::gradient::Names;
-use crate::interrupt::run_interruptibly;
 use crate::workspace::PyWorkspace;
 
 type Params = Vec<(String, Option<Names>)>;
@@ -98,12 +97,10 @@ impl PyCheckpoint {
     }
 
     fn save(&self, py: Python, workspace: &PyWorkspace) -> Result<()> {
-        let cx = RunContext::new(&workspace.0);
-        run_interruptibly(py, |cancel| self.0.save(&cx.with_cancel_token(cancel)))
+        workspace.run(py, |cx| self.0.save(cx))
     }
 
     fn resume(&self, py: Python, workspace: &PyWorkspace) -> Result<bool> {
-        let cx = RunContext::new(&workspace.0);
-        run_interruptibly(py, |cancel| self.0.resume(&cx.with_cancel_token(cancel)))
+        workspace.run(py, |cx| self.0.resume(cx))
     }
 }

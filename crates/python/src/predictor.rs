@@ -8,13 +8,11 @@ use doppio::predictor::{Size, ValueType};
 use doppio::prelude::*;
 use numpy::PyArrayDescr;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
 
-use crate::arrays::{ArraySource, dtype_of, into_python};
+use crate::arrays::dtype_of;
 use crate::error::Result;
-use crate::interrupt::{run_interruptibly, timeout_of};
 use crate::onnx::{PyPort, ports};
-use crate::serving::typed;
+use crate::serving::answer;
 use crate::workspace::PyWorkspace;
 
 /// A model with fixed weights, which any number of threads may run at once.
@@ -120,38 +118,15 @@ impl PyPredictor {
         inputs: &Bound<'py, PyAny>,
         timeout: Option<f64>,
     ) -> Result<Vec<Bound<'py, PyAny>>> {
-        let py = inputs.py();
-        let timeout = timeout_of(timeout)?;
-        let sources = named_sources(&self.predictor, inputs).map_err(typed)?;
-        let outputs = run_interruptibly(py, |cancel| {
+        answer(&self.predictor, inputs, timeout, |sources, timeout, cancel| {
             let mut session = self.predictor.session()?;
-            for (name, source) in &sources {
+            for (name, source) in sources {
                 source
                     .copy_into(session.input_blob(name)?.write().tensor_mut(), self.device)
                     .with_context(|| format!("input `{name}`"))?;
             }
             session.run_with_timeout(timeout, |cx| cx.with_cancel_token(cancel))?;
             session.outputs()
-        });
-        outputs.map_err(typed)?.into_iter().map(|output| into_python(py, output)).collect()
+        })
     }
-}
-
-/// The arrays in a list or a dict, each with the name of the input that it is for.
-pub(crate) fn named_sources(
-    predictor: &Predictor,
-    inputs: &Bound<PyAny>,
-) -> Result<Vec<(String, ArraySource)>> {
-    if let Ok(by_name) = inputs.cast::<PyDict>() {
-        let source =
-            |(name, value): (Bound<PyAny>, _)| Ok((name.to_string(), ArraySource::new(&value)?));
-        return by_name.iter().map(source).collect();
-    }
-    if inputs.is_instance_of::<numpy::PyUntypedArray>() {
-        let message = "expected a list or a dict of arrays, found one array; write `run([x])`";
-        return Err(pyo3::exceptions::PyTypeError::new_err(message).into());
-    }
-    let names = predictor.positional_inputs(inputs.len()?)?;
-    let values = inputs.try_iter()?;
-    names.zip(values).map(|(name, value)| Ok((name.into(), ArraySource::new(&value?)?))).collect()
 }

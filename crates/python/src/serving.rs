@@ -5,14 +5,17 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use doppio::batching::{self, BatchOptions};
+use doppio::net::CancelToken;
 use doppio::predictor::{self, Predictor, Wait};
+use doppio::tensor::Tensor;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
 use crate::arrays::{ArraySource, into_python};
 use crate::error::{Error, Result};
 use crate::interrupt::{run_interruptibly, timeout_of};
 use crate::onnx::OnnxSession;
-use crate::predictor::{PyPredictor, named_sources};
+use crate::predictor::PyPredictor;
 
 pyo3::import_exception!(doppio.serving, InvalidInput);
 pyo3::import_exception!(doppio.serving, OverMemoryLimit);
@@ -33,6 +36,47 @@ pub(crate) fn typed(Error(error): Error) -> Error {
         return Error(error);
     };
     exception(format!("{error:#}")).into()
+}
+
+/// Answers a request in Python's terms. `compute` runs without the GIL, and gives the outputs.
+pub(crate) fn answer<'py, F>(
+    predictor: &Predictor,
+    inputs: &Bound<'py, PyAny>,
+    timeout: Option<f64>,
+    compute: F,
+) -> Result<Vec<Bound<'py, PyAny>>>
+where
+    F: FnOnce(
+            &[(String, ArraySource)],
+            Option<Duration>,
+            CancelToken,
+        ) -> anyhow::Result<Vec<Tensor>>
+        + Send,
+{
+    let py = inputs.py();
+    let timeout = timeout_of(timeout)?;
+    let sources = named_sources(predictor, inputs).map_err(typed)?;
+    let outputs = run_interruptibly(py, |cancel| compute(&sources, timeout, cancel));
+    outputs.map_err(typed)?.into_iter().map(|output| into_python(py, output)).collect()
+}
+
+/// The arrays in a list or a dict, each with the name of the input that it is for.
+fn named_sources(
+    predictor: &Predictor,
+    inputs: &Bound<PyAny>,
+) -> Result<Vec<(String, ArraySource)>> {
+    if let Ok(by_name) = inputs.cast::<PyDict>() {
+        let source =
+            |(name, value): (Bound<PyAny>, _)| Ok((name.to_string(), ArraySource::new(&value)?));
+        return by_name.iter().map(source).collect();
+    }
+    if inputs.is_instance_of::<numpy::PyUntypedArray>() {
+        let message = "expected a list or a dict of arrays, found one array; write `run([x])`";
+        return Err(pyo3::exceptions::PyTypeError::new_err(message).into());
+    }
+    let names = predictor.positional_inputs(inputs.len()?)?;
+    let values = inputs.try_iter()?;
+    names.zip(values).map(|(name, value)| Ok((name.into(), ArraySource::new(&value?)?))).collect()
 }
 
 #[derive(FromPyObject)]
@@ -66,16 +110,12 @@ impl Batcher {
         inputs: &Bound<'py, PyAny>,
         timeout: Option<f64>,
     ) -> Result<Vec<Bound<'py, PyAny>>> {
-        let py = inputs.py();
-        let timeout = timeout_of(timeout)?;
-        let sources = named_sources(&self.predictor, inputs).map_err(typed)?;
-        let outputs = run_interruptibly(py, |cancel| {
-            let ordered = self.in_order(&sources).map_err(predictor::InvalidInput::because)?;
+        answer(&self.predictor, inputs, timeout, |sources, timeout, cancel| {
+            let ordered = self.in_order(sources).map_err(predictor::InvalidInput::because)?;
             let tensors = ordered.into_iter().map(ArraySource::to_tensor);
             let reply = self.batcher.submit(tensors.collect::<anyhow::Result<_>>()?)?;
             reply.wait(Wait::until_cancelled(&cancel).with_timeout(timeout))
-        });
-        outputs.map_err(typed)?.into_iter().map(|output| into_python(py, output)).collect()
+        })
     }
 }
 

@@ -6,7 +6,7 @@ use doppio::tensor::{ByteString, Device, Tensor};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 
-use crate::arrays::{ArraySource, into_python};
+use crate::arrays::{ArraySource, as_byte_string, into_python};
 use crate::error::Result;
 use crate::feed_queue::FeedQueue;
 
@@ -19,10 +19,8 @@ pub(crate) enum Fed {
 
 impl Fed {
     pub(crate) fn new(value: &Bound<PyAny>) -> PyResult<Self> {
-        Ok(if let Ok(bytes) = value.cast::<PyBytes>() {
-            Self::Other(Blob::new::<ByteString>(bytes.as_bytes().to_vec()))
-        } else if let Ok(text) = value.cast::<PyString>() {
-            Self::Other(Blob::new::<ByteString>(text.to_cow()?.into_owned().into_bytes()))
+        Ok(if let Some(bytes) = as_byte_string(value)? {
+            Self::Other(Blob::new(bytes))
         } else if let Ok(feed) = value.cast::<FeedQueue>() {
             Self::Other(Blob::new(feed.get().queue.reader()))
         } else {

@@ -17,7 +17,7 @@ use pyo3::prelude::*;
 pub(crate) use export::{array_over, into_python, into_python_recycling, is_output, numbers};
 pub(crate) use recycler::Recycler;
 pub(crate) use sequence::Sequence;
-pub(crate) use source::{ArraySource, as_array};
+pub(crate) use source::{ArraySource, as_array, as_byte_string, is_list};
 pub(crate) use strided::borrow_contiguous;
 
 /// The type of the tensor that an array of NumPy's type `descr` becomes, in either byte order.

@@ -7,7 +7,7 @@ use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyString};
+use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
 
 use super::strided::Strided;
 use super::{Sequence, dtype_of};
@@ -100,16 +100,29 @@ pub(crate) fn as_array<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Py
     Ok(py.import(intern!(py, "numpy"))?.call_method1(convert, (value,))?.cast_into()?)
 }
 
+pub(crate) fn is_list(value: &Bound<PyAny>) -> bool {
+    value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>()
+}
+
+/// The contents of `value`, if it is `bytes` or `str`.
+pub(crate) fn as_byte_string(value: &Bound<PyAny>) -> PyResult<Option<ByteString>> {
+    Ok(if let Ok(bytes) = value.cast::<PyBytes>() {
+        Some(bytes.as_bytes().to_vec())
+    } else if let Ok(text) = value.cast::<PyString>() {
+        Some(text.to_cow()?.into_owned().into_bytes())
+    } else {
+        None
+    })
+}
+
 fn strings(array: &Bound<PyUntypedArray>) -> PyResult<Vec<ByteString>> {
     let bytes_of = |item: Bound<PyAny>| {
-        if let Ok(bytes) = item.cast::<PyBytes>() {
-            Ok(bytes.as_bytes().to_vec())
-        } else if let Ok(text) = item.cast::<PyString>() {
-            Ok(text.to_cow()?.into_owned().into_bytes())
-        } else {
+        let Some(bytes) = as_byte_string(&item)? else {
             let found = item.get_type().name()?;
-            Err(PyTypeError::new_err(format!("expected numbers, bytes or str, found {found}")))
-        }
+            let message = format!("expected numbers, bytes or str, found {found}");
+            return Err(PyTypeError::new_err(message));
+        };
+        Ok(bytes)
     };
     array.getattr("flat")?.try_iter()?.map(|item| bytes_of(item?)).collect()
 }

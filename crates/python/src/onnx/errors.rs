@@ -1,10 +1,9 @@
 //! Errors as the exceptions that ONNX Runtime's callers catch.
 
 use doppio::onnx::InvalidInput;
-use pyo3::PyTypeInfo;
 use pyo3::prelude::*;
 
-use crate::error::Error;
+use crate::error::{Error, raised};
 use crate::serving::typed;
 
 pyo3::import_exception!(doppio.onnx._errors, Fail);
@@ -13,11 +12,6 @@ pyo3::import_exception!(doppio.onnx._errors, InvalidGraph);
 pyo3::import_exception!(doppio.onnx._errors, InvalidProtobuf);
 pyo3::import_exception!(doppio.onnx._errors, NoSuchFile);
 pyo3::import_exception!(doppio.onnx._errors, Refused);
-
-/// An exception of type `E` that shows the whole chain.
-pub(super) fn raised<E: PyTypeInfo>(error: anyhow::Error) -> PyErr {
-    PyErr::new::<E, _>(format!("{error:#}"))
-}
 
 /// The exception for a model that could not be read.
 pub(super) fn unreadable(error: anyhow::Error) -> PyErr {

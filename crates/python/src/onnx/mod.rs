@@ -24,11 +24,11 @@ use doppio_threads::ThreadPool;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
-use self::errors::{InvalidArgument, InvalidGraph, failed, raised, unreadable};
+use self::errors::{InvalidArgument, InvalidGraph, failed, unreadable};
 pub(crate) use self::ports::{PyPort, ports};
 pub(crate) use self::stop_flag::StopFlag;
 use crate::arrays::{Recycler, is_output};
-use crate::error::Result;
+use crate::error::{Result, raised};
 use crate::interrupt::{run_interruptibly_under, timeout_of};
 
 /// A caller usually still holds one run's output while it makes the next.

@@ -13,9 +13,11 @@ use doppio::tensor::{ByteString, DType, Tensor, with_dtype};
 use numpy::{PyArray1, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyString, PyTuple};
+use pyo3::types::{PyDict, PyList, PyString};
 
-use crate::arrays::{ArraySource, Recycler, as_array, borrow_contiguous, dtype_of, numbers};
+use crate::arrays::{
+    ArraySource, Recycler, as_array, borrow_contiguous, dtype_of, is_list, numbers,
+};
 use crate::error::Result;
 
 /// What the model is given. The predictor then checks it against the declared type.
@@ -36,10 +38,6 @@ pub(super) fn from_python(value: &Bound<PyAny>, declared: &ValueType) -> anyhow:
         &ValueType::Map(key, element) => Blob::new(map(value, key, element)?),
         _ => tensor(value, declared.fact().dtype)?.into(),
     })
-}
-
-fn is_list(value: &Bound<PyAny>) -> bool {
-    value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>()
 }
 
 fn map(value: &Bound<PyAny>, key: DType, element: DType) -> anyhow::Result<Map> {
