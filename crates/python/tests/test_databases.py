@@ -8,63 +8,24 @@ import signal
 import subprocess
 import sys
 import time
-import traceback
 
 import lmdb
 import numpy as np
 import pytest
+from helpers import Mode, commit, cursor_on, fork, remaining, run_operator, status_of
 
 from doppio import brew, core, model_helper, utils, workspace
 from doppio.proto import caffe2_pb2
 
-Mode = workspace.C.Mode
 every_format = pytest.mark.parametrize("db_type", workspace.C.registered_dbs())
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
 
-def commit(db_type, path, records, mode=Mode.write):
-    transaction = workspace.C.create_db(db_type, path, mode).new_transaction()
-    for key, value in records.items():
-        transaction.put(key, value)
-    transaction.commit()
-
-
-def cursor_on(db_type, path):
-    return workspace.C.create_db(db_type, path, Mode.read).new_cursor()
-
-
 def rest_of(cursor):
-    records = {}
-    while cursor.valid():
-        assert cursor.key() not in records
-        records[cursor.key()] = cursor.value()
-        cursor.next()
+    found = list(remaining(cursor))
+    records = dict(found)
+    assert len(records) == len(found)
     return records
-
-
-def run(op_type, inputs, outputs, **arguments):
-    workspace.RunOperatorOnce(core.CreateOperator(op_type, inputs, outputs, **arguments))
-
-
-def fork(work):
-    """Starts `work` in a child, which a hang ends with SIGALRM."""
-    child = os.fork()
-    if child == 0:
-        status = 1
-        try:
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.alarm(120)
-            work()
-            status = 0
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(status)
-    return child
-
-
-def status_of(child):
-    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
 def records_of(name):
@@ -233,7 +194,9 @@ def test_a_full_disk_loses_nothing_and_leaves_nothing(tmp_path, db_type):
         with pytest.raises(RuntimeError, match="cannot write database"):
             commit(db_type, tmp_path / "db", {"new": os.urandom(60_000)})
         with pytest.raises(RuntimeError, match="too large"):
-            run("Save", "big", [], db=str(tmp_path / "first"), db_type=db_type, absolute_path=True)
+            run_operator(
+                "Save", "big", [], db=str(tmp_path / "first"), db_type=db_type, absolute_path=True
+            )
 
     assert status_of(fork(fail_to_write)) == 0
     assert os.listdir(tmp_path) == ["db"]
@@ -305,7 +268,7 @@ def test_a_child_gets_the_batches_that_its_parent_will(tmp_path, db_type):
         return caffe2_pb2.TensorProtos(protos=[tensor]).SerializeToString()
 
     commit(db_type, tmp_path / "db", {f"{i:04}": label(i) for i in range(1009)})
-    run("CreateDB", [], "reader", db=str(tmp_path / "db"))
+    run_operator("CreateDB", [], "reader", db=str(tmp_path / "db"))
     net = core.Net("input")
     net.TensorProtosDBInput("reader", "labels", batch_size=300)
     workspace.CreateNet(net)
@@ -335,7 +298,7 @@ def test_a_child_gets_the_pictures_that_its_parent_will(tmp_path):
         return caffe2_pb2.TensorProtos(protos=protos).SerializeToString()
 
     commit("lmdb", tmp_path, {f"{i:02}": record(i) for i in range(23)})
-    run("CreateDB", [], "reader", db=str(tmp_path))
+    run_operator("CreateDB", [], "reader", db=str(tmp_path))
     model = model_helper.ModelHelper()
     brew.image_input(model, "reader", ["x", "label"], batch_size=30, scale=32, crop=24, is_test=0)
     workspace.CreateNet(model.net)
@@ -391,7 +354,7 @@ def test_an_lmdbs_file_is_known_by_its_contents(tmp_path, program, name):
             transaction.put(b"weight", workspace.SerializeBlob("weight"))
         commit("lmdb", path, {"copy": workspace.SerializeBlob("weight")})
         assert environment.stat()["entries"] == 2
-    run("Load", [], "copy", db=path, absolute_path=True)
+    run_operator("Load", [], "copy", db=path, absolute_path=True)
     assert workspace.blobs["copy"].tolist() == [0, 1, 2]
     assert "weight" in subprocess.check_output([program, "inspect", path], text=True)
 

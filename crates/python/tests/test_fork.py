@@ -4,11 +4,11 @@ import multiprocessing
 import os
 import signal
 import threading
-import traceback
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
+from helpers import fork, status_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 import doppio
@@ -25,27 +25,8 @@ WEIGHT = np.random.default_rng(1).normal(size=(WIDTH, WIDTH)).astype("f")
 Y = 4 * X @ WEIGHT.T
 
 
-def finish_child(work):
-    """Ends this forked process, successfully if `work` returns. The alarm ends a hang."""
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(60)
-    try:
-        work()
-    except BaseException:
-        traceback.print_exc()
-        os._exit(1)
-    os._exit(0)
-
-
-def assert_succeeded(pid):
-    assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 0
-
-
 def in_child(work):
-    pid = os.fork()
-    if pid == 0:
-        finish_child(work)
-    assert_succeeded(pid)
+    assert status_of(fork(work)) == 0
 
 
 def on_threads(work, count=2):
@@ -223,7 +204,7 @@ def test_a_parallel_run_does_not_continue_in_the_child_of_one_of_its_operators()
         raise
     if children == [0]:
         os._exit(1)
-    assert_succeeded(children[0])
+    assert status_of(children[0]) == 0
 
 
 def test_an_inherited_feed_queue_is_refused_until_it_is_reopened():

@@ -6,25 +6,11 @@ import sys
 
 import numpy as np
 import pytest
+from helpers import Mode, commit, read_db
 
 from doppio import core, workspace
 
 plyvel = pytest.importorskip("plyvel")
-Mode = workspace.C.Mode
-
-
-def read(path):
-    cursor = workspace.C.create_db("leveldb", path, Mode.read).new_cursor()
-    while cursor.valid():
-        yield cursor.key(), cursor.value()
-        cursor.next()
-
-
-def commit(path, records, mode=Mode.write):
-    transaction = workspace.C.create_db("leveldb", path, mode).new_transaction()
-    for key, value in records.items():
-        transaction.put(key, value)
-    transaction.commit()
 
 
 def some_records(chance, count):
@@ -55,12 +41,12 @@ def test_both_libraries_take_turns_and_agree(tmp_path, compression):
                 original.delete(key)
                 del expected[key]
             # It may be compacting meanwhile.
-            assert list(read(tmp_path)) == sorted(expected.items())
+            assert list(read_db("leveldb", tmp_path)) == sorted(expected.items())
         for count in [60, 3, 1]:
             records = some_records(chance, count)
-            commit(tmp_path, records)
+            commit("leveldb", tmp_path, records)
             expected.update(records)
-        assert list(read(tmp_path)) == sorted(expected.items())
+        assert list(read_db("leveldb", tmp_path)) == sorted(expected.items())
 
 
 def test_a_database_of_more_tables_than_a_reader_holds_open(tmp_path):
@@ -69,11 +55,11 @@ def test_a_database_of_more_tables_than_a_reader_holds_open(tmp_path):
         for key, value in expected.items():
             original.put(key, value)
     assert len([*tmp_path.glob("*.ldb")]) > 64
-    assert dict(read(tmp_path)) == expected
+    assert dict(read_db("leveldb", tmp_path)) == expected
 
-    records = read(tmp_path)
+    records = read_db("leveldb", tmp_path)
     next(records)
-    commit(tmp_path, {}, Mode.new)
+    commit("leveldb", tmp_path, {}, Mode.new)
     with pytest.raises(RuntimeError, match="rewritten"):
         dict(records)
 
@@ -82,11 +68,11 @@ def test_a_refused_commit_leaves_the_library_its_lock(tmp_path):
     with plyvel.DB(str(tmp_path), create_if_missing=True):
         for _ in range(2):
             with pytest.raises(RuntimeError, match="another program has it open"):
-                commit(tmp_path, {b"key": b"value"})
+                commit("leveldb", tmp_path, {b"key": b"value"})
         opening = [sys.executable, "-c", "import plyvel; plyvel.DB('.')"]
         other = subprocess.run(opening, cwd=tmp_path, capture_output=True, check=False)
         assert b"lock" in other.stderr
-    commit(tmp_path, {b"key": b"value"})
+    commit("leveldb", tmp_path, {b"key": b"value"})
     with plyvel.DB(str(tmp_path)) as original:
         assert list(original) == [(b"key", b"value")]
 
@@ -95,7 +81,7 @@ def test_another_order_of_keys_is_named(tmp_path):
     order = {"comparator": lambda a, b: (a < b) - (a > b), "comparator_name": b"backwards"}
     plyvel.DB(str(tmp_path), create_if_missing=True, **order).close()
     with pytest.raises(RuntimeError, match="ordered by `backwards`"):
-        next(read(tmp_path))
+        next(read_db("leveldb", tmp_path))
 
 
 def test_a_confined_model_cannot_follow_a_link_to_a_table(tmp_path):

@@ -1,15 +1,11 @@
 import numpy as np
 import pytest
+from helpers import run_model
 
 from doppio import brew, optimizer, workspace
 from doppio.cnn import CNNModelHelper
 from doppio.model_helper import ExtractPredictorNet, ModelHelper
 from doppio.modeling.initializers import Initializer
-
-
-def run(model):
-    workspace.RunNetOnce(model.param_init_net)
-    workspace.RunNetOnce(model.net)
 
 
 @pytest.mark.parametrize("order", ["NCHW", "NHWC"])
@@ -25,7 +21,7 @@ def test_the_layers_fit_together_and_all_parameters_get_gradients(order):
     x, _, _ = brew.layer_norm(model, brew.elementwise_linear(model, x, "linear", 7), "norm", 7)
     model.AddGradientOperators([brew.softmax(model, x, "y")])
     workspace.FeedBlob("x", np.random.default_rng(0).random((4, 4, 4, 4), np.float32))
-    run(model)
+    run_model(model)
     assert workspace.FetchBlob("y").shape == (4, 7)
     assert model.GetComputedParams() == ["bn_rm", "bn_riv"]
     for param in model.params:
@@ -38,7 +34,7 @@ def test_a_transposed_convolution_adds_its_bias_in_spite_of_no_bias():
     y = brew.conv_transpose(model, "x", "y", 1, 1, 2, weights, bias, no_bias=True)
     model.AddGradientOperators([y])
     workspace.FeedBlob("x", np.float32([[[[2]]]]))
-    run(model)
+    run_model(model)
     assert workspace.FetchBlob("y").ravel().tolist() == [16] * 4
     assert workspace.FetchBlob("y_b_grad").tolist() == [4]
 
@@ -49,7 +45,7 @@ def test_the_models_defaults_reach_the_operators():
     brew.sub(model, ["x", "means"], "centred", broadcast=1, axis_str="C")
     workspace.FeedBlob("x", np.zeros((1, 2, 2, 2), np.float32))
     workspace.FeedBlob("means", np.float32([1, 2]))
-    run(model)
+    run_model(model)
     assert workspace.FetchBlob("padded").shape == (1, 2, 2, 1)
     assert workspace.FetchBlob("centred").ravel().tolist() == [-1, -2] * 4
 
@@ -95,7 +91,7 @@ def test_branches_and_loops_share_only_the_listed_blobs():
     then.net.Copy("x", "y")
     otherwise.net.Negative("x", "y")
     brew.cond(model, "go", ["x", "y"], then, otherwise)
-    run(model)
+    run_model(model)
     assert workspace.FetchBlob("y").tolist() == [-16]
     assert not workspace.HasBlob("limit")
 
@@ -107,7 +103,7 @@ def first_step(build, sparse):
     used = model.Gather([w, model.net.Const([0])], "row") if sparse else w
     model.AddGradientOperators([model.Scale(used, "loss", scale=2.0)])
     build(model)
-    run(model)
+    run_model(model)
     moved = 1 - workspace.FetchBlob(w).ravel()
     assert moved[1] == (0 if sparse else moved[0])
     return moved[0]

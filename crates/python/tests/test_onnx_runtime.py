@@ -2,7 +2,6 @@
 
 import json
 import queue
-import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from helpers import onnx_model, python
 
 import doppio.onnx as ort
 from doppio import workspace
@@ -22,18 +22,8 @@ BITS = np.float32([[0, 1], [1, 1]])
 ANSWER = [[1], [0]]
 
 
-def parsed(graph):
-    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}')
-
-
 def loaded(graph):
-    return ort.InferenceSession(parsed(graph).SerializeToString())
-
-
-def python(folder, *arguments):
-    done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    return ort.InferenceSession(onnx_model(graph).SerializeToString())
 
 
 def test_options_that_only_tune_leave_the_results():
@@ -97,7 +87,7 @@ def test_terminate_ends_an_endless_run_on_another_thread():
 
 
 def test_a_seed_repeats_the_sessions_that_follow(tmp_path):
-    model = parsed("g () => (float[4] y) { y = RandomNormal<shape = [4]>() }")
+    model = onnx_model("g () => (float[4] y) { y = RandomNormal<shape = [4]>() }")
     onnx.save(model, tmp_path / "noise.onnx")
     code = """if True:
         import doppio.onnx as ort
@@ -105,7 +95,7 @@ def test_a_seed_repeats_the_sessions_that_follow(tmp_path):
             ort.set_seed(seed)
             print(ort.InferenceSession("noise.onnx").run(None, {}))
     """
-    first, again, other = python(tmp_path, "-c", code).splitlines()
+    first, again, other = python("-c", code, cwd=tmp_path).splitlines()
     assert first == again != other
 
 
@@ -182,7 +172,8 @@ if __name__ == "__main__":
 
 def test_a_script_and_its_children_get_doppio(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
-    assert python(tmp_path, "-m", "doppio", "--onnxruntime", "script.py", "-x").splitlines() == [
+    printed = python("-m", "doppio", "--onnxruntime", "script.py", "-x", cwd=tmp_path)
+    assert printed.splitlines() == [
         "doppio.onnx doppio.onnx -x",
         "doppio.onnx",
         "doppio stands in for ONNX Runtime here, and has no `onnxruntime.quantization`",
@@ -207,7 +198,7 @@ def test_a_back_end_runs_models_and_nodes(module):
     assert module.run_node(squeeze, [np.ones((1, 1))], opset_version=11).y.shape == (1,)
     assert module.is_compatible(model)
     assert not module.is_compatible(model, "CUDA:99")
-    assert not module.is_compatible(parsed("g (float x) => (float y) { y = Unheard(x) }"))
+    assert not module.is_compatible(onnx_model("g (float x) => (float y) { y = Unheard(x) }"))
 
 
 def test_caffe2s_back_end_gives_nets_that_a_predictor_runs():

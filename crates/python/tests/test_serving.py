@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from helpers import onnx_model
 from onnx import numpy_helper
 
 import doppio.onnx as ort
@@ -21,10 +22,6 @@ from doppio import core, serving, workspace
 
 SMALL = np.float32([[1, 2]])
 SMALL_GRAM = [[1, 2], [2, 4]]
-
-
-def onnx_model(graph):
-    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}')
 
 
 def session(graph, threads=0, memory_limit=None):

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from google.protobuf import text_format
+from helpers import read_db, run_operator
 
 from doppio import core, safetensors, utils, workspace
 from doppio.onnx import InferenceSession
@@ -67,10 +68,6 @@ def doppio(program):
     return lambda *arguments: subprocess.check_output([program, *arguments], text=True)
 
 
-def run(*arguments, **options):
-    workspace.RunOperatorOnce(core.CreateOperator(*arguments, **options))
-
-
 def assert_same(found, expected):
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
     if expected.dtype == object:
@@ -93,7 +90,7 @@ def assert_quantized_are_whole():
 
 
 def next_labels(reader, count):
-    run("TensorProtosDBInput", [reader], ["row", "label"], batch_size=count)
+    run_operator("TensorProtosDBInput", [reader], ["row", "label"], batch_size=count)
     labels = workspace.FetchBlob("label")
     assert_same(workspace.FetchBlob("row"), np.float32([[n, n / 4] for n in labels]))
     return labels.tolist()
@@ -110,15 +107,15 @@ def test_the_files_are_the_original_ones(release):
 
 @pytest.mark.parametrize("db_type", DB_TYPES)
 def test_a_checkpoint_gives_every_kind_of_blob(db_type):
-    run("Load", [], [], db=f"checkpoint.{db_type}", db_type=db_type, load_all=True)
+    run_operator("Load", [], [], db=f"checkpoint.{db_type}", db_type=db_type, load_all=True)
     others = [*QUANTIZED, "bytes", "counter", "mutex", "minidb reader", "lmdb reader"]
     assert_workspace_has({**IN_EVERY_FORMAT, **STRINGS}, others)
     assert workspace.FetchBlob("bytes") == BYTES
     assert_quantized_are_whole()
 
-    run("RetrieveCount", ["counter"], ["count"])
+    run_operator("RetrieveCount", ["counter"], ["count"])
     assert workspace.FetchBlob("count") == 2**40
-    run("AtomicIter", ["mutex", "count"], ["count"])
+    run_operator("AtomicIter", ["mutex", "count"], ["count"])
     assert workspace.FetchBlob("count") == 2**40 + 1
     # Only an LMDB's reader keeps its place.
     assert next_labels("minidb reader", 2) == [0, 1]
@@ -126,7 +123,7 @@ def test_a_checkpoint_gives_every_kind_of_blob(db_type):
 
 
 def test_a_checkpoint_in_chunks_and_bfloat16_gives_whole_tensors():
-    run("Load", [], [], db="chunks.minidb", load_all=True)
+    run_operator("Load", [], [], db="chunks.minidb", load_all=True)
     values = np.arange(-5, 6, dtype=np.float32) / 4
     assert_workspace_has({"chunked": values, "bfloat16": values})
 
@@ -140,34 +137,27 @@ def test_a_training_database_gives_its_records_in_order(db_type):
         assert cursor.key() == b"%08d" % number
         cursor.next()
     assert not cursor.valid()
-    run("CreateDB", [], ["reader"], db=f"records.{db_type}", db_type=db_type)
+    run_operator("CreateDB", [], ["reader"], db=f"records.{db_type}", db_type=db_type)
     assert next_labels("reader", RECORDS) == list(range(RECORDS))
 
 
-def records(db_type, path):
-    cursor = workspace.C.create_db(db_type, path, workspace.C.Mode.read).new_cursor()
-    while cursor.valid():
-        yield cursor.key(), cursor.value()
-        cursor.next()
-
-
 def test_a_minidb_whose_writer_was_killed_gives_its_committed_records():
-    assert list(records("minidb", "interrupted.minidb")) == [(b"a", b"1"), (b"b", b"2")]
+    assert list(read_db("minidb", "interrupted.minidb")) == [(b"a", b"1"), (b"b", b"2")]
 
 
 def test_a_leveldb_of_several_commits_gives_the_newest_values():
     expected = [(b"a", b"third"), (b"b", b"second"), (b"c", b"first" * 2000)]
-    assert list(records("leveldb", "commits.leveldb")) == expected
+    assert list(read_db("leveldb", "commits.leveldb")) == expected
 
 
 def results(operator, inputs, count=1, **arguments):
     outputs = [f"result {n}" for n in range(count)]
-    run(operator, inputs, outputs, **arguments)
+    run_operator(operator, inputs, outputs, **arguments)
     return [workspace.FetchBlob(name).tolist() for name in outputs]
 
 
 def test_a_checkpoint_gives_indexes_and_maps():
-    run("Load", [], [], db="pipeline.minidb", load_all=True)
+    run_operator("Load", [], [], db="pipeline.minidb", load_all=True)
     # Only the index of strings is frozen, so only it gives 0 for a new key.
     for index, keys, numbers in [
         ("int32 index", np.int32([-7, 5, 6]), [2, 1, 3]),
@@ -186,7 +176,7 @@ def test_a_checkpoint_gives_indexes_and_maps():
 
 
 def test_a_checkpoint_gives_a_dataset_and_its_readers_places():
-    run("Load", [], [], db="pipeline.minidb", load_all=True)
+    run_operator("Load", [], [], db="pipeline.minidb", load_all=True)
     fields = ["ids:lengths", "ids:values"]
     assert results("UnPackRecords", ["packed"], 2, fields=fields) == [[2, 0, 1], [10, 11, 12]]
     assert results("ReadNextBatch", ["new cursor", *fields], 2) == [[2], [10, 11]]

@@ -8,6 +8,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from helpers import run_model
 
 from doppio import brew, cnn, core, experiment_util, net_drawer, visualize, workspace
 from doppio.model_helper import ModelHelper
@@ -36,8 +37,7 @@ def test_a_model_has_its_known_size(create, size, parameters):
 
 def run(model, x):
     workspace.FeedBlob("x", x)
-    workspace.RunNetOnce(model.param_init_net)
-    workspace.RunNetOnce(model.net)
+    run_model(model)
 
 
 IMAGES = np.random.default_rng(0).normal(size=(2, 4, 3, 3)).astype(np.float32)

@@ -7,6 +7,7 @@ import threading
 
 import numpy as np
 import pytest
+from helpers import run_operator
 
 from doppio import core, data_workers, parallel_workers, workspace
 
@@ -92,10 +93,6 @@ def test_ctrl_c_ends_the_wait_for_a_batch():
         signal.signal(signal.SIGINT, previous)
         released.set()
     assert next_batch(net) == [0, 1, 2, 3]
-
-
-def run_operator(kind, inputs, outputs, **arguments):
-    workspace.RunOperatorOnce(core.CreateOperator(kind, inputs, outputs, **arguments))
 
 
 def test_stopping_ends_the_waits_of_workers_for_a_full_queue():
