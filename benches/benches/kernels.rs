@@ -1,10 +1,12 @@
 //! The kernels on shapes from real nets. An element of throughput is one floating-point operation of
 //! the direct method, so `peak` gives the figure that one thread can reach without Winograd.
 
+mod common;
+
 use std::hint::black_box;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use doppio_kernels::conv::{Conv2d, Filter, Layout, Window, conv2d_nchw, conv2d_nhwc};
+use doppio_kernels::conv::{Conv2d, Filter, Layout, conv2d_nchw, conv2d_nhwc};
 use doppio_kernels::gemm::{
     Epilogue, Finiteness, Matrix, gemm_batched, gemm_packed, pack, packed_len,
 };
@@ -12,6 +14,8 @@ use doppio_kernels::pool::{Pool2d, Reduction, pool2d_nhwc};
 use doppio_kernels::threads::parallel_for;
 use doppio_kernels::transpose::transpose;
 use doppio_kernels::{num_threads, peak_loop};
+
+use self::common::{operations, square, values};
 
 /// Ordinary values that start at a cache line, as those of a tensor do.
 struct Buffer {
@@ -21,7 +25,7 @@ struct Buffer {
 
 impl Buffer {
     fn new(len: usize) -> Self {
-        let mut data: Vec<f32> = (0..len + 16).map(|i| (i % 23) as f32 / 23.0 - 0.5).collect();
+        let mut data = values(len + 16);
         let start = data.as_ptr().align_offset(64);
         data.truncate(start + len);
         Self { data, start }
@@ -32,20 +36,12 @@ impl Buffer {
     }
 }
 
-fn flops(multiply_adds: usize) -> Throughput {
-    Throughput::Elements(2 * multiply_adds as u64)
-}
-
-fn square(kernel: usize, stride: usize) -> Window {
-    Window { kernel: [kernel; 2], stride: [stride; 2], dilation: [1; 2], pads: [kernel / 2; 4] }
-}
-
 fn machine(c: &mut Criterion) {
     let mut group = c.benchmark_group("machine");
     group.bench_function("parallel loop", |b| {
         b.iter(|| parallel_for(num_threads(), |task| _ = black_box(task)))
     });
-    group.throughput(flops(peak_loop())).bench_function("peak", |b| b.iter(peak_loop));
+    group.throughput(operations(peak_loop())).bench_function("peak", |b| b.iter(peak_loop));
 }
 
 fn products(c: &mut Criterion) {
@@ -71,7 +67,7 @@ fn products(c: &mut Criterion) {
         let operands = |i: usize| {
             (view(&a[i * m * k..], m, k, transpose_a), view(&b[i * k * n..], k, n, transpose_b))
         };
-        group.throughput(flops(batch * m * k * n));
+        group.throughput(operations(batch * m * k * n));
         group.bench_function(name, |bench| {
             bench.iter(|| gemm_batched(batch, operands, out, &Epilogue::ASSIGN))
         });
@@ -108,7 +104,7 @@ fn convolutions(c: &mut Criterion) {
                 .map(Buffer::new);
         let (x, y, packed) = (&*x.get(), y.get(), packed.get());
         shape.pack(raw.get(), Layout::Nchw, packed);
-        group.throughput(flops(pixels * weights));
+        group.throughput(operations(pixels * weights));
         group.bench_function(format!("{name}, NCHW"), |b| {
             b.iter(|| {
                 conv2d_nchw(

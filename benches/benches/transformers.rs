@@ -1,23 +1,19 @@
 //! The kernels of transformers and of quantised models. An element of throughput is one arithmetic
 //! operation, to compare with `machine/peak` of the `kernels` benchmark.
 
+mod common;
+
 use std::ops::Range;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use doppio_kernels::attention::{Attention, Guard, Strides, Visibility};
 use doppio_kernels::block_quantized::BlockMatrix;
-use doppio_kernels::conv::{Conv2d, Window};
+use doppio_kernels::conv::Conv2d;
 use doppio_kernels::elementwise::rotate_halves;
 use doppio_kernels::integer::{Codes, Destination, FilterForm, Rounding, Scaling, Word, convolve};
 use doppio_kernels::normalization::RowNorm;
 
-fn values(len: usize) -> Vec<f32> {
-    (0..len).map(|index| (index % 23) as f32 / 23.0 - 0.5).collect()
-}
-
-fn operations(multiply_adds: usize) -> Throughput {
-    Throughput::Elements(2 * multiply_adds as u64)
-}
+use self::common::{operations, square, values};
 
 /// Each query sees so many keys.
 struct Unmasked(usize);
@@ -94,8 +90,7 @@ fn byte_convolutions(c: &mut Criterion) {
         ("3x3", [14, 256, 256, 1, 3]),
         ("depthwise", [56, 144, 144, 144, 3]),
     ] {
-        let window =
-            Window { kernel: [kernel; 2], stride: [1; 2], dilation: [1; 2], pads: [kernel / 2; 4] };
+        let window = square(kernel, 1);
         let conv = Conv2d { batch: 1, input: [size; 2], in_channels, out_channels, groups, window };
         let form = FilterForm { shape: conv.filter(), word: Word::fastest(true) };
         let mut packed = vec![0; form.packed_len()];

@@ -6,7 +6,6 @@ Each step takes its inputs from NumPy and gives its result back, so it includes 
 from __future__ import annotations
 
 import argparse
-import json
 import sys
 import tempfile
 import time
@@ -20,7 +19,7 @@ import doppio
 from doppio import core, workspace
 from doppio.proto import caffe2_pb2
 
-from .engines import LEARNING_RATE, MOMENTUM, Step, _pytorch_layers, _time
+from .engines import Step, _time, pytorch_step, training_step
 from .workloads import WORKLOADS
 
 MUST_MATCH_PYTORCH = ("dlrm", "train_mlp")
@@ -43,51 +42,19 @@ def _doppio(folder: Path, inputs: dict[str, Any], device: str) -> Step:
     if (folder / "predict.pb").exists():
         predictor = workspace.Predictor(init, _placed(folder / "predict.pb", option), device=device)
         return lambda: predictor.run(list(inputs.values()))[0]
-
-    def feed() -> None:
-        for name, array in inputs.items():
-            workspace.FeedBlob(name, array, option)
-
-    def step() -> Any:
-        feed()
-        workspace.RunNet("train")
-        return workspace.FetchBlob("loss")
-
     workspace.ResetWorkspace()
-    workspace.RunNetOnce(init)
-    feed()
-    workspace.CreateNet(_placed(folder / "train.pb", option))
-    return step
+    return training_step(workspace, init, _placed(folder / "train.pb", option), inputs, option)
 
 
 def _pytorch(folder: Path, inputs: dict[str, Any], device: str) -> Step:
-    functions, layers = _pytorch_layers(torch), json.loads((folder / "layers.json").read_text())
     weights = {
         n: torch.tensor(w, device=device) for n, w in np.load(folder / "weights.npz").items()
     }
 
-    def forward() -> tuple[Any, dict[str, Any]]:
-        values = {**weights, **{n: torch.from_numpy(x).to(device) for n, x in inputs.items()}}
-        for kind, names, output, arguments in layers:
-            values[output] = functions[kind](*(values[name] for name in names), **arguments)
-        return values[output], values
+    def upload() -> dict[str, Any]:
+        return {name: torch.from_numpy(array).to(device) for name, array in inputs.items()}
 
-    if (folder / "predict.pb").exists():
-        infer = torch.inference_mode()(forward)
-        return lambda: infer()[0].cpu().numpy()
-
-    parameters = [weight.requires_grad_() for weight in weights.values()]
-    optimizer = torch.optim.SGD(parameters, lr=LEARNING_RATE, momentum=MOMENTUM, fused=True)
-
-    def step() -> Any:
-        optimizer.zero_grad()
-        logits, values = forward()
-        loss = torch.nn.functional.cross_entropy(logits, values["input1"].long())
-        loss.backward()
-        optimizer.step()
-        return loss.item()
-
-    return step
+    return pytorch_step(torch, folder, weights, upload)
 
 
 def _compare(name: str, device: str) -> bool:

@@ -29,10 +29,17 @@ def _caffe2_interface(module: str, folder: Path, inputs: dict[str, Any]) -> Step
     if (folder / "predict.pb").exists():
         predictor = workspace.Predictor(init, (folder / "predict.pb").read_bytes())
         return lambda: predictor.run(list(inputs.values()))[0]
+    return training_step(workspace, init, (folder / "train.pb").read_bytes(), inputs)
+
+
+def training_step(
+    workspace: Any, init: Any, train: Any, inputs: dict[str, Any], device_option: Any = None
+) -> Step:
+    """Creates a training net through Caffe2's module `workspace`, or through doppio's."""
 
     def feed() -> None:
         for name, array in inputs.items():
-            workspace.FeedBlob(name, array)
+            workspace.FeedBlob(name, array, device_option)
 
     def step() -> Any:
         feed()
@@ -41,7 +48,7 @@ def _caffe2_interface(module: str, folder: Path, inputs: dict[str, Any]) -> Step
 
     workspace.RunNetOnce(init)
     feed()
-    workspace.CreateNet((folder / "train.pb").read_bytes())
+    workspace.CreateNet(train)
     return step
 
 
@@ -86,15 +93,22 @@ def _pytorch_layers(torch: Any) -> dict[str, Callable[..., Any]]:
 def _pytorch(folder: Path, inputs: dict[str, Any], threads: int) -> Step:
     torch = importlib.import_module("torch")
     torch.set_num_threads(threads)
-    functions, layers = _pytorch_layers(torch), json.loads((folder / "layers.json").read_text())
     weights = {name: torch.from_numpy(w) for name, w in np.load(folder / "weights.npz").items()}
     # Its CPU convolutions are fastest channels-last.
     weights = {
         n: w.to(memory_format=torch.channels_last) if w.ndim == 4 else w for n, w in weights.items()
     }
     tensors = {name: torch.from_numpy(array) for name, array in inputs.items()}
+    return pytorch_step(torch, folder, weights, lambda: tensors)
 
-    def forward() -> Any:
+
+def pytorch_step(
+    torch: Any, folder: Path, weights: dict[str, Any], load_inputs: Callable[[], dict[str, Any]]
+) -> Step:
+    """Predicts or trains, on the device that the weights and the inputs are on."""
+    functions, layers = _pytorch_layers(torch), json.loads((folder / "layers.json").read_text())
+
+    def forward(tensors: dict[str, Any]) -> Any:
         values = {**weights, **tensors}
         for kind, names, output, arguments in layers:
             values[output] = functions[kind](*(values[name] for name in names), **arguments)
@@ -102,14 +116,15 @@ def _pytorch(folder: Path, inputs: dict[str, Any], threads: int) -> Step:
 
     if (folder / "predict.pb").exists():
         infer = torch.inference_mode()(forward)
-        return lambda: infer().numpy()
+        return lambda: infer(load_inputs()).cpu().numpy()
 
     parameters = [weight.requires_grad_() for weight in weights.values()]
     optimizer = torch.optim.SGD(parameters, lr=LEARNING_RATE, momentum=MOMENTUM, fused=True)
 
     def step() -> Any:
         optimizer.zero_grad()
-        loss = torch.nn.functional.cross_entropy(forward(), tensors["input1"].long())
+        tensors = load_inputs()
+        loss = torch.nn.functional.cross_entropy(forward(tensors), tensors["input1"].long())
         loss.backward()
         optimizer.step()
         return loss.item()
