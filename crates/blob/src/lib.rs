@@ -15,6 +15,7 @@
 mod blob;
 mod handle;
 mod sync;
+mod taken;
 
 pub use blob::Blob;
 pub use handle::{BlobHandle, BlobRead, BlobWrite};

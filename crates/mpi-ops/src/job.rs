@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
 use doppio_process::Origin;
-use doppio_proto::NetDef;
+use doppio_proto::{NetDef, OperatorDef};
 use mpi::Threading;
 use mpi::environment::{Universe, is_finalized, is_initialized, threading_support};
 use mpi::topology::SimpleCommunicator;
@@ -148,16 +148,14 @@ fn check_not_forked() -> Result<()> {
 /// Visits `net` and the nets nested in its operators.
 fn for_each_net(net: &mut NetDef, visit: &mut impl FnMut(&mut NetDef) -> Result<()>) -> Result<()> {
     visit(net)?;
-    let arguments = net.op.iter_mut().flat_map(|op| &mut op.arg);
-    arguments
-        .flat_map(|argument| argument.n.iter_mut().chain(&mut argument.nets))
+    net.op
+        .iter_mut()
+        .flat_map(OperatorDef::nested_nets_mut)
         .try_for_each(|nested| for_each_net(nested, visit))
 }
 
 #[cfg(test)]
 mod tests {
-    use doppio_proto::OperatorDef;
-
     use super::*;
 
     fn job(rank: usize, size: usize) -> Job {

@@ -88,6 +88,18 @@ impl OperatorDef {
     pub const NO_BLOBS: [&'static str; 0] = [];
 
     argument_methods!();
+
+    /// The nets in its arguments, without those that are nested in them in turn.
+    #[doc(hidden)]
+    pub fn nested_nets(&self) -> impl DoubleEndedIterator<Item = &NetDef> {
+        self.arg.iter().flat_map(|argument| argument.n.iter().chain(&argument.nets))
+    }
+
+    /// Like [`nested_nets`](Self::nested_nets), for writing.
+    #[doc(hidden)]
+    pub fn nested_nets_mut(&mut self) -> impl Iterator<Item = &mut NetDef> {
+        self.arg.iter_mut().flat_map(|argument| argument.n.iter_mut().chain(&mut argument.nets))
+    }
 }
 
 impl NetDef {
@@ -142,8 +154,7 @@ impl NetDef {
                     pending.pop();
                     continue;
                 };
-                let nested = op.arg.iter().flat_map(|arg| arg.n.iter().chain(&arg.nets));
-                pending.extend(nested.rev().map(|net| net.op.iter()));
+                pending.extend(op.nested_nets().rev().map(|net| net.op.iter()));
                 return Some(op);
             }
         })

@@ -73,17 +73,12 @@ impl Tensor {
 
     /// A tensor of one value and no dimensions.
     pub fn scalar<T: Element>(value: T) -> Self {
-        let mut tensor = Self::with_room(Device::Cpu, T::DTYPE, 1).expect("one element fits");
+        // No limit on memory applies, as there is no error to return.
+        let storage =
+            Storage::allocate_any_size(Device::Cpu, T::DTYPE, 1).expect("one element fits");
+        let mut tensor = Self { dtype: T::DTYPE, storage, ..Self::default() };
         tensor.assign(&[], &[value]).expect("there is room");
         tensor
-    }
-
-    /// An empty tensor with memory for `len` elements, whatever the limit on a tensor's size.
-    pub(crate) fn with_room(device: Device, dtype: DType, len: usize) -> Result<Self> {
-        let storage = Storage::allocate_any_size(device, dtype, len)?;
-        let mut tensor = Self { dtype, device, storage, ..Self::default() };
-        tensor.set_shape(&[0]);
-        Ok(tensor)
     }
 
     /// A tensor like this one, whose elements are in `storage`.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-/// Part `index` of `0..len` cut into `parts` that differ in length by at max_len one. The longer
+/// Part `index` of `0..len` cut into `parts` that differ in length by at most one. The longer
 /// ones are spread evenly, so that runs of parts are balanced too.
 #[inline]
 pub fn share(len: usize, parts: usize, index: usize) -> Range<usize> {

@@ -90,11 +90,6 @@ impl ThreadPool {
         self.threads.load(Relaxed).min(MAX_THREADS)
     }
 
-    /// Changes [`Self::threads`] for later loops. Zero restores the default.
-    pub fn set_threads(&self, threads: usize) {
-        self.threads.store(if threads == 0 { default_threads() } else { threads }, Relaxed);
-    }
-
     fn teams(&self) -> &Teams {
         self.teams.get_or_init(|| Teams {
             callers: AtomicUsize::new(0),
@@ -199,7 +194,7 @@ pub fn num_threads() -> usize {
 
 /// Sets [`num_threads`], to at most 256. Zero restores the default.
 pub fn set_num_threads(threads: usize) {
-    DEFAULT.set_threads(threads);
+    DEFAULT.threads.store(if threads == 0 { default_threads() } else { threads }, Relaxed);
 }
 
 /// Says what is wrong with `DOPPIO_NUM_THREADS`, which otherwise counts as not set.

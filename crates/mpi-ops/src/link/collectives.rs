@@ -18,6 +18,7 @@ use mpi::{Count, Rank, ffi};
 
 use super::buffers::{Layout, MeanBuffers};
 use super::pacer::Pacer;
+use super::votes::Votes;
 use crate::claim::{Claim, disagreement};
 use crate::place::Place;
 
@@ -30,8 +31,8 @@ pub(crate) struct Link {
     pub(super) communicator: Option<SimpleCommunicator>,
     pub(super) place: Place,
     pub(super) pacer: Pacer,
-    /// From the last agreement: each rank's digest, then its share.
-    pub(super) votes: Vec<u64>,
+    /// From the last agreement.
+    pub(super) votes: Votes,
     /// Of the last gathering.
     gathered: Layout,
     pub(super) mean_buffers: MeanBuffers,
@@ -46,7 +47,7 @@ impl Link {
             communicator: place.launched.then(own_communicator).transpose()?,
             place,
             pacer: Pacer { waiters },
-            votes: vec![0; 2 * place.size],
+            votes: Votes::new(place.size),
             gathered: Layout::default(),
             mean_buffers: MeanBuffers::default(),
             departed: vec![false; place.size],
@@ -77,13 +78,12 @@ impl Link {
     }
 
     pub(super) fn count_votes(&mut self, claim: &Claim) -> Result<usize> {
-        let mut digests = self.votes.iter().step_by(2);
-        let Some(other) = digests.position(|&digest| digest != self.votes[0]) else {
-            return Ok(self.total_shares());
+        let Some(other) = self.votes.dissenter() else {
+            return Ok(self.votes.total_shares());
         };
         let text = claim.to_text();
         self.vote(0, text.len());
-        let mut texts = vec![0; self.total_shares()];
+        let mut texts = vec![0; self.votes.total_shares()];
         self.gather(text.as_bytes(), &mut texts, 1)?;
         let Layout { counts, starts } = &self.gathered;
         let [first, theirs] = [0, other].map(|rank| {
@@ -93,24 +93,13 @@ impl Link {
     }
 
     fn vote(&mut self, digest: u64, share: usize) {
-        let own = [digest, share as u64];
-        let all = &mut self.votes[..];
-        match &self.communicator {
-            Some(comm) => {
-                scope(|s| self.pacer.complete(comm.immediate_all_gather_into(s, &own[..], all)))
-            }
-            None => all.copy_from_slice(&own),
-        }
-    }
-
-    pub(super) fn total_shares(&self) -> usize {
-        shares(&self.votes).fold(0, usize::saturating_add)
+        self.votes.collect(self.communicator.as_ref(), &self.pacer, digest, share, || ());
     }
 
     /// Joins the ranks' bytes. Each has `unit` times its share in the last agreement.
     pub(crate) fn gather(&mut self, own: &[u8], all: &mut [u8], unit: usize) -> Result<()> {
         ensure!(Count::try_from(all.len()).is_ok(), "cannot gather 2 GiB or more at once");
-        self.gathered.set(shares(&self.votes).scan(0, |end, share| {
+        self.gathered.set(self.votes.shares().scan(0, |end, share| {
             let start = *end;
             *end += share * unit;
             Some(start..*end)
@@ -171,8 +160,4 @@ fn own_communicator() -> Result<SimpleCommunicator> {
     // SAFETY: MPI is running, and both handles are valid.
     unsafe { ffi::MPI_Comm_set_errhandler(communicator.as_raw(), ffi::RSMPI_ERRORS_ARE_FATAL) };
     Ok(communicator)
-}
-
-pub(super) fn shares(votes: &[u64]) -> impl Iterator<Item = usize> {
-    votes.iter().skip(1).step_by(2).map(|&share| share as usize)
 }

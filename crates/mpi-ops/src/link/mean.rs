@@ -14,7 +14,7 @@ use mpi::request::scope;
 use mpi::traits::CommunicatorCollectives;
 
 use super::buffers::{Layout, MeanBuffers};
-use super::collectives::{Link, PIECE, shares};
+use super::collectives::{Link, PIECE};
 
 /// Elements that stay in the first-level cache while every rank's terms are added to them.
 const BLOCK: usize = 1 << 10;
@@ -24,7 +24,7 @@ const LINE: usize = 16;
 impl Link {
     /// Replaces `values` by their mean. Each rank's weight is its share in the last agreement.
     pub(crate) fn average(&mut self, values: &mut [f32]) -> Result<()> {
-        if shares(&self.votes).nth(self.place.rank) == Some(0) {
+        if self.votes.shares().nth(self.place.rank) == Some(0) {
             scale(values, 0.0);
         }
         values.chunks_mut(PIECE).try_for_each(|piece| self.average_piece(piece))
@@ -34,7 +34,7 @@ impl Link {
         let own = self.place.rank;
         let ranks = self.place.size;
         let len = values.len();
-        let total = self.total_shares().max(1) as f32;
+        let total = self.votes.total_shares().max(1) as f32;
         let Some(comm) = self.communicator.as_ref().filter(|_| ranks > 1) else { return Ok(()) };
         let MeanBuffers { terms, layouts: [in_values, in_terms], zeros } = &mut self.mean_buffers;
         let own_part = part(len, own, ranks);
@@ -63,7 +63,7 @@ impl Link {
         };
 
         trade(values, [&in_values.counts, &in_values.starts], terms, in_terms);
-        let factor = |rank: usize| shares(&self.votes).nth(rank).unwrap_or(0) as f32 / total;
+        let factor = |rank: usize| self.votes.shares().nth(rank).unwrap_or(0) as f32 / total;
         let others = (0..ranks).filter(|&rank| rank != own).map(factor);
         add_up(&mut values[own_part], factor(own), terms, stride, others);
         trade(terms, [&in_terms.counts, zeros], values, in_values);

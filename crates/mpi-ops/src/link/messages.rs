@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use mpi::point_to_point::{Message, Status};
 use mpi::request::scope;
 use mpi::topology::SimpleCommunicator;
-use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Equivalence, Source};
+use mpi::traits::{Communicator, Destination, Equivalence, Source};
 use mpi::{Count, Rank, Tag};
 
 use super::collectives::Link;
@@ -63,14 +63,12 @@ impl Link {
         }
         let mut inbox = Inbox { comm, departed: &mut self.departed };
         let mut claim = Claim::default();
-        let vote = [claim.start("leave", None).digest(), 0];
+        let digest = claim.start("leave", None).digest();
         let mut stray = None;
-        scope(|s| {
-            let request = comm.immediate_all_gather_into(s, &vote[..], &mut self.votes[..]);
-            // The sender of a long message cannot come to the vote until it is taken.
-            self.pacer.complete_while(request, || stray = stray.or(inbox.discard()));
-        });
-        if self.votes.iter().step_by(2).all(|&digest| digest == vote[0]) {
+        // The sender of a long message cannot come to the vote until it is taken.
+        self.votes
+            .collect(Some(comm), &self.pacer, digest, 0, || stray = stray.or(inbox.discard()));
+        if self.votes.dissenter().is_none() {
             self.pacer.poll(|| {
                 stray = stray.or(inbox.discard());
                 inbox.has_departed(None).then_some(())

@@ -5,6 +5,7 @@ mod collectives;
 mod mean;
 mod messages;
 mod pacer;
+mod votes;
 
 pub(crate) use buffers::{bytes, bytes_mut};
 pub(crate) use collectives::Link;

@@ -70,14 +70,6 @@ impl Buckets {
     }
 }
 
-/// Takes the buckets out of their blob during `work`, which may wait, or lock other blobs.
-fn with_buckets(blob: &BlobHandle, work: impl FnOnce(&mut Buckets) -> Result<()>) -> Result<()> {
-    let mut buckets = std::mem::take(blob.write().get_or_default::<Buckets>());
-    let outcome = work(&mut buckets);
-    *blob.write().get_or_default() = buckets;
-    outcome
-}
-
 struct StartAverage {
     inputs: [Named; 3],
     buckets: BlobHandle,
@@ -141,7 +133,7 @@ impl StartAverage {
 
 impl ControlOperator for StartAverage {
     fn run(&mut self, _: &RunContext) -> Result<()> {
-        with_buckets(&self.buckets, |buckets| self.add(buckets))
+        self.buckets.with_taken(|buckets| self.add(buckets))
     }
 }
 
@@ -199,7 +191,7 @@ impl Bucket {
 
 impl ControlOperator for FinishAverage {
     fn run(&mut self, cx: &RunContext) -> Result<()> {
-        with_buckets(&self.buckets, |buckets| {
+        self.buckets.with_taken(|buckets: &mut Buckets| {
             let outcome = self.finish(buckets, cx);
             buckets.started = 0;
             buckets.places.clear();

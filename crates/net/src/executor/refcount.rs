@@ -22,7 +22,7 @@ fn build(workspace: &Workspace, def: &NetDef, mut nodes: Vec<Node>) -> Result<Bo
 /// For each blob that the net writes before it reads, and reads last, the operator that does so.
 fn last_uses(def: &NetDef) -> HashMap<&str, usize> {
     // A nested net may use a blob that its operator does not list.
-    let nested = def.op.iter().flat_map(nested_nets).flat_map(NetDef::all_ops);
+    let nested = def.op.iter().flat_map(OperatorDef::nested_nets).flat_map(NetDef::all_ops);
     let mut kept: HashSet<_> =
         nested.flat_map(|op| &op.input).chain(&def.external_output).collect();
     let mut written = HashSet::new();
@@ -41,8 +41,4 @@ fn last_uses(def: &NetDef) -> HashMap<&str, usize> {
         }
     }
     last_uses
-}
-
-fn nested_nets(op: &OperatorDef) -> impl Iterator<Item = &NetDef> {
-    op.arg.iter().flat_map(|argument| argument.n.iter().chain(&argument.nets))
 }
