@@ -13,13 +13,7 @@ pub fn retarget(net: &mut NetDef, device: Device) {
         if matches!(op.r#type(), "CopyCPUToGPU" | "CopyGPUToCPU") {
             op.r#type = Some("Copy".into());
         }
-        for argument in &mut op.arg {
-            argument
-                .n
-                .iter_mut()
-                .chain(&mut argument.nets)
-                .for_each(|nested| retarget(nested, device));
-        }
+        op.nested_nets_mut().for_each(|nested| retarget(nested, device));
     }
 }
 

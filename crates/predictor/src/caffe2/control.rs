@@ -66,7 +66,7 @@ pub(crate) fn plain_ops(net: &NetDef) -> Vec<&OperatorDef> {
 
 /// Whether an operator other than an `If` or a `While` would notice that its blobs were renamed.
 pub(crate) fn needs_its_names(op: &OperatorDef) -> bool {
-    let nests = op.arg.iter().any(|argument| argument.n.is_some() || !argument.nets.is_empty());
+    let nests = op.nested_nets().next().is_some();
     let stores_names = matches!(op.r#type(), "Save" | "Load" | "Checkpoint");
     // Its step nets may be text.
     let is_recurrent = op.r#type().starts_with("RecurrentNetwork");
