@@ -7,8 +7,7 @@
 
 use std::ptr;
 
-use doppio_simd::cache::LINE_FLOATS;
-use doppio_simd::{Floats, Simd, prefetch};
+use doppio_simd::{Floats, Simd, prefetch_rows};
 
 use crate::matrix::extent;
 
@@ -337,15 +336,4 @@ impl Target {
 pub fn hard_swish<S: Simd>(s: S, x: S::F32, scale: S::F32, shift: S::F32) -> S::F32 {
     let ramp = (x + s.splat(3.0)).clamp(s.zero(), s.splat(6.0));
     (x * ramp).mul_add(scale / s.splat(6.0), shift)
-}
-
-/// Asks for a tile of memory whose rows lie `stride` apart.
-#[inline(always)]
-fn prefetch_rows(mut start: *const f32, stride: usize, [rows, columns]: [usize; 2]) {
-    for _ in 0..rows {
-        for line in 0..columns.div_ceil(LINE_FLOATS) {
-            prefetch(start.wrapping_add(line * LINE_FLOATS));
-        }
-        start = start.wrapping_add(stride);
-    }
 }

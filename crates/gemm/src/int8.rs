@@ -9,13 +9,12 @@
 
 use std::ops::Range;
 
-use doppio_simd::{Ints, Isa, MultiplyThenAdd, Simd, with_simd};
+use doppio_simd::{Ints, Isa, Simd, with_simd};
 
-use crate::driver;
 use crate::matrix::extent;
 use crate::microkernel::{Microkernel, Output, TileShape};
 use crate::operands::Lhs;
-use crate::words::{Pairs, WordKernel, tile_for};
+use crate::words::{multiply_pairs, tile_for};
 
 /// So many products of two bytes, less their zero points, always fit an `i32`.
 pub const EXACT_K: usize = 1 << 15;
@@ -102,28 +101,7 @@ impl RhsShape {
             let lhs = Lhs::matrix(a.as_ptr().wrapping_add(pairs.start), self.pairs(), pairs.len());
             let panels = &packed[pairs.start * n..];
             // SAFETY: both operands were just measured, and only `output` refers to `out`.
-            unsafe {
-                if let Some(dot) = s.vnni() {
-                    driver::multiply(
-                        WordKernel { s, dot: Pairs(dot) },
-                        lhs,
-                        panels,
-                        0..m,
-                        0..n,
-                        &output,
-                    );
-                } else {
-                    let dot = MultiplyThenAdd(s);
-                    driver::multiply(
-                        WordKernel { s, dot: Pairs(dot) },
-                        lhs,
-                        panels,
-                        0..m,
-                        0..n,
-                        &output,
-                    );
-                }
-            }
+            unsafe { multiply_pairs(s, lhs, panels, 0..m, 0..n, &output) };
         }
     }
 

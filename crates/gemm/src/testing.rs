@@ -31,6 +31,11 @@ impl Cases {
         (0..len).map(|_| self.0.random_range(-1.0..1.0)).collect()
     }
 
+    /// `len` values of which three quarters are zero, which is enough for every processor to skip them.
+    pub fn rectified(&mut self, len: usize) -> Vec<f32> {
+        self.values(len).iter().map(|value| (value - 0.5).max(0.0)).collect()
+    }
+
     /// Replaces about one in `rarity` of the values with an infinity or NaN.
     pub fn sprinkle(&mut self, values: &mut [f32], rarity: usize) {
         for value in values {

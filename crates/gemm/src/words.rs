@@ -3,9 +3,13 @@
 //! Neighbours along K are packed into words of 32 bits: a pair of `i16`, or a quad of bytes. One step
 //! adds all the products of two words to a 32-bit sum, which wraps.
 
-use doppio_simd::{InstructionSet, PairDot, QuadDot, Simd};
+use std::ops::Range;
 
-use crate::microkernel::{Microkernel, TileShape};
+use doppio_simd::{InstructionSet, MultiplyThenAdd, PairDot, QuadDot, Simd};
+
+use crate::driver;
+use crate::microkernel::{Microkernel, Output, TileShape};
+use crate::operands::Lhs;
 
 /// Requantising turns two registers of sums into one of bytes, so two count as one vector here.
 #[inline]
@@ -13,6 +17,33 @@ pub(crate) const fn tile_for(set: InstructionSet) -> TileShape {
     let lanes = 2 * set.lanes();
     let rows = if matches!(set, InstructionSet::Avx512 | InstructionSet::StandIn) { 8 } else { 6 };
     TileShape::new(rows, lanes, lanes)
+}
+
+/// [`driver::multiply`] for pairs, with VNNI where the processor has it.
+///
+/// # Safety
+/// As for [`driver::multiply`].
+#[inline(always)]
+pub(crate) unsafe fn multiply_pairs<S: Simd, O>(
+    s: S,
+    lhs: Lhs<i32>,
+    packed: &[i32],
+    rows: Range<usize>,
+    columns: Range<usize>,
+    output: &O,
+) where
+    O: Output<WordKernel<S, Pairs<S::Vnni>>> + Output<WordKernel<S, Pairs<MultiplyThenAdd<S>>>>,
+{
+    // SAFETY: the contract is the same.
+    unsafe {
+        if let Some(vnni) = s.vnni() {
+            let kernel = WordKernel { s, dot: Pairs(vnni) };
+            driver::multiply(kernel, lhs, packed, rows, columns, output);
+        } else {
+            let kernel = WordKernel { s, dot: Pairs(MultiplyThenAdd(s)) };
+            driver::multiply(kernel, lhs, packed, rows, columns, output);
+        }
+    }
 }
 
 /// A way to multiply words.

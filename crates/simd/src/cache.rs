@@ -1,10 +1,9 @@
-//! The processor's data caches: their sizes, which blocks are fitted to, and prefetching.
+//! The sizes of the processor's data caches, which blocks are fitted to.
 //!
 //! The sizes come from `cpuid` on x86-64, or else from Linux's sysfs. They are limited to the range
 //! in which the block sizes that follow from them make sense.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use crate::once::OnceU32;
 
 /// How many bytes a cache line holds.
 pub const LINE_BYTES: usize = 64;
@@ -20,18 +19,13 @@ struct Level {
     /// In bytes, for a processor that does not say.
     usual: usize,
     limits: [usize; 2],
-    /// Zero until it is first needed. A lock could be inherited by a fork while it is held.
-    bytes: AtomicUsize,
+    bytes: OnceU32,
 }
 
 static L1: Level =
-    Level { number: 1, usual: 32 * KIB, limits: [32 * KIB, 64 * KIB], bytes: AtomicUsize::new(0) };
-static L2: Level = Level {
-    number: 2,
-    usual: 512 * KIB,
-    limits: [256 * KIB, 2048 * KIB],
-    bytes: AtomicUsize::new(0),
-};
+    Level { number: 1, usual: 32 * KIB, limits: [32 * KIB, 64 * KIB], bytes: OnceU32::new() };
+static L2: Level =
+    Level { number: 2, usual: 512 * KIB, limits: [256 * KIB, 2048 * KIB], bytes: OnceU32::new() };
 
 /// How many `f32` the first-level data cache of one core holds.
 #[inline]
@@ -45,21 +39,22 @@ pub fn l2_floats() -> usize {
     L2.bytes() / size_of::<f32>()
 }
 
+/// Rounds a count of floats up to an odd number of cache lines. Rows that lie so far apart spread
+/// over all the sets of a cache, where a power of two would have them compete for a few.
+#[inline]
+pub fn odd_lines(floats: usize) -> usize {
+    (floats.div_ceil(LINE_FLOATS) | 1) * LINE_FLOATS
+}
+
 impl Level {
     #[inline]
     fn bytes(&self) -> usize {
-        match self.bytes.load(Relaxed) {
-            0 => self.measure(),
-            bytes => bytes,
-        }
+        self.bytes.get_or_init(|| self.measure() as u32) as usize
     }
 
-    /// The cores of a processor may differ, so the first answer stands for all threads.
-    #[cold]
     fn measure(&self) -> usize {
         let reported = ask_processor(self.number).or_else(|| ask_linux(self.number));
-        let bytes = reported.unwrap_or(self.usual).clamp(self.limits[0], self.limits[1]);
-        self.bytes.compare_exchange(0, bytes, Relaxed, Relaxed).err().unwrap_or(bytes)
+        reported.unwrap_or(self.usual).clamp(self.limits[0], self.limits[1])
     }
 }
 
@@ -93,21 +88,4 @@ fn ask_linux(level: u32) -> Option<usize> {
             && read(index, "type").is_some_and(|kind| kind != "Instruction")
     })?;
     read(index, "size")?.strip_suffix('K')?.parse::<usize>().ok()?.checked_mul(KIB)
-}
-
-/// Asks for the cache line at `address`, which need not be valid.
-#[inline(always)]
-pub fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(address.cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch never faults and changes no state.
-    unsafe {
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address.addr(), options(nostack, nomem, preserves_flags));
-    }
-    let _ = address;
 }

@@ -3,8 +3,7 @@
 //! Processors do not form a ladder: one has VNNI without AVX-512, and another the reverse. So a
 //! kernel asks for each feature that it can use.
 
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
+use crate::once::OnceU32;
 
 bitflags::bitflags! {
     /// Instruction sets and their extensions. An extension is present only with its set.
@@ -18,18 +17,10 @@ bitflags::bitflags! {
         const AVX512 = 1 << 2;
         /// Dot products of 8-bit and 16-bit integers.
         const AVX512_VNNI = 1 << 3;
-        /// Dot products of `bfloat16`.
-        const AVX512_BF16 = 1 << 4;
-        /// Arithmetic in `float16`.
-        const AVX512_FP16 = 1 << 5;
         /// The Advanced SIMD of AArch64.
-        const NEON = 1 << 6;
+        const NEON = 1 << 4;
         /// Dot products of 8-bit integers.
-        const NEON_DOT_PRODUCT = 1 << 7;
-        /// Dot products of `bfloat16`.
-        const NEON_BF16 = 1 << 8;
-        /// Arithmetic in `float16`.
-        const NEON_FP16 = 1 << 9;
+        const NEON_DOT_PRODUCT = 1 << 5;
     }
 }
 
@@ -41,27 +32,14 @@ const LIMITS: [(&str, Features); 4] = [
     ("portable", Features::empty()),
 ];
 
-/// The current features, or [`UNKNOWN`]. It is no `LazyLock`, which the child of a fork would wait
-/// for forever if another thread had been filling it.
-static CURRENT: AtomicU32 = AtomicU32::new(UNKNOWN);
-const UNKNOWN: u32 = u32::MAX;
-
 impl Features {
     /// What the processor has and `DOPPIO_SIMD` allows. It never changes, so data that is packed
     /// for it stays valid.
     #[inline]
     pub fn current() -> Self {
-        match CURRENT.load(Relaxed) {
-            UNKNOWN => Self::choose(),
-            bits => Self::from_bits_retain(bits),
-        }
-    }
-
-    #[cold]
-    fn choose() -> Self {
-        let chosen = Self::detect().limited_to(read_limit().unwrap_or(Self::all()));
-        let earlier = CURRENT.compare_exchange(UNKNOWN, chosen.bits(), Relaxed, Relaxed).err();
-        earlier.map_or(chosen, Self::from_bits_retain)
+        static CURRENT: OnceU32 = OnceU32::new();
+        let choose = || Self::detect().limited_to(read_limit().unwrap_or(Self::all())).bits();
+        Self::from_bits_retain(CURRENT.get_or_init(choose))
     }
 
     /// A limit that names an instruction set of another architecture is ignored.
@@ -81,8 +59,6 @@ impl Features {
         features.set(Self::AVX_VNNI, avx2 && has!("avxvnni"));
         features.set(Self::AVX512, avx512);
         features.set(Self::AVX512_VNNI, avx512 && has!("avx512vnni"));
-        features.set(Self::AVX512_BF16, avx512 && has!("avx512bf16"));
-        features.set(Self::AVX512_FP16, avx512 && has!("avx512fp16"));
         features
     }
 
@@ -94,8 +70,6 @@ impl Features {
         let mut features = Self::empty();
         features.set(Self::NEON, neon);
         features.set(Self::NEON_DOT_PRODUCT, neon && has!("dotprod"));
-        features.set(Self::NEON_BF16, neon && has!("bf16"));
-        features.set(Self::NEON_FP16, neon && has!("fp16"));
         features
     }
 

@@ -28,18 +28,20 @@ mod dispatch;
 mod dot;
 mod features;
 mod maker;
+mod once;
 mod peak;
+mod prefetch;
 mod sets;
 mod span;
 #[cfg(test)]
 mod tests;
 mod vector;
 
-pub use cache::prefetch;
 pub use dispatch::{Isa, instruction_set};
 pub use dot::{MultiplyThenAdd, PairDot, QuadDot};
 pub use features::{Features, check_environment};
 pub use maker::is_xeon;
 pub use peak::peak_loop;
+pub use prefetch::{prefetch, prefetch_floats, prefetch_rows};
 pub use span::Span;
 pub use vector::{Floats, InstructionSet, Ints, MAX_LANES, Simd};

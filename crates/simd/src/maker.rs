@@ -1,19 +1,13 @@
 //! Who made the processor, for the few costs that its features and caches do not tell.
 
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::Relaxed;
+use crate::once::OnceU32;
 
 /// Whether this is one of Intel's cores with AVX-512, nearly all of which are Xeons. For each
 /// multiply-add, they fetch from the shared cache at about half the pace of AMD's.
 #[inline]
 pub fn is_xeon() -> bool {
-    const UNKNOWN: u8 = 2;
-    // A lock could be inherited by a fork while it is held.
-    static ANSWER: AtomicU8 = AtomicU8::new(UNKNOWN);
-    if ANSWER.load(Relaxed) == UNKNOWN {
-        ANSWER.store(ask_processor().into(), Relaxed);
-    }
-    ANSWER.load(Relaxed) == 1
+    static ANSWER: OnceU32 = OnceU32::new();
+    ANSWER.get_or_init(|| ask_processor().into()) == 1
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -9,13 +9,13 @@ mod output;
 
 use std::ops::Range;
 
-use doppio_simd::{Isa, MultiplyThenAdd, QuadDot, Simd, with_simd};
+use doppio_simd::{Isa, QuadDot, Simd, with_simd};
 pub use output::{Addend, Columns, Destination, Rescaler, Rounding};
 
 use crate::driver;
 use crate::int8::tile_shape;
 use crate::operands::Lhs;
-use crate::words::{Pairs, Quads, WordKernel};
+use crate::words::{Quads, WordKernel, multiply_pairs};
 
 /// How codes lie in the 32-bit words of both operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,17 +92,15 @@ pub unsafe fn multiply(
     rescaler: &Rescaler,
 ) {
     let output = rescaler.corner();
-    macro_rules! multiply_by {
-        ($s:expr, $dot:expr) => {
-            driver::multiply(WordKernel { s: $s, dot: $dot }, lhs, packed, rows, columns, &output)
-        };
-    }
+
     // SAFETY: the contract is the same.
     with_simd!(Isa::current(), |s| unsafe {
-        match (word, s.vnni()) {
-            (Word::Quad, _) => multiply_by!(s, Quads(s.quad_dot().expect("quads were chosen"))),
-            (Word::Pair, Some(dot)) => multiply_by!(s, Pairs(dot)),
-            (Word::Pair, None) => multiply_by!(s, Pairs(MultiplyThenAdd(s))),
+        match word {
+            Word::Pair => multiply_pairs(s, lhs, packed, rows, columns, &output),
+            Word::Quad => {
+                let dot = Quads(s.quad_dot().expect("quads were chosen"));
+                driver::multiply(WordKernel { s, dot }, lhs, packed, rows, columns, &output);
+            }
         }
     });
 }

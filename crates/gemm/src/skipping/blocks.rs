@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use doppio_simd::cache::{LINE_FLOATS, l1_floats};
-use doppio_simd::{Floats, Simd, dispatch, prefetch};
+use doppio_simd::cache::l1_floats;
+use doppio_simd::{Floats, Simd, dispatch, prefetch_floats};
 use doppio_threads::with_scratch;
 
 use super::masks::{KC, find_nonzero, k_blocks};
@@ -313,7 +313,5 @@ impl Block<'_> {
 
 #[inline(always)]
 fn prefetch_chunk(start: *const f32) {
-    for line in 0..KC / LINE_FLOATS {
-        prefetch(start.wrapping_add(line * LINE_FLOATS));
-    }
+    prefetch_floats(start, KC);
 }

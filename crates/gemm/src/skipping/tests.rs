@@ -2,15 +2,11 @@ use super::suits;
 use crate::testing::{Cases, Terms, assert_close, for_each_isa};
 use crate::{Epilogue, Finiteness, Matrix, gemm, gemm_packed, pack, packed_len, tile_shape};
 
-fn rectified(cases: &mut Cases, len: usize) -> Vec<f32> {
-    cases.values(len).iter().map(|value| (value - 0.5).max(0.0)).collect()
-}
-
 #[test]
 fn products_of_rectified_operands_match_the_reference() {
     let mut cases = Cases::new(3);
     for [m, k, n] in [[64, 256, 128], [49, 203, 217], [301, 37, 200], [150, 700, 65]].repeat(3) {
-        let a = rectified(&mut cases, m * k);
+        let a = cases.rectified(m * k);
         let b = cases.values(k * n);
         let [a, b] = [(&a, m, k), (&b, k, n)].map(|(data, rows, columns)| match cases.flip() {
             true => Matrix::new(data, rows, columns),
@@ -48,7 +44,7 @@ fn zero_times_an_infinity_or_nan_is_nan() {
     let mut cases = Cases::new(5);
     let [m, k, n] = [70, 200, 200];
     for special in [f32::INFINITY, f32::NEG_INFINITY, f32::NAN].repeat(4) {
-        let a = rectified(&mut cases, m * k);
+        let a = cases.rectified(m * k);
         let mut b = cases.values(k * n);
         let row = cases.size(0..=k - 1);
         let column = cases.size(0..=n - 1);
@@ -72,7 +68,7 @@ fn zero_times_an_infinity_or_nan_is_nan() {
 #[test]
 fn nan_is_not_skipped_and_dense_operands_are_left_alone() {
     let mut cases = Cases::new(4);
-    let mut a = rectified(&mut cases, 128 * 128);
+    let mut a = cases.rectified(128 * 128);
     let b = cases.values(128 * 128);
     let mut c = vec![0.0; 128 * 128];
     a[5] = f32::NAN;

@@ -8,8 +8,7 @@ use std::ops::Range;
 
 use doppio_gemm::MIN_TASK_PRODUCTS;
 use doppio_gemm::transpose::transpose_strided;
-use doppio_simd::cache::LINE_FLOATS;
-use doppio_simd::{Floats, InstructionSet, Isa, Simd, dispatch, prefetch};
+use doppio_simd::{Floats, InstructionSet, Isa, Simd, dispatch, prefetch_rows};
 use doppio_threads::{free_threads, parallel_for, piece, share, with_scratch};
 
 use super::{Attention, KEYS, QUERIES, Results, VALUES};
@@ -158,8 +157,8 @@ impl Block<'_> {
 
             let tiles = to.scores.chunks_exact_mut(ROWS * lanes);
             for (key, scores) in (0..block.len()).step_by(ROWS).zip(tiles) {
-                prefetch_rows(key_rows, [key + 2 * ROWS, key_stride, attention.width]);
-                prefetch_rows(values, [key, value_stride, attention.value_width]);
+                prefetch_tile(key_rows, [key + 2 * ROWS, key_stride, attention.width]);
+                prefetch_tile(values, [key, value_stride, attention.value_width]);
                 let starts = row_starts(key, block.len(), key_stride);
                 let keys = Strip { data: key_rows, starts, step: 1 };
                 multiply::<S, V>(s, keys, to.queries, None, scores);
@@ -247,12 +246,8 @@ fn row_starts(first: usize, count: usize, stride: usize) -> [usize; ROWS] {
 }
 
 #[inline(always)]
-fn prefetch_rows(rows: &[f32], [first, stride, width]: [usize; 3]) {
-    for row in first..first + ROWS {
-        for line in 0..width.div_ceil(LINE_FLOATS) {
-            prefetch(rows.as_ptr().wrapping_add(row * stride + line * LINE_FLOATS));
-        }
-    }
+fn prefetch_tile(rows: &[f32], [first, stride, width]: [usize; 3]) {
+    prefetch_rows(rows.as_ptr().wrapping_add(first * stride), stride, [ROWS, width]);
 }
 
 /// Sets `tile` to the product of `a` and `b`, plus its old value times any `factors`.

@@ -13,6 +13,8 @@ use doppio_gemm::{
 use doppio_simd::cache::l2_floats;
 use doppio_threads::{pieces, with_scratch};
 
+use super::batch::image_parts;
+use super::implicit::{for_each_band, with_runs};
 use super::shape::{Conv2d, Window, volume};
 
 /// What a product does with the zeros of the image.
@@ -57,8 +59,7 @@ pub(super) unsafe fn convolve(
     let pixels = output[0] * output[1];
     let image_len = conv.image_len();
     let task = |rows: Range<usize>, columns: Range<usize>| {
-        for index in rows.start / pixels..rows.end.div_ceil(pixels) {
-            let first = index * pixels;
+        for (index, own_pixels) in image_parts(rows, pixels) {
             let part = Part {
                 conv: &conv,
                 output,
@@ -66,10 +67,10 @@ pub(super) unsafe fn convolve(
                 packed,
                 zeros,
                 columns: columns.clone(),
-                target: target.at(first, 0),
+                target: target.at(index * pixels, 0),
             };
             // SAFETY: the parts are disjoint whole panels of what the caller vouches for.
-            unsafe { part.convolve(rows.start.max(first) - first..pixels.min(rows.end - first)) };
+            unsafe { part.convolve(own_pixels) };
         }
     };
     let shape = [conv.batch * pixels, n];
@@ -112,19 +113,13 @@ impl Part<'_> {
             // SAFETY: the contract is the same.
             return unsafe { self.convolve_gathered(pixels) };
         }
-        let line_len = padded_width * in_channels;
-        let band_lines =
-            (l2_floats() / 4 / line_len / window.stride[0]).max(256_usize.div_ceil(width));
-        for lines in pieces(pixels.start / width..pixels.end.div_ceil(width), band_lines, 1) {
-            with_scratch(window.covered(0, lines.len()) * line_len, |band| {
-                self.pad_band(lines.start, line_len, band);
-                let first = lines.start * width;
-                let pixels =
-                    pixels.start.max(first) - first..pixels.end.min(lines.end * width) - first;
-                // SAFETY: the band holds every window of these lines.
-                unsafe { self.multiply_windows(band, padded_width, &window, pixels, first) };
-            });
-        }
+        for_each_band(self.conv, in_channels, pixels, |band, room| {
+            band.fill(self.image, 0.0, room, |from, to| to.copy_from_slice(&from[..to.len()]));
+            // SAFETY: the band holds every window of its pixels.
+            unsafe {
+                self.multiply_windows(room, band.width, &window, band.pixels, band.first_pixel)
+            };
+        });
     }
 
     /// A band is at least a line, so a long signal is read where it lies, and only its ends are copied.
@@ -141,24 +136,6 @@ impl Part<'_> {
                 self.multiply_windows(source, width, &window, 0..end - start, start);
             }
             self.convolve_gathered(end..pixels.end);
-        }
-    }
-
-    /// Copies the padded image, from where the windows of output line `first` begin.
-    fn pad_band(&self, first: usize, line_len: usize, band: &mut [f32]) {
-        let Conv2d { input: [height, width], in_channels, window, .. } = *self.conv;
-        let margin = window.pads[1].saturating_mul(in_channels).min(line_len);
-        let kept = (width * in_channels).min(line_len - margin);
-        for (index, line) in band.chunks_exact_mut(line_len).enumerate() {
-            let y = window.pixel(0, first, 0).wrapping_add(index);
-            if y < height {
-                line[..margin].fill(0.0);
-                line[margin..][..kept]
-                    .copy_from_slice(&self.image[y * width * in_channels..][..kept]);
-                line[margin + kept..].fill(0.0);
-            } else {
-                line.fill(0.0);
-            }
         }
     }
 
@@ -212,14 +189,7 @@ impl Part<'_> {
         let Conv2d { in_channels, out_channels, groups, .. } = *self.conv;
         let line_len = width * in_channels;
         let group_channels = in_channels / groups;
-        let joined_taps = if groups == 1 && window.dilation[1] == 1 { window.kernel[1] } else { 1 };
-        let runs_per_line = window.kernel[1] / joined_taps;
-        with_scratch(window.kernel[0] * runs_per_line, |runs: &mut [usize]| {
-            for (index, run) in runs.iter_mut().enumerate() {
-                let y = index / runs_per_line * window.dilation[0];
-                let x = index % runs_per_line * window.dilation[1];
-                *run = y * line_len + x * in_channels;
-            }
+        with_runs(window, groups, width, in_channels, |runs, run_taps| {
             // The groups share cache lines, so all of them work on the same few pixels in a row.
             let block_pixels = if groups == 1 {
                 pixels.len()
@@ -237,7 +207,7 @@ impl Part<'_> {
                         line_rows: self.output[1],
                         line_stride: window.stride[0].wrapping_mul(line_len),
                         runs,
-                        run_len: joined_taps * group_channels,
+                        run_len: run_taps * group_channels,
                     };
                     let target = self.target.at(first, group * (out_channels / groups));
                     let rows = pixels.clone();

@@ -5,9 +5,11 @@
 //! on the left. `winograd` needs fewer multiplications for 3x3 filters, and `depthwise` serves the
 //! filters whose N would be one.
 
+pub(crate) mod batch;
 mod depthwise;
 mod direct;
 mod filter;
+pub(crate) mod implicit;
 mod nchw;
 mod nhwc;
 mod shape;

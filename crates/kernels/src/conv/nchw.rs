@@ -10,6 +10,7 @@ use doppio_simd::cache::{LINE_FLOATS, l2_floats};
 use doppio_simd::{Simd, dispatch};
 use doppio_threads::{free_threads, parallel_chunks, pieces, with_scratch};
 
+use super::batch::divides_evenly;
 use super::direct::Zeros;
 use super::filter::Filter;
 use super::nhwc;
@@ -28,7 +29,7 @@ pub fn conv2d_nchw(conv: &Conv2d, x: &[f32], filter: Filter, y: &mut [f32], epil
     let (Filter::Packed(weights, _) | Filter::Winograd(_, weights)) = filter;
     let block_images = (l2_floats() / 2).max(weights.len()) / (in_len + out_len);
     let threads = free_threads();
-    let min_images = if conv.batch.is_multiple_of(threads) || conv.batch >= 4 * threads {
+    let min_images = if divides_evenly(conv.batch, threads) {
         let products = out_len.saturating_mul(conv.filter().group_matrix()[0].max(1));
         MIN_TASK_PRODUCTS.div_ceil(products).max(block_images.min(conv.batch / threads))
     } else {

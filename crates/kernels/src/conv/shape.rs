@@ -39,7 +39,7 @@ impl Window {
     }
 
     /// Whether each output pixel depends on the input pixel in its place alone.
-    pub(super) fn is_pointwise(&self) -> bool {
+    pub(crate) fn is_pointwise(&self) -> bool {
         self.kernel == [1, 1] && self.stride == [1, 1] && self.pads == [0; 4]
     }
 
@@ -185,7 +185,7 @@ impl FilterShape {
     }
 
     /// K and N of one group's matrix.
-    pub(super) fn group_matrix(&self) -> [usize; 2] {
+    pub(crate) fn group_matrix(&self) -> [usize; 2] {
         let &Self { out_channels, in_channels, groups, kernel: [height, width] } = self;
         assert!(
             in_channels % groups == 0 && out_channels % groups == 0,

@@ -259,9 +259,7 @@ fn convolutions_that_skip_zeros_match_the_reference_on_any_number_of_threads() {
         let input =
             [0, 1].map(|axis| window.span(axis) + window.stride[axis] * cases.size(18..=20));
         let conv = plain(cases.size(1..=2), input, channels, window);
-        let mut x = cases.values(conv.batch * conv.image_len());
-        // Three quarters are zero, which is enough on every processor.
-        x.iter_mut().for_each(|value| *value = (*value - 0.5).max(0.0));
+        let x = cases.rectified(conv.batch * conv.image_len());
         let [k, columns] = conv.filter().group_matrix();
         let raw = cases.values(columns * k);
         let product = reference(&conv, &x, &raw);
@@ -289,9 +287,7 @@ fn zero_times_an_infinite_weight_is_nan_where_zeros_are_skipped() {
     let mut cases = Cases::new(9);
     for kernel in [[1, 1], [3, 2]] {
         let conv = plain(1, [19, 20], [64, 128], Window { kernel, pads: [0; 4], ..SAME_3X3 });
-        let x = Vec::from_iter(
-            cases.values(conv.image_len()).iter().map(|value| (value - 0.5).max(0.0)),
-        );
+        let x = cases.rectified(conv.image_len());
         let mut raw = cases.values(volume(&conv.filter().group_matrix()));
         cases.sprinkle(&mut raw, 1000);
         let expected = reference(&conv, &x, &raw);
@@ -325,9 +321,7 @@ fn every_method_clamps_nan_and_infinities_as_clip_does() {
     let mut cases = Cases::new(10);
     for (conv, form) in methods {
         let channels = conv.out_channels;
-        let x = Vec::from_iter(
-            cases.values(conv.image_len()).iter().map(|value| (value - 0.5).max(0.0)),
-        );
+        let x = cases.rectified(conv.image_len());
         let raw = cases.values(channels * conv.filter().group_matrix()[0]);
         let mut bias = cases.values(channels);
         cases.sprinkle(&mut bias, 2);

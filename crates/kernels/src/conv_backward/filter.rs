@@ -12,9 +12,10 @@ use doppio_simd::dispatch;
 use doppio_threads::{free_threads, parallel_chunks, pieces, share, with_scratch};
 
 use super::depthwise;
+use super::layout::read_channels_last;
 use super::patches::Patches;
 use super::sizes::Sizes;
-use crate::channels::read_channels_last;
+use crate::conv::batch::image_parts;
 use crate::conv::{Conv2d, Layout};
 use crate::conv_planar::pointwise;
 
@@ -44,7 +45,7 @@ pub fn filter_gradient(conv: &Conv2d, layout: Layout, x: &[f32], dy: &[f32], dw:
         });
     }
     read_channels_last(layout, [conv.in_channels, sizes.in_pixels], x, |x| {
-        if sizes.is_depthwise() {
+        if conv.filter().is_depthwise() {
             return read_channels_last(layout, [conv.out_channels, sizes.out_pixels], dy, |dy| {
                 let add = |pixels: Range<usize>, sums: &mut [f32]| {
                     dispatch!(|s| depthwise::add_filter_gradient(s, sizes, [x, dy], pixels, sums));
@@ -142,12 +143,11 @@ fn copy_by_channel(sizes: &Sizes, dy: &[f32], pixels: Range<usize>, to: &mut [f3
     if sizes.layout == Layout::Nhwc {
         return transpose(&dy[pixels.start * channels..], pixels.len(), channels, to);
     }
-    for image in pixels.start / plane..pixels.end.div_ceil(plane) {
-        let start = pixels.start.max(image * plane);
-        let len = pixels.end.min((image + 1) * plane) - start;
+    for (image, part) in image_parts(pixels.clone(), plane) {
+        let column = image * plane + part.start - pixels.start;
         for (channel, row) in to.chunks_mut(pixels.len()).take(channels).enumerate() {
-            let from = &dy[(image * channels + channel) * plane + start % plane..];
-            row[start - pixels.start..][..len].copy_from_slice(&from[..len]);
+            let from = &dy[(image * channels + channel) * plane..];
+            row[column..][..part.len()].copy_from_slice(&from[part.clone()]);
         }
     }
 }

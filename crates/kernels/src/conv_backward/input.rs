@@ -16,9 +16,10 @@ use doppio_simd::dispatch;
 use doppio_threads::{parallel_chunks, with_scratch};
 
 use super::depthwise;
+use super::layout::{read_channels_last, write_channels_last};
 use super::patches::Patches;
 use super::sizes::Sizes;
-use crate::channels::{fill_channels, read_channels_last, write_channels_last};
+use crate::channels::fill_channels;
 use crate::conv::{Conv2d, Filter, Layout, Window, Winograd, conv2d_nchw, conv2d_nhwc};
 use crate::conv_planar;
 
@@ -55,7 +56,7 @@ impl InputGradient {
         } else if let Some(winograd) = forward.filter(|form| form.is_some() || conv.groups > 1) {
             // The products of a group are too small to repay making patches.
             Method::Forward(winograd)
-        } else if sizes.is_depthwise() {
+        } else if conv.filter().is_depthwise() {
             Method::Depthwise
         } else if sizes.skips_zeros(dy) {
             Method::Sparse

@@ -7,6 +7,7 @@
 mod depthwise;
 mod filter;
 mod input;
+mod layout;
 mod patches;
 mod sizes;
 #[cfg(test)]

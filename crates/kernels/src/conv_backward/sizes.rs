@@ -2,7 +2,7 @@
 
 use doppio_gemm::transpose::transpose;
 use doppio_gemm::{skipping, tile_shape};
-use doppio_simd::MAX_LANES;
+use doppio_simd::cache::odd_lines;
 
 use crate::conv::{Conv2d, Layout, volume};
 
@@ -58,10 +58,6 @@ impl Sizes {
         self.conv.out_channels.saturating_mul(self.patch_len)
     }
 
-    pub(super) fn is_depthwise(&self) -> bool {
-        self.conv.groups > 1 && self.group_inputs == 1 && self.group_outputs == 1
-    }
-
     /// Whether a sample of `dy` has so many zeros that skipping them beats a dense product. Max
     /// pooling and rectifiers pass no gradient to most of their inputs.
     pub(super) fn skips_zeros(&self, dy: &[f32]) -> bool {
@@ -85,11 +81,9 @@ impl Sizes {
         self.patch_len.next_multiple_of(unit)
     }
 
-    /// The distance between rows of patches. It leaves room for a vector at any column, and is an
-    /// odd number of cache lines, so that the rows do not compete for a few sets of the cache.
+    /// The distance between rows of patches. It leaves room for a vector at any column.
     pub(super) fn stride(&self, sparse: bool) -> usize {
-        let len = self.columns(sparse).max(self.patch_len + tile_shape().lanes - 1);
-        (len.div_ceil(MAX_LANES) | 1) * MAX_LANES
+        odd_lines(self.columns(sparse).max(self.patch_len + tile_shape().lanes - 1))
     }
 
     /// Copies one output channel of a raw filter to the order of a patch.

@@ -3,11 +3,12 @@
 use doppio_gemm::MIN_TASK_PRODUCTS;
 use doppio_threads::{free_threads, parallel_chunks};
 
+use crate::conv::batch::divides_evenly;
 use crate::conv::{Conv2d, volume};
 
 /// The elements that one output reads, which is the K of a convolution.
 pub(super) fn patch_len(conv: &Conv2d) -> usize {
-    volume(&conv.window.kernel).saturating_mul(conv.in_channels / conv.groups)
+    conv.filter().group_matrix()[0]
 }
 
 type ImageTask<'a> = dyn Fn(&[f32], &mut [f32]) + Sync + 'a;
@@ -21,8 +22,7 @@ pub(super) fn for_each_image(conv: &Conv2d, from: &[f32], to: &mut [f32], task: 
     let to_len = to.len() / conv.batch;
     let products = volume(&[volume(&conv.output()), conv.out_channels, patch_len(conv)]);
     // With too few images, the threads share each product instead.
-    let threads = free_threads();
-    let is_even = conv.batch.is_multiple_of(threads) || conv.batch >= 4 * threads;
+    let is_even = divides_evenly(conv.batch, free_threads());
     let min_images = if is_even { MIN_TASK_PRODUCTS / products.max(1) } else { conv.batch };
     parallel_chunks(to, to_len, min_images, |first, to| {
         for (image, to) in (first..).zip(to.chunks_mut(to_len)) {

@@ -7,6 +7,7 @@ use doppio_threads::with_scratch;
 
 use super::images::{copy_every, for_each_image};
 use crate::channels::fill_channels;
+use crate::conv::batch::image_parts;
 use crate::conv::{Conv2d, Layout, volume};
 
 /// Whether the planes are long enough to fill the vectors, and to repay reading the filter for each image.
@@ -83,13 +84,11 @@ pub(crate) fn add_filter_gradient(
 ) {
     let [inputs, outputs] = group_channels(conv);
     let plane = volume(&conv.output());
-    for image in pixels.start / plane..pixels.end.div_ceil(plane) {
-        let start = pixels.start.max(image * plane);
-        let len = pixels.end.min((image + 1) * plane) - start;
+    for (image, part) in image_parts(pixels, plane) {
         for (group, dw) in (image * conv.groups..).zip(dw.chunks_exact_mut(outputs * inputs)) {
             let [dy, x] = [(dy, outputs), (tapped, inputs)].map(|(images, channels)| {
-                let first = &images[group * channels * plane + start % plane..];
-                Matrix::strided(first, channels, len, plane, 1)
+                let first = &images[group * channels * plane + part.start..];
+                Matrix::strided(first, channels, part.len(), plane, 1)
             });
             gemm(dy, x.t(), dw, inputs, &Epilogue::ADD);
         }

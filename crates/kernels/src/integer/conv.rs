@@ -8,11 +8,12 @@ use std::ops::Range;
 use doppio_gemm::int8::tile_shape;
 use doppio_gemm::rescaled::{self, Columns, Destination, Rescaler, Word};
 use doppio_gemm::{Lhs, Packing, for_parts};
-use doppio_simd::cache::l2_floats;
 use doppio_simd::{Ints, Simd, dispatch};
-use doppio_threads::{pieces, with_scratch};
+use doppio_threads::with_scratch;
 
 use super::filter::FilterForm;
+use crate::conv::batch::image_parts;
+use crate::conv::implicit::{for_each_band, with_runs};
 use crate::conv::{Conv2d, volume};
 
 /// The channels of a picture. A count that the compiler knows becomes shuffles.
@@ -69,11 +70,10 @@ pub fn convolve(
         }
         let job = Job::new(conv, form, x, filter);
         let task = |rows: Range<usize>, columns: Range<usize>| {
-            for image in rows.start / pixels..rows.end.div_ceil(pixels) {
-                let first = image * pixels;
-                let part = rows.start.max(first) - first..pixels.min(rows.end - first);
+            for (image, part) in image_parts(rows, pixels) {
+                let to = &rescaler.at(image * pixels, 0);
                 // SAFETY: all was measured above, and the parts are disjoint whole panels.
-                unsafe { job.convolve(image, part, columns.clone(), &rescaler.at(first, 0)) };
+                unsafe { job.convolve(image, part, columns.clone(), to) };
             }
         };
         let matrices = form.padded_columns()[0];
@@ -164,56 +164,36 @@ impl<'a> Job<'a> {
             // SAFETY: without padding, every window lies in the image.
             return unsafe { self.multiply(image.as_ptr().cast(), input[1], pixels, columns, to) };
         }
-        let width = self.output[1];
-        let padded_width = window.covered(1, width);
-        let line_len = padded_width * self.pixel_words();
-        let band_lines =
-            (l2_floats() / 4 / line_len / window.stride[0]).max(256usize.div_ceil(width));
-        for lines in pieces(pixels.start / width..pixels.end.div_ceil(width), band_lines, 1) {
-            with_scratch(window.covered(0, lines.len()) * line_len, |band: &mut [i32]| {
-                dispatch!(|_s| self.copy_band(image, lines.start, line_len, band));
-                let first = lines.start * width;
-                let pixels =
-                    pixels.start.max(first) - first..pixels.end.min(lines.end * width) - first;
-                let to = &to.at(first, 0);
-                // SAFETY: the band holds every window of these lines.
-                unsafe { self.multiply(band.as_ptr(), padded_width, pixels, columns.clone(), to) };
-            });
-        }
+        let padding = self.word.repeat(self.x.zero_point ^ self.x.flip());
+        for_each_band(self.conv, self.pixel_words(), pixels, |band, room| {
+            dispatch!(|_s| band.fill(
+                image,
+                padding,
+                room,
+                #[inline(always)]
+                |codes, words| self.make_words(codes, words)
+            ));
+            let to = &to.at(band.first_pixel, 0);
+            // SAFETY: the band holds every window of its pixels.
+            unsafe { self.multiply(room.as_ptr(), band.width, band.pixels, columns.clone(), to) };
+        });
     }
 
-    /// Copies the padded image, from where the windows of output line `first` begin.
+    /// Fills `words` from the first pixels of a line of the image.
     #[inline(always)]
-    fn copy_band(&self, image: &[u8], first: usize, line_len: usize, band: &mut [i32]) {
-        let Conv2d { input: [height, width], in_channels, window, .. } = *self.conv;
+    fn make_words(&self, codes: &[u8], words: &mut [i32]) {
+        let in_channels = self.conv.in_channels;
         let flip = self.x.flip();
-        let padding = self.word.repeat(self.x.zero_point ^ flip);
-        let margin = (window.pads[1] * self.pixel_words()).min(line_len);
-        let kept = (width * self.pixel_words()).min(line_len - margin);
-        for (index, line) in band.chunks_exact_mut(line_len).enumerate() {
-            let y = window.pixel(0, first, 0).wrapping_add(index);
-            if y >= height {
-                line.fill(padding);
-                continue;
+        if self.fills_words() {
+            self.word.copy_codes(codes, flip, words);
+        } else if (self.word, in_channels, self.groups) == (Word::Quad, COLORS, 1)
+            && self.group_words == 1
+        {
+            let flips = i32::from_ne_bytes([flip; 4]);
+            for (word, &[red, green, blue]) in words.iter_mut().zip(codes.as_chunks::<COLORS>().0) {
+                *word = i32::from_ne_bytes([red, green, blue, 0]) ^ flips;
             }
-            line[..margin].fill(padding);
-            line[margin + kept..].fill(padding);
-            let codes = &image[y * width * in_channels..][..width * in_channels];
-            let words = &mut line[margin..][..kept];
-            if self.fills_words() {
-                self.word.copy_codes(codes, flip, words);
-                continue;
-            }
-            if (self.word, in_channels, self.groups, self.group_words) == (Word::Quad, COLORS, 1, 1)
-            {
-                let flips = i32::from_ne_bytes([flip; 4]);
-                for (word, &[red, green, blue]) in
-                    words.iter_mut().zip(codes.as_chunks::<COLORS>().0)
-                {
-                    *word = i32::from_ne_bytes([red, green, blue, 0]) ^ flips;
-                }
-                continue;
-            }
+        } else {
             // What is left in the rest of a group's last word meets weights of zero.
             let groups = codes.chunks_exact(in_channels / self.groups);
             for (codes, words) in groups.zip(words.chunks_exact_mut(self.group_words)) {
@@ -234,19 +214,13 @@ impl<'a> Job<'a> {
     ) {
         let Conv2d { out_channels, groups, window, .. } = *self.conv;
         let pixel_words = self.pixel_words();
-        let taps = if groups == 1 && window.dilation[1] == 1 { window.kernel[1] } else { 1 };
-        let runs_per_line = window.kernel[1] / taps;
-        with_scratch(window.kernel[0] * runs_per_line, |runs: &mut [usize]| {
-            for (index, run) in runs.iter_mut().enumerate() {
-                let y = index / runs_per_line * window.dilation[0];
-                *run = (y * width + index % runs_per_line * window.dilation[1]) * pixel_words;
-            }
+        with_runs(&window, groups, width, pixel_words, |runs, run_taps| {
             let line_stride = window.stride[0].wrapping_mul(width * pixel_words);
             let (row_stride, line_rows) = match self.output[1] {
                 1 => (line_stride, usize::MAX),
                 line_rows => (window.stride[1].wrapping_mul(pixel_words), line_rows),
             };
-            let run_len = taps * self.group_words;
+            let run_len = run_taps * self.group_words;
             let lhs = Lhs { start: source, row_stride, line_rows, line_stride, runs, run_len };
             if self.conv.filter().is_depthwise() {
                 // SAFETY: the contract is the same.

@@ -22,9 +22,3 @@ pub(super) struct Call<'a> {
 pub(super) fn min_rows(products: usize) -> usize {
     MIN_TASK_PRODUCTS.div_ceil(products.max(1))
 }
-
-/// The image, row and column of a pixel in a batch.
-#[inline(always)]
-pub(super) fn locate(pixel: usize, [height, width]: [usize; 2]) -> (usize, usize, usize) {
-    (pixel / width / height, pixel / width % height, pixel % width)
-}

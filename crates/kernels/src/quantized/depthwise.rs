@@ -5,8 +5,9 @@
 use doppio_simd::{Ints, MAX_LANES, Simd, dispatch};
 use doppio_threads::{parallel_chunks, with_scratch};
 
-use super::call::{Call, locate, min_rows};
+use super::call::{Call, min_rows};
 use super::encoding::widen;
+use super::taps::Taps;
 use crate::conv::Conv2d;
 
 /// The vectors of channels that are summed side by side.
@@ -43,19 +44,13 @@ pub(super) fn run(call: &Call, y: &mut [u8]) {
 /// `taps` has room for where each tap starts in the images and in the filter.
 #[inline(always)]
 fn run_pixels<S: Simd>(s: S, call: &Call, first: usize, taps: &mut [[usize; 2]], y: &mut [u8]) {
-    let Conv2d { input: [height, width], groups: channels, window, .. } = *call.conv;
+    let Conv2d { input, groups: channels, window, .. } = *call.conv;
     for (pixel, y) in (first..).zip(y.chunks_mut(channels)) {
-        let (image, row, column) = locate(pixel, call.output);
         let mut count = 0;
-        for down in window.taps_inside(0, row, height) {
-            let line = (image * height + window.pixel(0, row, down)) * width;
-            for across in window.taps_inside(1, column, width) {
-                let from = window.pixel(1, column, across);
-                let tap = down * window.kernel[1];
-                taps[count] = [(line + from) * channels, (tap + across) * channels];
-                count += 1;
-            }
-        }
+        Taps::of(&window, [input, call.output], pixel).for_each(|source, tap| {
+            taps[count] = [source * channels, tap * channels];
+            count += 1;
+        });
         run_pixel(s, *call, &taps[..count], y);
     }
 }

@@ -8,7 +8,8 @@ use doppio_simd::cache::l2_floats;
 use doppio_simd::{Simd, dispatch, outlined};
 use doppio_threads::{parallel_chunks, with_scratch};
 
-use super::call::{Call, locate, min_rows};
+use super::call::{Call, min_rows};
+use super::taps::Taps;
 use crate::conv::Conv2d;
 
 /// More strips than this in a block would only push the first ones out of the cache.
@@ -16,11 +17,8 @@ const MAX_BLOCK_STRIPS: usize = 8;
 
 /// The matrix of one group.
 fn rhs_shape(conv: &Conv2d) -> RhsShape {
-    let [height, width] = conv.window.kernel;
-    RhsShape {
-        k: height * width * (conv.in_channels / conv.groups),
-        n: conv.out_channels / conv.groups,
-    }
+    let [k, n] = conv.filter().group_matrix();
+    RhsShape { k, n }
 }
 
 pub(super) fn packed_len(conv: &Conv2d) -> usize {
@@ -99,27 +97,24 @@ fn run_block<S: Simd>(
 #[inline(always)]
 fn gather(call: &Call, first: usize, group: usize, row_len: usize, windows: &mut [i16]) {
     let &Call { conv, output, x, .. } = call;
-    let Conv2d { input: [height, width], in_channels, window, groups, .. } = *conv;
+    let Conv2d { input, in_channels, window, groups, .. } = *conv;
     let zero_point = x.encoding.zero_point;
     let channels = in_channels / groups;
-    if (window.kernel, window.stride, window.pads) == ([1; 2], [1; 2], [0; 4])
-        && (groups, row_len) == (1, in_channels)
-    {
+    if window.is_pointwise() && (groups, row_len) == (1, in_channels) {
         return center(&x.data[first * in_channels..], zero_point, windows);
     }
     windows.fill(0);
     let taps_adjoin = groups == 1 && window.dilation[1] == 1;
-    for (pixel, taps) in (first..).zip(windows.chunks_mut(row_len.max(1))) {
-        let (image, row, column) = locate(pixel, output);
-        let across = window.taps_inside(1, column, width);
-        let run = if taps_adjoin { across.len().max(1) } else { 1 };
-        for down in window.taps_inside(0, row, height) {
-            let line = (image * height + window.pixel(0, row, down)) * width;
-            for tap in across.clone().step_by(run) {
-                let from = (line + window.pixel(1, column, tap)) * in_channels + group * channels;
-                let to = &mut taps[(down * window.kernel[1] + tap) * channels..];
-                center(&x.data[from..][..run * channels], zero_point, to);
-            }
-        }
+    for (pixel, row) in (first..).zip(windows.chunks_mut(row_len.max(1))) {
+        let taps = Taps::of(&window, [input, output], pixel);
+        let run = if taps_adjoin { taps.columns.len() } else { 1 };
+        taps.for_each_run(
+            run,
+            #[inline(always)]
+            |source, tap| {
+                let from = &x.data[source * in_channels + group * channels..];
+                center(&from[..run * channels], zero_point, &mut row[tap * channels..]);
+            },
+        );
     }
 }

@@ -12,6 +12,7 @@ mod encoding;
 mod im2col;
 mod pool;
 mod scaling;
+mod taps;
 #[cfg(test)]
 mod tests;
 mod transposed;

@@ -3,8 +3,8 @@
 use doppio_simd::{Floats, Ints, Simd, dispatch};
 use doppio_threads::{min_task_rows, parallel_chunks};
 
-use super::call::locate;
 use super::encoding::{Bytes, Target, widen};
+use super::taps::Taps;
 use crate::pool::{Pool2d, Reduction};
 
 /// Pools each channel of `x`.
@@ -23,19 +23,14 @@ pub fn pool(pool: &Pool2d, reduction: Reduction, x: Bytes, target: Target, y: &m
 
 /// The maximum, where the input and the output have one encoding.
 fn largest_bytes(pool: &Pool2d, x: &[u8], first: usize, lowest: u8, y: &mut [u8]) {
-    let Pool2d { input: [height, width], channels, window, .. } = *pool;
-    let output = window.output(pool.input);
+    let Pool2d { input, channels, window, .. } = *pool;
+    let output = window.output(input);
     for (pixel, y) in (first..).zip(y.chunks_mut(channels)) {
-        let (image, row, column) = locate(pixel, output);
-        let columns = window.taps_inside(1, column, width);
         y.fill(lowest);
-        for down in window.taps_inside(0, row, height) {
-            let line = (image * height + window.pixel(0, row, down)) * width;
-            for across in columns.clone() {
-                let tap = &x[(line + window.pixel(1, column, across)) * channels..];
-                y.iter_mut().zip(tap).for_each(|(largest, &byte)| *largest = byte.max(*largest));
-            }
-        }
+        Taps::of(&window, [input, output], pixel).for_each(|source, _| {
+            let tap = &x[source * channels..];
+            y.iter_mut().zip(tap).for_each(|(largest, &byte)| *largest = byte.max(*largest));
+        });
     }
 }
 
@@ -49,32 +44,30 @@ fn pool_with<S: Simd>(
     target: Target,
     y: &mut [u8],
 ) {
-    let Pool2d { input: [height, width], channels, window, .. } = *pool;
-    let output = window.output(pool.input);
+    let Pool2d { input, channels, window, .. } = *pool;
+    let output = window.output(input);
     let is_max = matches!(reduction, Reduction::Max);
     let zero_point = s.splat_i32(x.encoding.zero_point.into());
     for (pixel, y) in (first..).zip(y.chunks_mut(channels)) {
-        let (image, row, column) = locate(pixel, output);
-        let rows = window.taps_inside(0, row, height);
-        let columns = window.taps_inside(1, column, width);
+        let taps = Taps::of(&window, [input, output], pixel);
         let count = match reduction {
             Reduction::Max => 1,
             Reduction::Average { count_padding: true } => window.kernel[0] * window.kernel[1],
-            Reduction::Average { count_padding: false } => (rows.len() * columns.len()).max(1),
+            Reduction::Average { count_padding: false } => taps.count().max(1),
         };
         let factor = s.splat(x.encoding.scale / (target.encoding.scale * count as f32));
         for start in (0..channels).step_by(2 * S::LANES) {
             let mut levels = [s.splat(if is_max { f32::NEG_INFINITY } else { 0.0 }); 2];
-            for down in rows.clone() {
-                let line = (image * height + window.pixel(0, row, down)) * width;
-                for across in columns.clone() {
-                    let from = (line + window.pixel(1, column, across)) * channels + start;
+            taps.for_each(
+                #[inline(always)]
+                |source, _| {
+                    let from = source * channels + start;
                     for (level, bytes) in levels.iter_mut().zip(widen::<S, 2>(s, &x.data[from..])) {
                         let steps = (bytes - zero_point).to_f32();
                         *level = if is_max { level.max(steps) } else { *level + steps };
                     }
-                }
-            }
+                },
+            );
             for level in &mut levels {
                 *level = level.mul_add(factor, s.splat(target.zero_point()));
             }

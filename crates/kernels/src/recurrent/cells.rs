@@ -5,7 +5,7 @@
 //! kernel computes the activations again, which costs less than to store them. They run on the
 //! calling thread, and panic if a slice is shorter than the state.
 
-use doppio_simd::{Floats, Simd, dispatch};
+use doppio_simd::{Floats, Simd, Span, dispatch, for_vectors};
 
 use crate::elementwise::math::{sigmoid, tanh};
 
@@ -36,32 +36,26 @@ fn activate<S: Simd>(
     s: S,
     sums: &LstmGates<&[f32]>,
     forget_bias: f32,
-    lanes: std::ops::Range<usize>,
+    at: Span<S>,
 ) -> LstmGates<S::F32> {
     LstmGates {
-        input: sigmoid(s, s.load_partial(&sums.input[lanes.clone()])),
-        forget: sigmoid(s, s.load_partial(&sums.forget[lanes.clone()]) + s.splat(forget_bias)),
-        output: sigmoid(s, s.load_partial(&sums.output[lanes.clone()])),
-        candidate: tanh(s, s.load_partial(&sums.candidate[lanes])),
+        input: sigmoid(s, at.load(sums.input)),
+        forget: sigmoid(s, at.load(sums.forget) + s.splat(forget_bias)),
+        output: sigmoid(s, at.load(sums.output)),
+        candidate: tanh(s, at.load(sums.candidate)),
     }
-}
-
-/// Where each vector of a state starts and ends.
-#[inline(always)]
-fn vectors<S: Simd>(_: S, len: usize) -> impl Iterator<Item = (usize, usize)> {
-    (0..len).step_by(S::LANES).map(move |start| (start, len.min(start + S::LANES)))
 }
 
 /// Advances the `memory` of an LSTM by one step, and sets the `hidden` state.
 pub fn lstm(sums: LstmGates<&[f32]>, forget_bias: f32, memory: &mut [f32], hidden: &mut [f32]) {
     dispatch!(|s| {
-        for (start, end) in vectors(s, memory.len()) {
-            let gates = activate(s, &sums, forget_bias, start..end);
-            let old = s.load_partial(&memory[start..end]);
+        for_vectors!(s, memory.len(), |at| {
+            let gates = activate(s, &sums, forget_bias, at);
+            let old = at.load(memory);
             let new = gates.forget.mul_add(old, gates.input * gates.candidate);
-            new.store_partial(&mut memory[start..end]);
-            (gates.output * tanh(s, new)).store_partial(&mut hidden[start..end]);
-        }
+            at.store(new, memory);
+            at.store(gates.output * tanh(s, new), hidden);
+        });
     });
 }
 
@@ -77,34 +71,30 @@ pub fn lstm_backward(
 ) {
     dispatch!(|s| {
         let one = s.splat(1.0);
-        for (start, end) in vectors(s, memory_grad.len()) {
+        for_vectors!(s, memory_grad.len(), |at| {
             let LstmGates { input, forget, output, candidate } =
-                activate(s, &sums, forget_bias, start..end);
-            let shown = tanh(s, s.load_partial(&new[start..end]));
-            let output_grad = s.load_partial(&hidden_grad[start..end]) * output;
-            let grad =
-                s.load_partial(&memory_grad[start..end]) + output_grad * (one - shown * shown);
-            (grad * forget).store_partial(&mut memory_grad[start..end]);
-            (grad * candidate * input * (one - input))
-                .store_partial(&mut sum_grads.input[start..end]);
-            (grad * s.load_partial(&old[start..end]) * forget * (one - forget))
-                .store_partial(&mut sum_grads.forget[start..end]);
-            (output_grad * shown * (one - output)).store_partial(&mut sum_grads.output[start..end]);
-            (grad * input * (one - candidate * candidate))
-                .store_partial(&mut sum_grads.candidate[start..end]);
-        }
+                activate(s, &sums, forget_bias, at);
+            let shown = tanh(s, at.load(new));
+            let output_grad = at.load(hidden_grad) * output;
+            let grad = at.load(memory_grad) + output_grad * (one - shown * shown);
+            at.store(grad * forget, memory_grad);
+            at.store(grad * candidate * input * (one - input), sum_grads.input);
+            at.store(grad * at.load(old) * forget * (one - forget), sum_grads.forget);
+            at.store(output_grad * shown * (one - output), sum_grads.output);
+            at.store(grad * input * (one - candidate * candidate), sum_grads.candidate);
+        });
     });
 }
 
 /// Advances the `hidden` state of a GRU by one step. The reset gate is already in the candidate's sum.
 pub fn gru(update_sum: &[f32], candidate_sum: &[f32], hidden: &mut [f32]) {
     dispatch!(|s| {
-        for (start, end) in vectors(s, hidden.len()) {
-            let update = sigmoid(s, s.load_partial(&update_sum[start..end]));
-            let candidate = tanh(s, s.load_partial(&candidate_sum[start..end]));
-            let old = s.load_partial(&hidden[start..end]);
-            update.mul_add(old - candidate, candidate).store_partial(&mut hidden[start..end]);
-        }
+        for_vectors!(s, hidden.len(), |at| {
+            let update = sigmoid(s, at.load(update_sum));
+            let candidate = tanh(s, at.load(candidate_sum));
+            let old = at.load(hidden);
+            at.store(update.mul_add(old - candidate, candidate), hidden);
+        });
     });
 }
 
@@ -118,16 +108,14 @@ pub fn gru_backward(
 ) {
     dispatch!(|s| {
         let one = s.splat(1.0);
-        for (start, end) in vectors(s, hidden_grad.len()) {
-            let update = sigmoid(s, s.load_partial(&update_sum[start..end]));
-            let candidate = tanh(s, s.load_partial(&candidate_sum[start..end]));
-            let grad = s.load_partial(&hidden_grad[start..end]);
+        for_vectors!(s, hidden_grad.len(), |at| {
+            let update = sigmoid(s, at.load(update_sum));
+            let candidate = tanh(s, at.load(candidate_sum));
+            let grad = at.load(hidden_grad);
             let replaced = grad * (one - update);
-            (grad * update).store_partial(&mut hidden_grad[start..end]);
-            (replaced * update * (s.load_partial(&old[start..end]) - candidate))
-                .store_partial(&mut update_grad[start..end]);
-            (replaced * (one - candidate * candidate))
-                .store_partial(&mut candidate_grad[start..end]);
-        }
+            at.store(grad * update, hidden_grad);
+            at.store(replaced * update * (at.load(old) - candidate), update_grad);
+            at.store(replaced * (one - candidate * candidate), candidate_grad);
+        });
     });
 }

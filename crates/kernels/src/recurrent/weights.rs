@@ -3,9 +3,7 @@
 use std::ops::Range;
 
 use doppio_gemm::{Epilogue, Finiteness, Matrix, gemm_packed, pack, packed_len};
-
-/// The floats in a cache line, at which the panels start.
-const LINE: usize = 16;
+use doppio_simd::cache::{LINE_BYTES, LINE_FLOATS};
 
 /// A matrix with a row for each sum, in the form that a product reads fastest.
 #[derive(Debug, Default)]
@@ -21,8 +19,8 @@ impl PackedWeights {
     /// Becomes a copy of `weights`, which are `[sums, depth]`.
     pub fn pack(&mut self, weights: &[f32], [sums, depth]: [usize; 2]) {
         let len = packed_len(depth, sums);
-        self.memory.resize(len + LINE, 0.0);
-        let start = self.memory.as_ptr().align_offset(LINE * size_of::<f32>()).min(LINE);
+        self.memory.resize(len + LINE_FLOATS, 0.0);
+        let start = self.memory.as_ptr().align_offset(LINE_BYTES).min(LINE_FLOATS);
         self.panels = start..start + len;
         let panels = &mut self.memory[self.panels.clone()];
         pack(Matrix::new(weights, sums, depth).t(), panels);

@@ -10,7 +10,7 @@
 use std::ops::Range;
 
 use doppio_gemm::{Lhs, MIN_TASK_PRODUCTS, Target, multiply_packed, packed_len, tile_shape};
-use doppio_simd::cache::{LINE_FLOATS, l2_floats};
+use doppio_simd::cache::{l2_floats, odd_lines};
 use doppio_simd::{Floats, Simd, dispatch};
 use doppio_threads::{SharedMut, free_threads, parallel_for, parallel_ranges, share, with_scratch};
 
@@ -153,10 +153,9 @@ struct Planes {
 impl Block<'_> {
     unsafe fn convolve(&self, filter: &[f32], target: &Target) {
         let Conv2d { in_channels, out_channels, .. } = *self.conv;
-        let planes = |tiles: usize, channels: usize| {
-            // An odd number of cache lines keeps the planes from competing for the same sets.
-            let lines = (self.phases * tiles * channels).div_ceil(LINE_FLOATS) | 1;
-            Planes { tiles, plane_len: lines * LINE_FLOATS }
+        let planes = |tiles: usize, channels: usize| Planes {
+            tiles,
+            plane_len: odd_lines(self.phases * tiles * channels),
         };
         let inputs = planes(self.tiles.len() + self.cut.chunks - 1, in_channels);
         let products = planes(self.tiles.len(), out_channels);

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use doppio_gemm::{Target, tile_shape};
-use doppio_simd::cache::LINE_FLOATS;
+use doppio_simd::cache::{LINE_FLOATS, odd_lines};
 use doppio_simd::{Floats, Simd};
 
 use super::points;
@@ -28,8 +28,7 @@ impl Planes {
     /// The layout for these tiles, before it has memory.
     pub(super) fn unplaced(tiles: &Range<usize>, channels: usize) -> Self {
         let row_stride = channels.next_multiple_of(tile_shape().lanes);
-        // An odd number of cache lines spreads the planes over the sets of the cache.
-        let plane_stride = ((tiles.len() * row_stride).div_ceil(LINE_FLOATS) | 1) * LINE_FLOATS;
+        let plane_stride = odd_lines(tiles.len() * row_stride);
         Self { start: std::ptr::null_mut(), plane_stride, row_stride, first_tile: tiles.start }
     }
 
