@@ -103,7 +103,7 @@ impl<'a> ArgSpec<'a> {
         }
     }
 
-    argument_checks!();
+    argument_checks!(pub);
 
     /// Fails unless it has the type and shape of `other`.
     #[inline]

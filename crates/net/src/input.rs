@@ -55,7 +55,7 @@ impl<'a> Input<'a> {
         }
     }
 
-    argument_checks!();
+    argument_checks!(pub);
 
     /// Puts the blob's name before `cause`.
     #[cold]

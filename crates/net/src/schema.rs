@@ -90,9 +90,15 @@ impl OperatorSchema {
         self.internal
     }
 
-    pub(crate) fn check(&self, def: &OperatorDef) -> Result<()> {
+    /// Fails unless a definition has as many inputs and outputs as the operator allows.
+    #[doc(hidden)]
+    pub fn check_counts(&self, def: &OperatorDef) -> Result<()> {
         self.inputs.check(def.input.len(), "inputs")?;
-        self.outputs.check(def.output.len(), "outputs")?;
+        self.outputs.check(def.output.len(), "outputs")
+    }
+
+    pub(crate) fn check(&self, def: &OperatorDef) -> Result<()> {
+        self.check_counts(def)?;
         let Some(required) = &self.must_be_in_place else { return Ok(()) };
         for (i, input) in def.input.iter().enumerate() {
             for (o, output) in def.output.iter().enumerate().filter(|&(o, _)| required(i, o)) {

@@ -200,15 +200,8 @@ fn create(cx: &OpContext) -> Result<Box<dyn Operator>> {
 /// If the definition's counts do not suit its operator, or its arguments cannot be read.
 pub fn function_call(def: &OperatorDef) -> Result<Option<FunctionCall>> {
     let Some(dispatch) = DISPATCH.get(def.r#type()) else { return Ok(None) };
-    check_counts(def)?;
+    find_operator(def.r#type())?.check_counts(def)?;
     dispatch.call(def)
-}
-
-/// Fails unless a definition has as many inputs and outputs as its operator allows.
-pub(crate) fn check_counts(def: &OperatorDef) -> Result<()> {
-    let schema = find_operator(def.r#type())?;
-    schema.inputs().check(def.input.len(), "inputs")?;
-    schema.outputs().check(def.output.len(), "outputs")
 }
 
 /// Registers operators that take after functions, with any methods of [`FunctionOperatorOptions`]

@@ -8,11 +8,10 @@ use std::fmt;
 
 use anyhow::Result;
 use doppio_function_registry::__private::Call;
+use doppio_net::find_operator;
 use doppio_process::sync::LazyLock;
 use doppio_proto::OperatorDef;
 use doppio_symbolic::Fact;
-
-use crate::function_operator::check_counts;
 
 /// What is known about the first output, given what is known about the inputs.
 type ShapeRule = Box<dyn Fn(&[&Fact]) -> Option<Fact>>;
@@ -76,7 +75,7 @@ static MEANINGS: LazyLock<BTreeMap<&str, FindMeaning>> = LazyLock::new(|| {
 /// If the definition's counts do not suit its operator, or its arguments cannot be read.
 pub fn meaning_of(def: &OperatorDef) -> Result<Option<Meaning>> {
     let Some(find) = MEANINGS.get(def.r#type()) else { return Ok(None) };
-    check_counts(def)?;
+    find_operator(def.r#type())?.check_counts(def)?;
     find(def).map(Some)
 }
 

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use doppio_net::Input;
+use doppio_portable::arguments::as_positions;
 use doppio_tensor::{ByteString, DType, Device, Element, Shape, Tensor};
 
 /// The first `N` dimensions of `data`, and the shape of each row under them.
@@ -51,13 +52,7 @@ pub(crate) fn positions(
     indices: Input<'_>,
     len: usize,
 ) -> Result<impl Iterator<Item = usize> + Clone> {
-    let values = indices.indices()?.iter();
-    match values.clone().find(|&index| !usize::try_from(index).is_ok_and(|index| index < len)) {
-        Some(index) => {
-            Err(indices.error(anyhow!("index {index} is out of range for an axis of {len}")))
-        }
-        None => Ok(values.map(|index| index as usize)),
-    }
+    as_positions(indices.indices()?.iter(), len).map_err(|error| indices.error(error))
 }
 
 /// Just enough rows for each of `indices` to number one.

@@ -68,12 +68,17 @@ pub fn positions<'a>(
     indices: &BufferArg<'a>,
     len: usize,
 ) -> Result<impl Iterator<Item = usize> + Clone + use<'a>> {
-    let values = integers(indices)?;
-    match values.clone().find(|&index| !usize::try_from(index).is_ok_and(|index| index < len)) {
-        Some(index) => {
-            Err(indices.error(anyhow!("index {index} is out of range for an axis of {len}")))
-        }
-        None => Ok(values.map(|index| index as usize)),
+    as_positions(integers(indices)?, len).map_err(|error| indices.error(error))
+}
+
+/// The indices, after checking that all are from 0 up to `len`.
+pub fn as_positions<I: Iterator<Item = i64> + Clone>(
+    indices: I,
+    len: usize,
+) -> Result<impl Iterator<Item = usize> + Clone + use<I>> {
+    match indices.clone().find(|&index| !usize::try_from(index).is_ok_and(|index| index < len)) {
+        Some(index) => Err(anyhow!("index {index} is out of range for an axis of {len}")),
+        None => Ok(indices.map(|index| index as usize)),
     }
 }
 

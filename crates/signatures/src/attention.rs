@@ -120,6 +120,11 @@ impl Heads {
 }
 
 impl Attention {
+    /// The factor of the scores, for heads of this width.
+    pub fn scale_for(&self, width: usize) -> f32 {
+        self.scale.unwrap_or_else(|| (width.max(1) as f32).sqrt().recip())
+    }
+
     pub const MASK: usize = 3;
     pub const OFFSETS: usize = 4;
     pub const LENGTHS: usize = 5;

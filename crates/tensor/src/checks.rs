@@ -1,32 +1,32 @@
-//! The checks that the inputs of operators and the arguments of functions share.
+//! The checks that the inputs of operators, functions and ONNX routines share.
 
 /// Writes the checks as methods of a type that has `dtype`, `shape`, `rank`, `len`, `error` and
-/// `Display`. Unlike those of a trait, they need no import.
+/// `Display`. With `pub` they are its own methods, which need no import.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __argument_checks {
-    () => {
+    ($($visibility:tt)?) => {
         /// The dimensions, which must number `N`.
         #[inline]
-        pub fn dims<const N: usize>(&self) -> anyhow::Result<[usize; N]> {
+        $($visibility)? fn dims<const N: usize>(&self) -> anyhow::Result<[usize; N]> {
             self.shape().try_into().map_err(|_| self.mismatch(format_args!("{N} dimensions")))
         }
 
         /// The index of an axis that may count from the end.
         #[inline]
-        pub fn axis(&self, axis: i64) -> anyhow::Result<usize> {
+        $($visibility)? fn axis(&self, axis: i64) -> anyhow::Result<usize> {
             $crate::resolve_axis(axis, self.rank()).map_err(|error| self.error(error))
         }
 
         /// Fails unless the elements have one of these types.
         #[inline]
-        pub fn expect_dtype(&self, expected: &[$crate::DType]) -> anyhow::Result<()> {
+        $($visibility)? fn expect_dtype(&self, expected: &[$crate::DType]) -> anyhow::Result<()> {
             self.dtype().check_one_of(expected).map_err(|error| self.error(error))
         }
 
         /// Fails unless it has this shape.
         #[inline]
-        pub fn expect_shape(&self, expected: &[usize]) -> anyhow::Result<()> {
+        $($visibility)? fn expect_shape(&self, expected: &[usize]) -> anyhow::Result<()> {
             if self.shape().iter().eq(expected) {
                 Ok(())
             } else {
@@ -36,7 +36,7 @@ macro_rules! __argument_checks {
 
         /// Fails unless it has this many elements, in any shape.
         #[inline]
-        pub fn expect_len(&self, expected: usize) -> anyhow::Result<()> {
+        $($visibility)? fn expect_len(&self, expected: usize) -> anyhow::Result<()> {
             if self.len() == expected {
                 Ok(())
             } else {
@@ -46,7 +46,7 @@ macro_rules! __argument_checks {
 
         /// An error that names it and says what was expected and found.
         #[cold]
-        pub fn mismatch(&self, expected: impl std::fmt::Display) -> anyhow::Error {
+        $($visibility)? fn mismatch(&self, expected: impl std::fmt::Display) -> anyhow::Error {
             self.error(anyhow::anyhow!("expected {expected}, found {self}"))
         }
     };

@@ -27,7 +27,7 @@ fn attention(keys: &Attention, inputs: &[BufferArg], outputs: &mut [BufferMut]) 
         width: q.width,
         value_width: v.width,
         operands: [(queries, strides(q, y)), (key_rows, strides(k, y)), (values, strides(v, y))],
-        scale: keys.scale.unwrap_or_else(|| (q.width.max(1) as f32).sqrt().recip()),
+        scale: keys.scale_for(q.width),
         softcap: keys.softcap,
         sinks: Attention::optional(inputs, Attention::SINKS).map(BufferArg::data).transpose()?,
         guard: match keys.guard {

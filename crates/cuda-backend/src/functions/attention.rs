@@ -42,7 +42,7 @@ fn attend(how: &Attention, inputs: &[BufferArg], outputs: &mut [BufferMut]) -> R
     let each = element_count(&[rows, k.length])?;
     let most = (SCORE_FLOATS / each).clamp(1, products);
     let scores = gpu.scratch_floats(most * each)?;
-    let scale = how.scale.unwrap_or_else(|| (q.width.max(1) as f32).sqrt().recip());
+    let scale = how.scale_for(q.width);
     for first in (0..products).step_by(most) {
         let count = most.min(products - first);
         let [queries, keys, values, attended] = [queries, keys, values, attended]

@@ -73,7 +73,7 @@ fn check_divisor(gpu: &Call, op: Op, b: &BufferArg, array: Array, results: usize
     let values = Indices { array, size: b.dtype().size() };
     match gpu.report(|report| kernels::find_zero(gpu, b.len(), values, report))? {
         0 => Ok(()),
-        _ => Err(b.error(anyhow!("cannot divide integers by 0"))),
+        _ => Err(b.error(anyhow!("integer division by zero"))),
     }
 }
 

@@ -1,7 +1,5 @@
 //! Paddle's functions, apart from those that share a family with Caffe2's operators.
 
-use std::ops::Range;
-
 use anyhow::{Result, anyhow};
 use doppio_function_registry::{
     ArgSpec, BufferArg, BufferMut, SparseFormat, Structure, register_function,
@@ -9,7 +7,7 @@ use doppio_function_registry::{
 use doppio_signatures::movement::Axis;
 use doppio_signatures::paddle::{
     ContextProjection, ContextProjectionBackward, ContextRow, CosSim, CosSimBackward, Inset, MulOp,
-    RowConv, RowConvGrad, ScaleSubRegion,
+    RowConv, RowConvGrad, ScaleSubRegion, sequence_rows,
 };
 use doppio_tensor::DType;
 
@@ -101,14 +99,6 @@ fn cosine_gradient(
     gpu.zero(db)?;
     let [width, b_stride] = row_steps(&inputs[3])?;
     kernels::cosine_gradient(&gpu, y.len(), dy, y, a, b, width, b_stride, how.0.scale, da, db)
-}
-
-/// Each row of each sequence, with the rows of that sequence. Rows of no width are left out.
-fn sequence_rows(input: &BufferArg) -> Result<impl Iterator<Item = (Range<usize>, usize)>> {
-    let starts = if input.is_empty() { &[] } else { input.starts()? };
-    Ok(starts
-        .array_windows()
-        .flat_map(|&[start, end]| (start..end).map(move |row| (start..end, row))))
 }
 
 fn sequence_bounds(gpu: &Call, x: &BufferArg) -> Result<Array> {

@@ -1,5 +1,7 @@
 //! Checks on the tensors that a routine gets.
 
+use std::fmt::Display;
+
 use crate::prelude::*;
 
 pub(crate) trait Checks {
@@ -14,31 +16,15 @@ pub(crate) trait Checks {
     fn expect_shape(&self, expected: &[usize]) -> Result<()>;
 
     fn expect_len(&self, expected: usize) -> Result<()>;
+
+    fn mismatch(&self, expected: impl Display) -> anyhow::Error;
+
+    /// A bare tensor has no name to put before an error.
+    fn error(&self, error: impl Into<anyhow::Error>) -> anyhow::Error {
+        error.into()
+    }
 }
 
 impl Checks for Tensor {
-    fn dims<const N: usize>(&self) -> Result<[usize; N]> {
-        self.shape()
-            .try_into()
-            .ok()
-            .with_context(|| format!("expected {N} dimensions, found {self}"))
-    }
-
-    fn axis(&self, axis: i64) -> Result<usize> {
-        resolve_axis(axis, self.rank())
-    }
-
-    fn expect_dtype(&self, expected: &[DType]) -> Result<()> {
-        Ok(self.dtype().check_one_of(expected)?)
-    }
-
-    fn expect_shape(&self, expected: &[usize]) -> Result<()> {
-        ensure!(self.shape() == expected, "expected the shape {expected:?}, found {self}");
-        Ok(())
-    }
-
-    fn expect_len(&self, expected: usize) -> Result<()> {
-        ensure!(self.len() == expected, "expected {expected} elements, found {self}");
-        Ok(())
-    }
+    doppio_tensor::__private::argument_checks!();
 }

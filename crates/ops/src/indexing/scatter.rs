@@ -7,7 +7,7 @@ use doppio_tensor::{DType, Element, Shape, Tensor, with_dtype};
 
 use super::positions;
 use crate::register_function_operator;
-use crate::rows::{clear, implied_count};
+use crate::rows::{self, clear, implied_count};
 
 register_operator! {
     /// `x, indices, rows → x`: overwrites rows of `x`, in place. Of repeated indices the last wins.
@@ -41,8 +41,7 @@ register_function_operator! {
 
 /// The number of rows, and the elements in each.
 fn as_matrix(x: Input) -> Result<(usize, usize)> {
-    let (&rows, row) = x.shape().split_first().ok_or_else(|| x.mismatch("at least 1 dimension"))?;
-    Ok((rows, row.iter().product()))
+    Ok((rows::count(x)?, rows::width(&x)))
 }
 
 fn expect_rows(rows: Input, dtype: DType, count: usize, width: usize) -> Result<()> {

@@ -147,7 +147,7 @@ impl ControlOperator for RecurrentNetworkGradient {
         self.weights.iter().chain([&self.sequence]).try_for_each(Differentiated::clear)?;
         self.states.iter().try_for_each(State::start)?;
         let cx = cx.in_workspace(&self.inner);
-        History::borrow(&self.history.clone(), |history| self.run_steps(&cx, history))?;
+        self.history.clone().with_taken(|history| self.run_steps(&cx, history))?;
         self.states.iter().try_for_each(State::finish)?;
 
         // The sums were made on the host.

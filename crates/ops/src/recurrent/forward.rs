@@ -101,7 +101,7 @@ impl ControlOperator for RecurrentNetwork {
         }
 
         let cx = cx.in_workspace(&self.inner);
-        History::borrow(&self.history, |history| {
+        self.history.with_taken(|history: &mut History| -> Result<()> {
             history.layout = Arc::clone(&self.layout);
             history.steps = 0;
             for step in 0..steps {

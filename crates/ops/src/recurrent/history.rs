@@ -31,17 +31,6 @@ pub(super) struct Layout {
 }
 
 impl History {
-    /// Does `work` with the history in `blob`, which is not locked meanwhile.
-    pub(super) fn borrow(
-        blob: &BlobHandle,
-        work: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<()> {
-        let mut history = std::mem::take(blob.write().get_or_default::<Self>());
-        let outcome = work(&mut history);
-        *blob.write().get_or_default() = history;
-        outcome
-    }
-
     /// Does `work` while each of the `places` holds this step's blob of that number.
     pub(super) fn lend(
         &mut self,
@@ -104,7 +93,7 @@ impl ControlOperator for BlobFetcher {
     fn run(&mut self, cx: &RunContext) -> Result<()> {
         self.history.read().get::<History>()?;
         let mut names = Vec::new();
-        History::borrow(&self.history, |history| {
+        self.history.with_taken(|history: &mut History| -> Result<()> {
             for step in 0..history.steps {
                 for (name, tensor) in history.tensors(step)? {
                     let name = format!("{}_{name}{step}", self.prefix);

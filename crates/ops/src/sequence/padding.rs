@@ -7,7 +7,7 @@ use doppio_net::gradient::Backward;
 use doppio_net::{Input, Io, OpContext, Operator, register_operator};
 use doppio_tensor::{Element, Tensor, with_dtype};
 
-use crate::lengths::Lengths;
+use crate::lengths::{Lengths, write_counts};
 use crate::rows::{clear, copy_rows, split_shape};
 
 register_operator! {
@@ -76,10 +76,7 @@ fn padded_sequences<'a>(
 }
 
 fn write_lengths(output: &mut Tensor, lengths: impl Iterator<Item = usize> + Clone) -> Result<()> {
-    for (slot, len) in output.resized::<i32>(&[lengths.clone().count()])?.iter_mut().zip(lengths) {
-        *slot = len.try_into().ok().with_context(|| format!("the length {len} is no `int32`"))?;
-    }
-    Ok(())
+    write_counts(output, &[lengths.clone().count()], lengths)
 }
 
 fn add(io: &mut Io, widths: Widths) -> Result<()> {

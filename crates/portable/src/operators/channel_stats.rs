@@ -1,8 +1,10 @@
 //! The sums over each channel from which several devices work out one batch normalization.
 
+use doppio_signatures::convolution::Order;
+
 use super::prelude::*;
 
-const KEYS: [(&str, &str); 1] = [("order", "`NCHW` (the default) or `NHWC`.")];
+const KEYS: [(&str, &str); 1] = [Order::KEY];
 
 register_signature! {
     /// `x → sums, squares`: the sum of each channel's elements, and that of their squares.
@@ -33,11 +35,7 @@ struct Channels {
 
 impl Channels {
     fn new(keys: &FuncConfig) -> Result<Self> {
-        match keys.find::<String>("order")?.as_deref() {
-            None | Some("NCHW") => Ok(Self { are_last: false }),
-            Some("NHWC") => Ok(Self { are_last: true }),
-            Some(other) => bail!("`order`: expected NCHW or NHWC, found {other:?}"),
-        }
+        Ok(Self { are_last: Order::is_channels_last(keys)? })
     }
 
     /// How many channels there are, and how many neighbouring elements share one.

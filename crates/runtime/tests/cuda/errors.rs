@@ -55,7 +55,7 @@ fn bad_values_are_named_and_leave_the_device_usable() {
         ("SparseLengthsSum", "'table', 'good', 'long'", "add up to 2, found 3"),
         ("Gather", "'table', 'low'", "`low`: element 1 is -3"),
         ("LabelCrossEntropy", "'table', 'high'", "out of range for 2 classes"),
-        ("Div", "'good', 'high'", "`high`: cannot divide integers by 0"),
+        ("Div", "'good', 'high'", "`high`: integer division by zero"),
     ];
     for (op, inputs, message) in cases {
         assert_fails(run(op, inputs, "'y'"), &[op, message]);

@@ -12,13 +12,22 @@ pub enum Order {
 }
 
 impl Order {
+    /// The key `order`, with its documentation.
+    pub const KEY: (&str, &str) = ("order", "`NCHW` (the default) or `NHWC`.");
+
     /// Reads the key `order`.
     pub fn new(config: &FuncConfig) -> Result<Self> {
-        match config.find::<String>("order")?.as_deref() {
-            None | Some("NCHW" | "nchw") => Ok(Self::Nchw),
-            Some("NHWC" | "nhwc") => Ok(Self::Nhwc),
+        match config.find::<String>("order")? {
+            None => Ok(Self::Nchw),
+            Some(order) if order.eq_ignore_ascii_case("NCHW") => Ok(Self::Nchw),
+            Some(order) if order.eq_ignore_ascii_case("NHWC") => Ok(Self::Nhwc),
             Some(other) => bail!("`order`: expected \"NCHW\" or \"NHWC\", found {other:?}"),
         }
+    }
+
+    /// Whether the key `order` says NHWC.
+    pub fn is_channels_last(config: &FuncConfig) -> Result<bool> {
+        Ok(Self::new(config)? == Self::Nhwc)
     }
 
     /// The first dimension, the channels and the one to three spatial dimensions.

@@ -7,10 +7,12 @@
 
 use std::ops::Range;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use doppio_function_registry::{ArgSpec, FuncConfig};
 use doppio_symbolic::{Dim, Fact};
 use doppio_tensor::{Shape, element_count};
+
+use crate::convolution::Order;
 
 /// A rule for repeating the elements of `a` and `b` until their shapes agree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,12 +61,7 @@ impl Broadcast {
     }
 
     pub(super) fn channels(keys: &FuncConfig) -> Result<Self> {
-        let order = keys.get_or("order", "NCHW".to_owned())?.to_ascii_uppercase();
-        ensure!(
-            order == "NCHW" || order == "NHWC",
-            "`order`: expected NCHW or NHWC, found {order:?}"
-        );
-        Ok(Self::Channels { last: order == "NHWC" })
+        Ok(Self::Channels { last: Order::is_channels_last(keys)? })
     }
 
     /// Whether elements pair up by position, which needs no [`layout`](Self::layout).

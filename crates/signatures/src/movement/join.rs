@@ -7,7 +7,7 @@ use doppio_function_registry::{
 use doppio_symbolic::{Dim, Fact};
 use doppio_tensor::{Shape, resolve_axis};
 
-use super::channels_last;
+use crate::convolution::Order;
 
 const KEYS: [(&str, &str); 3] = [
     ("axis", "The axis. Default: that of the channels in `order`."),
@@ -40,7 +40,10 @@ pub struct Split {
 impl Joint {
     pub fn new(config: &FuncConfig) -> Result<Self> {
         let Some(axis) = config.find("axis")? else {
-            return Ok(Self { axis: if channels_last(config)? { 3 } else { 1 }, stacked: false });
+            return Ok(Self {
+                axis: if Order::is_channels_last(config)? { 3 } else { 1 },
+                stacked: false,
+            });
         };
         ensure!(!config.contains("order"), "give `axis` or `order`, not both");
         Ok(Self { axis, stacked: config.get_or("add_axis", 0i64)? != 0 })

@@ -7,9 +7,11 @@ use doppio_function_registry::{
 use doppio_symbolic::Fact;
 use doppio_tensor::Shape;
 
-use super::{Axis, ORDER, Strided, channels_last};
+use super::{Axis, Strided};
+use crate::convolution::Order;
 
-const SHUFFLE_KEYS: [(&str, &str); 2] = [("group", "The number of groups. Default: 1."), ORDER];
+const SHUFFLE_KEYS: [(&str, &str); 2] =
+    [("group", "The number of groups. Default: 1."), Order::KEY];
 const SLICE_KEYS: [(&str, &str); 2] = [
     ("starts", "Where the slice starts on each leading axis; -1 is the end."),
     ("ends", "Where it stops, exclusive; -1 is the end."),
@@ -76,7 +78,7 @@ impl Rearrange {
     fn shuffle(config: &FuncConfig, undo: bool) -> Result<Self> {
         let groups = config.get_or("group", 1)?;
         ensure!(groups > 0, "`group` must be positive");
-        Ok(Self::Shuffle { groups, channels_last: channels_last(config)?, undo })
+        Ok(Self::Shuffle { groups, channels_last: Order::is_channels_last(config)?, undo })
     }
 
     fn slice(config: &FuncConfig) -> Result<Self> {

@@ -7,7 +7,7 @@ use doppio_function_registry::{
 use doppio_symbolic::{Dim, Fact};
 use doppio_tensor::DType;
 
-use super::{ORDER, channels_last};
+use crate::convolution::Order;
 
 const SIDES: [&str; 4] = ["pad_t", "pad_l", "pad_b", "pad_r"];
 const PAD_KEYS: [(&str, &str); 6] = [
@@ -16,7 +16,7 @@ const PAD_KEYS: [(&str, &str); 6] = [
     ("pad", "The margin on every side."),
     ("mode", "`constant` (the default), `reflect` or `edge`."),
     ("value", "The constant. Default: 0."),
-    ORDER,
+    Order::KEY,
 ];
 const SCALE_KEYS: [(&str, &str); 2] = [
     ("height_scale", "The factor on the height. Default: 1."),
@@ -30,11 +30,11 @@ register_signature! {
     /// `dy → dx` of `PadImage`.
     PadImageGradient = |config| Resample::pad(config).map(ResampleGradient), keys: PAD_KEYS;
     /// `x → y`: resizes images by repeating or dropping pixels.
-    ResizeNearest = Resample::nearest, keys: SCALE_KEYS, keys: [ORDER],
+    ResizeNearest = Resample::nearest, keys: SCALE_KEYS, keys: [Order::KEY],
         images: 1;
     /// `dy, x → dx` of `ResizeNearest`.
     ResizeNearestGradient = |config| Resample::nearest(config).map(ResampleGradient), inputs: 2,
-        keys: SCALE_KEYS, keys: [ORDER];
+        keys: SCALE_KEYS, keys: [Order::KEY];
     /// `x → y`: resizes NCHW images by interpolating, with the corner pixels aligned.
     UpsampleBilinear = Resample::bilinear, keys: SCALE_KEYS;
     /// `dy, x → dx` of `UpsampleBilinear`.
@@ -149,12 +149,12 @@ impl Resample {
             mode,
         });
         let blank = config.get_or("value", 0.0)?;
-        Ok(Self { rows, columns, blank, channels_last: channels_last(config)? })
+        Ok(Self { rows, columns, blank, channels_last: Order::is_channels_last(config)? })
     }
 
     fn nearest(config: &FuncConfig) -> Result<Self> {
         let resample = Self::scaling(config, |scale| Sampling::Nearest { scale })?;
-        Ok(Self { channels_last: channels_last(config)?, ..resample })
+        Ok(Self { channels_last: Order::is_channels_last(config)?, ..resample })
     }
 
     fn bilinear(config: &FuncConfig) -> Result<Self> {

@@ -4,12 +4,13 @@ use anyhow::{Result, ensure};
 use doppio_function_registry::{BufferArg, OutputSpecs, Signature, register_signature};
 
 use super::ChannelAxis;
+use crate::convolution::Order;
 use crate::floats::{expect_floats, expect_vectors, map_first_input};
 
 register_signature! {
     /// `x, scale, bias → y`: scales and shifts each channel.
     AffineChannel = |config| ChannelAxis::from_order(config).map(Affine), inputs: 3,
-        keys: [ChannelAxis::ORDER], in_place: [(0, 0)],
+        keys: [Order::KEY], in_place: [(0, 0)],
         keeps_shape: true, images: 1;
     /// `x, scale, bias → y`: scales and shifts each column of `x`, flattened to a matrix.
     ElementwiseLinear = |config| ChannelAxis::from_axis(config).map(Affine), inputs: 3,
@@ -17,7 +18,7 @@ register_signature! {
         keeps_shape: true;
     /// `dy, scale → dx`, or `dy, x, scale → dx, dscale, dbias`, of `AffineChannel`.
     AffineChannelGradient = |config| ChannelAxis::from_order(config).map(AffineGradient),
-        inputs: 2..=3, outputs: 1..=3, keys: [ChannelAxis::ORDER];
+        inputs: 2..=3, outputs: 1..=3, keys: [Order::KEY];
     /// `dy, x, scale → dx, dscale, dbias` of `ElementwiseLinear`.
     ElementwiseLinearGradient = |config| ChannelAxis::from_axis(config).map(AffineGradient),
         inputs: 3, outputs: 3, keys: [ChannelAxis::AXIS];

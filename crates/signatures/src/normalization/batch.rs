@@ -5,6 +5,7 @@ use doppio_function_registry::{BufferArg, FuncConfig, OutputSpecs, Signature, re
 use doppio_tensor::{Arity, DType};
 
 use super::{ChannelAxis, EPSILON, epsilon};
+use crate::convolution::Order;
 use crate::floats::{expect_floats, expect_vectors, map_first_input};
 
 register_signature! {
@@ -37,7 +38,7 @@ impl BatchNorm {
     pub const KEYS: [(&str, &str); 5] = [
         ("is_test", "Whether to use the given statistics rather than the batch's. Default: no."),
         EPSILON,
-        ChannelAxis::ORDER,
+        Order::KEY,
         ("momentum", "The share of the running statistics that a batch leaves. Default: 0.9."),
         (
             "num_batches",

@@ -7,6 +7,7 @@ use doppio_function_registry::{
 use doppio_tensor::DType;
 
 use super::{ChannelAxis, EPSILON, Planes, epsilon};
+use crate::convolution::Order;
 use crate::floats::{expect_floats, expect_vectors, map_first_input};
 
 register_signature! {
@@ -44,7 +45,7 @@ pub struct GroupNormGradient {
 }
 
 impl GroupNorm {
-    pub const KEYS: [(&str, &str); 2] = [EPSILON, ChannelAxis::ORDER];
+    pub const KEYS: [(&str, &str); 2] = [EPSILON, Order::KEY];
     pub const GROUP: (&str, &str) = ("group", "The number of groups. Default: 32.");
 
     fn by_channel(config: &FuncConfig) -> Result<Self> {

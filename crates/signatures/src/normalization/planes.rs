@@ -28,12 +28,11 @@ pub struct Planes {
 }
 
 impl ChannelAxis {
-    pub const ORDER: (&str, &str) = ("order", "`NCHW`, the default, or `NHWC`.");
     pub const AXIS: (&str, &str) =
         ("axis", "The first dimension that counts as columns. Default: 1.");
 
     pub(super) fn from_order(config: &FuncConfig) -> Result<Self> {
-        Ok(if Order::new(config)? == Order::Nhwc { Self::Last } else { Self::Second })
+        Ok(if Order::is_channels_last(config)? { Self::Last } else { Self::Second })
     }
 
     pub(super) fn from_axis(config: &FuncConfig) -> Result<Self> {

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use doppio_function_registry::{BufferArg, FuncConfig, OutputSpecs, Signature, register_signature};
 
 use super::ChannelAxis;
+use crate::convolution::Order;
 use crate::floats::{expect_floats, map_first_input};
 
 const SIZE: (&str, &str) =
@@ -45,7 +46,7 @@ impl ResponseNorm {
         ("alpha", "Multiplies the window's mean square. Default: 0."),
         ("beta", "The exponent. Default: 0."),
         ("bias", "Added to the scaled mean square. Default: 1."),
-        ChannelAxis::ORDER,
+        Order::KEY,
     ];
 
     fn caffe2(config: &FuncConfig) -> Result<Self> {

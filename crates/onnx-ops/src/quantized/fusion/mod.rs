@@ -25,12 +25,13 @@ use crate::support::lists::vector;
 /// Replaces each quantised product or convolution that has constant weights, and pools codes as they are.
 pub fn fuse_quantized(graph: &mut Graph) -> Result<()> {
     for id in graph.all_nodes() {
-        if graph.contains(id)
-            && let Some(source) = Source::ending_in(graph, id)
-        {
+        if !graph.contains(id) {
+            continue;
+        }
+        if let Some(source) = Source::ending_in(graph, id) {
             let followers = Followers::of(graph, id, &source);
             replace(graph, source, followers)?;
-        } else if graph.contains(id) {
+        } else {
             pool_codes(graph, id)?;
         }
     }

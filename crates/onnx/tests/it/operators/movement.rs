@@ -139,7 +139,7 @@ fn bad_positions_are_refused() {
         ("y = Pad(x, pads)", &[&x, &list(&[i64::MIN, 0, 0, 0])], "cannot have the margins"),
         ("y = GatherND(x, at)", &[&x, &list(&[0, -3])], "index -3 is out of range"),
         ("y = GatherElements(x, at)", &[&x, &tensor(&[1, 3], &[0i64; 3])], "do not lie within"),
-        ("y = ScatterND(x, at, new)", &[&x, &one, &x], "input 2: expected the shape [2]"),
+        ("y = ScatterND(x, at, new)", &[&x, &one, &x], "input 2: expected shape [2]"),
         ("y = Compress(x, flags)", &[&x, &vector(&[true; 5])], "flag 4 is set"),
         ("y = ReverseSequence(x, lengths)", &[&x, &list(&[1, 3])], "lengths of at most 2"),
     ];

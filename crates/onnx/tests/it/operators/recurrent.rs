@@ -64,5 +64,5 @@ fn weights_of_the_wrong_shape_are_refused() {
     let [x, w, r] =
         [[1, 1, 3], [1, 8, 2], [1, 8, 2]].map(|shape| Tensor::zeros(DType::F32, &shape).unwrap());
     let error = node_refusal(14, node("y = LSTM(x, w, r)"), &[&x, &w, &r]);
-    assert!(error.contains("input 1: expected the shape [1, 8, 3]"), "{error}");
+    assert!(error.contains("input 1: expected shape [1, 8, 3]"), "{error}");
 }
