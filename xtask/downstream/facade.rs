@@ -1,4 +1,4 @@
-//! Runs a model, and prints the name of every operator and function that is linked in.
+//! Runs a model, and prints the name of every public operator and function that is linked in.
 
 use doppio::prelude::*;
 
@@ -7,7 +7,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let predictor = Predictor::new(NetDef::default(), NetDef::new("double").with_op(double))?;
     assert_eq!(predictor.run(&[&Tensor::scalar(21.0f32)])?, [Tensor::scalar(42.0f32)]);
 
-    doppio::net::operators().for_each(|operator| println!("{}", operator.name()));
-    doppio::function::functions().for_each(|function| println!("{}", function.name()));
+    for operator in doppio::net::operators().filter(|operator| !operator.is_internal()) {
+        println!("{}", operator.name());
+    }
+    for function in doppio::function::functions().filter(|function| !function.is_internal()) {
+        println!("{}", function.name());
+    }
     Ok(())
 }

@@ -90,8 +90,10 @@ pub(super) fn on_the_facade(shell: &Shell, source: &Source) -> Result<()> {
     let found = cmd!(shell, "cargo run --quiet --release").read()?;
     let listing = |name| shell.read_file(source.clone.join(format!("xtask/surface/{name}.txt")));
     let listed = listing("operators")? + &listing("functions")?;
-    let expected: Vec<_> =
+    let mut expected: Vec<_> =
         listed.lines().filter_map(|line| Some(line.split_once(": ")?.0)).collect();
+    // An operator that has gained optional inputs keeps its earlier line too.
+    expected.dedup();
     let counts = (found.lines().count(), expected.len());
     ensure!(found.lines().eq(expected), "it finds {} of {} names", counts.0, counts.1);
     eprintln!("it finds all {} operators and functions", counts.0);
