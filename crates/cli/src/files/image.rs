@@ -120,8 +120,9 @@ impl ImageOptions {
             options.channels.get_or_insert(Channels::Bgra);
             options.pixels.get_or_insert(Pixels::Uint8);
         }
-        let order = reader.find_arg("order").map(|order| order.s());
-        if takes_packed_bytes || reader.r#type() == "NHWC2NCHW" || order == Some(b"NHWC") {
+        let says_nhwc =
+            reader.find_arg("order").is_some_and(|order| order.s().eq_ignore_ascii_case(b"NHWC"));
+        if takes_packed_bytes || reader.r#type() == "NHWC2NCHW" || says_nhwc {
             options.layout.get_or_insert(Layout::Nhwc);
         }
         options

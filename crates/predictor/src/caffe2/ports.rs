@@ -74,7 +74,8 @@ fn needed_by(op: &OperatorDef, name: &str, weights: &Workspace) -> Option<ValueT
 }
 
 fn image_sizes(conv: &OperatorDef, name: &str, filter: &[usize]) -> Option<Vec<Size>> {
-    let is_channels_last = conv.get_arg::<String>("order").ok()?.as_deref() == Some("NHWC");
+    let order = conv.get_arg::<String>("order").ok()?;
+    let is_channels_last = order.is_some_and(|order| order.eq_ignore_ascii_case("NHWC"));
     let channel_axis = if is_channels_last { filter.len().checked_sub(1)? } else { 1 };
     let groups = conv.get_arg::<usize>("group").ok()?.unwrap_or(1);
     let channels = filter.get(channel_axis)?.checked_mul(groups)?;

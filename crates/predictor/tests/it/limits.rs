@@ -51,6 +51,17 @@ fn ports_follow_from_the_first_layer_or_from_a_declaration() {
 }
 
 #[test]
+fn ports_follow_the_order_in_any_spelling() {
+    let init = NetDef::default().with_op(fill("w", &[4, 1, 1, 3], &[1.0; 12]));
+    for order in ["NHWC", "nhwc"] {
+        let conv = OperatorDef::new("Conv", ["x", "w"], ["y"]).with_arg("kernel", 1);
+        let net = NetDef::default().with_op(conv.with_arg("order", order));
+        let predictor = Predictor::new(init.clone(), net).unwrap();
+        assert_eq!(described(predictor.input_ports()), ["x: float32[x.0, x.1, x.2, 3]"]);
+    }
+}
+
+#[test]
 fn a_bad_request_is_told_from_a_fault() {
     fn broken(_: &mut Io) -> anyhow::Result<()> {
         std::panic::resume_unwind(Box::new("a bug"))
