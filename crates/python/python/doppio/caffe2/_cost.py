@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from doppio.caffe2 import utils
-from doppio.caffe2._definitions import serialized
+from doppio.caffe2._definitions import parsed, serialized
 from doppio.caffe2._objects import Workspace
 from doppio.caffe2._shapes import InferShapesAndTypes
 from doppio.caffe2.proto.caffe2_pb2 import NetDef, OperatorDef
@@ -27,7 +27,7 @@ class Cost(NamedTuple):
 
 def GetOperatorCost(operator: object, blobs: Iterable[object]) -> Cost:
     """The cost of an operator whose inputs are like `blobs` of the current workspace."""
-    op = OperatorDef.FromString(serialized(operator))
+    op = parsed(OperatorDef, serialized(operator))
     inputs = [np.asarray(Workspace.current.fetch_blob(blob)) for blob in blobs]
     args = utils.ArgsToDict(op.arg)
     dimensions = {blob: array.shape for blob, array in zip(op.input, inputs)}

@@ -1,12 +1,14 @@
-"""The forms in which names and definitions reach the native module."""
+"""Definitions as bytes and as messages, and the names of blobs and nets."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar
 
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
 
 from doppio.caffe2.proto.caffe2_pb2 import NetDef
+
+_M = TypeVar("_M", bound=Message)
 
 
 def message_of(definition: Any) -> Any:
@@ -24,6 +26,15 @@ def serialized(definition: object, /) -> bytes:
     if not isinstance(message, Message):
         raise TypeError(f"expected a definition or its bytes, found {type(definition).__name__}")
     return message.SerializeToString()
+
+
+def parsed(cls: type[_M], data: bytes) -> _M:
+    """The message that all of `data` encodes."""
+    message = cls()
+    # Version 3 of protobuf only warns when it stops at a byte that it cannot read.
+    if message.MergeFromString(data) != len(data):
+        raise DecodeError(f"these bytes are no {cls.__name__}")
+    return message
 
 
 def name_of(named: object, /) -> str:

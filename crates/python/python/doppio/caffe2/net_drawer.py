@@ -17,7 +17,7 @@ from typing import Any
 from google.protobuf import text_format
 
 from doppio import _doppio
-from doppio.caffe2._definitions import message_of, serialized
+from doppio.caffe2._definitions import message_of, parsed, serialized
 from doppio.caffe2._objects import serialized_plan
 from doppio.caffe2.proto.caffe2_pb2 import NetDef, OperatorDef, PlanDef
 
@@ -107,7 +107,7 @@ class Graph:
 def _net_of(operators_or_net: Any) -> NetDef:
     net = message_of(operators_or_net)
     if isinstance(net, bytes):
-        return NetDef.FromString(net)
+        return parsed(NetDef, net)
     return net if isinstance(net, NetDef) else NetDef(op=net)
 
 

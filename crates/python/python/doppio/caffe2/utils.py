@@ -16,6 +16,7 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError, Message
 
 from doppio import _doppio
+from doppio.caffe2._definitions import parsed
 from doppio.caffe2.proto import caffe2_pb2
 
 if TYPE_CHECKING:
@@ -132,7 +133,7 @@ def TryReadProtoWithClass(cls: type[_M], s: str | bytes) -> _M:
     try:
         return text_format.Parse(s, cls())
     except (text_format.ParseError, UnicodeDecodeError):
-        return cls.FromString(_as_bytes(s))
+        return parsed(cls, _as_bytes(s))
 
 
 def GetContentFromProto(obj: Message, function_map: Mapping[Any, Callable[[Any], Any]]) -> Any:

@@ -19,7 +19,7 @@ from typing import Any
 from doppio import _doppio
 from doppio.caffe2 import _c_api, scope
 from doppio.caffe2._cost import GetOperatorCost
-from doppio.caffe2._definitions import name_of, serialized
+from doppio.caffe2._definitions import name_of, parsed, serialized
 from doppio.caffe2._flags import GlobalInit
 from doppio.caffe2._hardware import (
     GetBlobNUMANode,
@@ -264,7 +264,7 @@ def RunOperatorOnce(operator: object) -> bool:
 
 def RunOperatorMultiple(operator: object, num_runs: int) -> bool:
     """Creates an operator, runs it `num_runs` times and drops it."""
-    op = caffe2_pb2.OperatorDef.FromString(serialized(operator))
+    op = parsed(caffe2_pb2.OperatorDef, serialized(operator))
     net = caffe2_pb2.NetDef(name="repeated operator", op=[op])
     step = caffe2_pb2.ExecutionStep(name=net.name, network=[net.name], num_iter=num_runs)
     return RunPlan(caffe2_pb2.PlanDef(network=[net], execution_step=[step]))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from google.protobuf.message import DecodeError
 
 from doppio.caffe2 import core, scope, workspace
-from doppio.caffe2._definitions import message_of, name_of
+from doppio.caffe2._definitions import message_of, name_of, parsed
 from doppio.caffe2.predictor import predictor_py_utils as utils
 from doppio.caffe2.predictor_constants import predictor_constants
 from doppio.caffe2.proto.caffe2_pb2 import CPU, IDEEP, DeviceOption, NetDef, PlanDef
@@ -231,7 +231,7 @@ def load_from_db(
         loading = core.CreateOperator("Load", _READER, _DESCRIPTION)
     workspace.RunOperatorsOnce([opening, loading])
     try:
-        description = MetaNetDef.FromString(_as_bytes(workspace.FetchBlob(_DESCRIPTION)))
+        description = parsed(MetaNetDef, _as_bytes(workspace.FetchBlob(_DESCRIPTION)))
     except DecodeError as error:
         raise ValueError(f"the description of the model in {path} is damaged") from error
     if device := device_option or scope.CurrentDeviceScope():
