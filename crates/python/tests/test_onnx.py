@@ -26,6 +26,8 @@ def tensor(code, shape=None):
 
 @pytest.mark.parametrize("code", range(1, 29))
 def test_every_element_type_goes_in_and_comes_out(code):
+    if code not in TensorProto.DataType.values():
+        pytest.skip("the onnx package of this Python predates the type")
     dtype = helper.tensor_dtype_to_np_dtype(code)
     x = np.array([["a", "é"]], object) if dtype.hasobject else np.float32([[1, 1], [1, 1]])
     x = x.astype(dtype)
