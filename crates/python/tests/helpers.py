@@ -56,14 +56,14 @@ def python(*arguments, cwd=None):
     return done.stdout
 
 
-def fork(work):
+def fork(work, seconds=120):
     """Starts `work` in a child, which a hang ends with SIGALRM."""
     child = os.fork()
     if child == 0:
         status = 1
         try:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.alarm(120)
+            signal.alarm(seconds)
             work()
             status = 0
         except BaseException:

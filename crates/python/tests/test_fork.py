@@ -26,7 +26,7 @@ Y = 4 * X @ WEIGHT.T
 
 
 def in_child(work):
-    assert status_of(fork(work)) == 0
+    assert status_of(fork(work, seconds=60)) == 0
 
 
 def on_threads(work, count=2):
